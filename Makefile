@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
+
+.PHONY: build dev demo test lint format bench clean
+
+$(VENV)/.tools: requirements-build.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements-build.txt
+	touch $@
+
+$(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt $(NATIVE)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+# TorchRec's own requirements would replace the CPU build of FBGEMM with the CUDA one.
+$(VENV)/.dev: $(VENV)/.tools requirements-dev.txt requirements-torchrec.txt
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements-torchrec.txt
+	touch $@
+
+build: $(VENV)/.built
+
+dev: build $(VENV)/.dev
+
+demo: build
+	$(BIN)/python examples/flights.py
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(NATIVE)
+
+bench: dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf build dist $(VENV)

@@ -1,0 +1,46 @@
+// What differs between processors and systems.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+static_assert(std::endian::native == std::endian::little, "saved tables are little-endian");
+
+// Compiles a function once per instruction set; the loader picks the best that the CPU has.
+// Such a function must not throw. On Arm, NEON is the baseline and there is nothing to pick.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(PDP_NO_CLONES)
+#define PDP_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define PDP_VECTORISED
+#endif
+
+#define PDP_INLINE inline __attribute__((always_inline))
+#define PDP_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace pdp {
+
+template <class T>
+PDP_INLINE T load(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof(T));
+  return value;
+}
+
+// Asks for huge pages under a large buffer that has not been touched yet: it then faults in
+// far fewer steps, and random reads of it miss the TLB less.
+inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHuge - 1) & ~(kHuge - 1);
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & ~(kHuge - 1);
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace pdp

@@ -1,0 +1,83 @@
+// Checked access to the tensors that ops take, and allocation of those they return.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/errors.h"
+#include "kernels/platform.h"
+
+namespace pdp {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+template <class T>
+constexpr ScalarType kDtype = torch::headeronly::CppTypeToScalarType<T>::value;
+
+// A CPU tensor of elements T, whose dtype and number of dimensions have been checked.
+template <class T>
+class Input : public std::span<const T> {
+ public:
+  Input(const Tensor& tensor, int64_t dims, const char* name) : tensor_(tensor) {
+    if (!tensor.defined() || !tensor.is_cpu() || tensor.scalar_type() != kDtype<T> ||
+        tensor.dim() != dims) {
+      throw std::invalid_argument(std::string("pdp: ") + name + " must be a CPU tensor of " +
+                                  torch::headeronly::toString(kDtype<T>) + " with " +
+                                  std::to_string(dims) + " dimension(s)");
+    }
+    if (!tensor.is_contiguous()) tensor_ = torch::stable::contiguous(tensor);
+    std::span<const T>::operator=(
+        {static_cast<const T*>(tensor_.const_data_ptr()), size_t(tensor_.numel())});
+  }
+
+  int64_t shape(int64_t dim) const { return tensor_.size(dim); }
+
+ private:
+  Tensor tensor_;
+};
+
+// A new, uninitialised CPU tensor.
+inline Tensor empty(std::span<const int64_t> shape, ScalarType dtype) {
+  std::vector<int64_t> strides(shape.size());
+  int64_t step = 1;
+  for (size_t i = shape.size(); i-- > 0;) {
+    strides[i] = step;
+    require(shape[i] >= 0 && !__builtin_mul_overflow(step, std::max<int64_t>(shape[i], 1), &step),
+            "the result is too large");
+  }
+  AtenTensorHandle handle;
+  const auto code = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
+  if (aoti_torch_empty_strided(int64_t(shape.size()), shape.data(), strides.data(), code,
+                               aoti_torch_device_type_cpu(), 0, &handle) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error("pdp: out of memory");
+  }
+  Tensor tensor(handle);
+  advise_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
+  return tensor;
+}
+
+// A new, uninitialised tensor of elements T, and a view to fill it through.
+template <class T>
+struct Output : std::span<T> {
+  Output(std::initializer_list<int64_t> shape) : tensor(empty(shape, kDtype<T>)) {
+    std::span<T>::operator=({static_cast<T*>(tensor.mutable_data_ptr()), size_t(tensor.numel())});
+  }
+
+  Tensor tensor;
+};
+
+template <class T>
+Tensor tensor_of(const std::vector<T>& values) {
+  Output<T> out({int64_t(values.size())});
+  std::copy(values.begin(), values.end(), out.begin());
+  return out.tensor;
+}
+
+}  // namespace pdp

@@ -1,0 +1,1 @@
+"""The feature kinds: for each, its options, its statistic and its transform."""

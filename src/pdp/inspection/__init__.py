@@ -1,0 +1,1 @@
+"""Reports on data, and on its drift from a fit."""

@@ -1,0 +1,1 @@
+"""Streaming batches from files, locally or through a Ray cluster."""

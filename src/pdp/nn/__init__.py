@@ -1,0 +1,1 @@
+"""The learned half: layers that see only tensors and the schema."""

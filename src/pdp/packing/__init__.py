@@ -1,0 +1,1 @@
+"""Raw columns as the plain tensors that operators read."""

@@ -1,0 +1,84 @@
+"""What every kind of input offers to fitting and loading."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+# Field metadata on a string column whose file has no types, such as a CSV file. Its cells may
+# turn out to be numbers; those of any other string column were meant as text.
+UNTYPED = {b"pdp.untyped": b"1"}
+
+
+def is_untyped(field: pa.Field) -> bool:
+    """Whether the file that the column came from leaves its type open."""
+    return bool(field.metadata) and UNTYPED.items() <= field.metadata.items()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some consecutive rows, and where they came from.
+
+    Attributes:
+        table: The rows.
+        origin: The file's path, or None for data in memory.
+        first_row: The index of the first row within its file or frame, from 0.
+    """
+
+    table: pa.Table
+    origin: str | None = None
+    first_row: int = 0
+
+    def place(self, row: int) -> str:
+        """Names a row of this chunk in a message."""
+        if self.origin is None:
+            return f"row {self.first_row + row}"
+        return f"data row {self.first_row + row + 1} of {self.origin}"
+
+
+class Split(ABC):
+    """A run of rows that can be read on its own, in any thread or process.
+
+    A split of a file is small and picklable, and holds no open handle.
+
+    Attributes:
+        rows: The exact number of rows.
+        origin: The file's path, or None for data in memory.
+    """
+
+    rows: int
+    origin: str | None
+
+    @abstractmethod
+    def read(self, columns: Sequence[str]) -> Chunk:
+        """Reads these columns, which come back under these names and in this order."""
+
+
+class Dataset(ABC):
+    """Files or a frame, readable any number of times in the same order."""
+
+    @property
+    @abstractmethod
+    def column_names(self) -> Sequence[str]:
+        """The columns on offer."""
+
+    @abstractmethod
+    def has_column(self, name: str) -> bool:
+        """Whether reading this column would find it."""
+
+    @abstractmethod
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        """All rows in order, in one pass and in bounded memory."""
+
+    @abstractmethod
+    def splits(self) -> Sequence[Split]:
+        """All rows in order, cut the same way on every machine. Text files are scanned once."""
+
+    @abstractmethod
+    def estimated_rows(self) -> int | None:
+        """About how many rows there are, if that is quick to tell."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest that changes with the data and its reading options, but not if files move."""

@@ -1,0 +1,1 @@
+"""Statistics that merge, so that chunks, threads and cluster workers fit alike."""

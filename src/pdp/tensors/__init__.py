@@ -1,0 +1,1 @@
+"""Jagged and keyed tensors, batches, and exchange through DLPack."""
