@@ -9,8 +9,33 @@ __version__ = "0.1.0"
 # __init__.pyi lists the same names for type checkers.
 _HOMES = {
     "Batch": "pdp.tensors.batch",
+    "CategoricalFeature": "pdp.features.categorical",
+    "CrossFeature": "pdp.features.cross",
+    "CustomFeature": "pdp.features.custom",
+    "DataService": "pdp.loading.service",
+    "DateFeature": "pdp.features.date",
+    "FeatureType": "pdp.features.kinds",
+    "JaggedTensor": "pdp.tensors.jagged",
+    "KeyedJaggedTensor": "pdp.tensors.keyed_jagged",
+    "KeyedTensor": "pdp.tensors.keyed",
+    "ListFeature": "pdp.features.list",
+    "Loader": "pdp.loading.loader",
+    "NumericalFeature": "pdp.features.numerical",
+    "PassthroughFeature": "pdp.features.passthrough",
     "PdpError": "pdp.errors",
+    "PreprocessingModel": "pdp.model",
+    "Preprocessor": "pdp.preprocessor",
     "Schema": "pdp.schema",
+    "Source": "pdp.sources.source",
+    "TargetEncodedFeature": "pdp.features.target_encoded",
+    "TextFeature": "pdp.features.text",
+    "TimeSeriesFeature": "pdp.features.time_series",
+    "VectorFeature": "pdp.features.vector",
+    "export": "pdp.integrations.exporting",
+    "from_dlpack": "pdp.tensors.dlpack",
+    "from_kdp": "pdp.integrations.kdp",
+    "inspect": "pdp.inspection.report",
+    "load": "pdp.persistence",
 }
 
 __all__ = sorted([*_HOMES, "nn"])
