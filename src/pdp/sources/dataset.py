@@ -1,7 +1,7 @@
 """What every kind of input offers to fitting and loading."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,6 +14,30 @@ UNTYPED = {b"pdp.untyped": b"1"}
 def is_untyped(field: pa.Field) -> bool:
     """Whether the file that the column came from leaves its type open."""
     return bool(field.metadata) and UNTYPED.items() <= field.metadata.items()
+
+
+# The most rows in a chunk.
+CHUNK_ROWS = 131_072
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file is read: what was detected, together with what was given.
+
+    Attributes:
+        path: The file.
+        format: One of csv, parquet, arrow, jsonl, xlsx and tfrecord.
+        details: Settings such as ``delimiter``, ``encoding`` and ``skip_rows``, under the names of
+            the ``Source`` options where there is one.
+    """
+
+    path: str
+    format: str
+    details: Mapping[str, object]
+
+    def __str__(self) -> str:
+        details = "".join(f", {name}={value!r}" for name, value in self.details.items())
+        return f"{self.path}: {self.format}{details}"
 
 
 @dataclass(frozen=True)
@@ -51,8 +75,12 @@ class Split(ABC):
     origin: str | None
 
     @abstractmethod
-    def read(self, columns: Sequence[str]) -> Chunk:
-        """Reads these columns, which come back under these names and in this order."""
+    def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
+        """Reads these columns, which come back under these names and in this order.
+
+        A caller with threads of its own passes ``threads=False``. Bad content is a ``DataError``;
+        an ``OSError`` may be worth another try.
+        """
 
 
 class Dataset(ABC):
@@ -82,3 +110,12 @@ class Dataset(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A digest that changes with the data and its reading options, but not if files move."""
+
+    def describe(self, most: int | None = None) -> Sequence[Layout]:
+        """How each file is read, or the first ``most`` of them. Empty for data in memory."""
+        return ()
+
+    @property
+    def skipped_rows(self) -> int:
+        """How many rows ``skip_bad_rows`` left out of the files that were read to their end."""
+        return 0

@@ -1,0 +1,227 @@
+"""Data in memory: Arrow, pandas and Polars tables, dicts of columns and lists of rows."""
+
+import hashlib
+import zlib
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from pdp.errors import DataError
+from pdp.sources.cells import Column, sized, table_of, to_column
+from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
+from pdp.sources.names import Names
+
+_SPLIT_ROWS = 65_536
+
+
+class Frame(Dataset):
+    """Data in memory. Columns are converted to Arrow when they are asked for.
+
+    Attributes:
+        rows: The number of rows.
+    """
+
+    rows: int
+    _names: Names
+
+    @abstractmethod
+    def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
+        """These columns under these names, in any order and perhaps among others."""
+
+    def select(self, columns: Sequence[str]) -> pa.Table:
+        """Just these columns, in this order."""
+        table = self.table(columns).select(list(columns))
+        return table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        return self._names.all
+
+    def has_column(self, name: str) -> bool:
+        return name in self._names
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        table = self.select(columns)
+        for start in range(0, self.rows, CHUNK_ROWS):
+            yield Chunk(table.slice(start, min(CHUNK_ROWS, self.rows - start)), None, start)
+
+    def splits(self) -> Sequence[Split]:
+        return [
+            FrameSplit(self, start, min(_SPLIT_ROWS, self.rows - start), start)
+            for start in range(0, self.rows, _SPLIT_ROWS)
+        ]
+
+    def estimated_rows(self) -> int:
+        return self.rows
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.rows, self.column_names)).encode())
+        for column in self._readable().columns:
+            for start in range(0, self.rows, CHUNK_ROWS):
+                part = pa.table({"": column.slice(start, CHUNK_ROWS)}).combine_chunks()
+                digest.update(zlib.crc32(serialized(part)).to_bytes(4))
+        return digest.hexdigest()
+
+    def _readable(self) -> pa.Table:
+        """Every column that can be read. The others fail only if someone asks for them."""
+        names = []
+        for name in self.column_names:
+            try:
+                self.table([name])
+            except DataError:
+                continue
+            names.append(name)
+        return self.select(names)
+
+
+def serialized(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
+    """The table in Arrow's stream format, without the rows that slicing cut off."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return sink.getvalue()
+
+
+@dataclass(frozen=True)
+class FrameSplit(Split):
+    frame: Frame
+    start: int
+    rows: int
+    first_row: int
+    origin: str | None = None
+
+    def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
+        return Chunk(self.frame.select(columns).slice(self.start, self.rows), None, self.first_row)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Only this split's rows travel to another process.
+        rows = serialized(self.frame._readable().slice(self.start, self.rows))
+        return _revive_split, (rows, self.rows, self.first_row)
+
+
+def _revive_split(table: pa.Buffer, rows: int, first_row: int) -> FrameSplit:
+    return FrameSplit(ArrowFrame(pa.ipc.open_stream(table).read_all()), 0, rows, first_row)
+
+
+class ArrowFrame(Frame):
+    # Successive batches share a schema, and comparing it is quicker than listing its names.
+    _recent: tuple[pa.Schema, Names] = (pa.schema([]), Names(()))
+
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self._table = table
+        self.rows = table.num_rows
+        schema, recent = table.schema, ArrowFrame._recent
+        if not schema.equals(recent[0]):
+            recent = ArrowFrame._recent = (schema, Names(schema.names))
+        self._names = recent[1]
+
+    def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
+        found = self._names.resolve(columns)
+        if found == tuple(columns):
+            return self._table
+        return self._table.select(list(found)).rename_columns(list(columns))
+
+
+class _ColumnFrame(Frame):
+    """Converts column by column, and each only once."""
+
+    def __init__(self, keys: Sequence[Any], rows: int) -> None:
+        self.rows = rows
+        self._names = Names(map(str, keys))
+        self._keys = dict(zip(self._names.all, keys, strict=True))
+        self._converted: dict[str, Column] = {}
+
+    @abstractmethod
+    def _values(self, key: Any) -> Any: ...
+
+    def table(self, columns: Sequence[str]) -> pa.Table:
+        columns = list(dict.fromkeys(columns))
+        found = self._names.resolve(columns)
+        for name in found:
+            if name not in self._converted:
+                self._converted[name] = to_column(name, self._values(self._keys[name]))
+        return table_of(columns, [self._converted[name] for name in found], self.rows)
+
+
+class KeyedFrame(_ColumnFrame):
+    """Anything that gives a column for a key: a pandas or Polars frame, a structured array."""
+
+    def __init__(self, data: Any, keys: Sequence[Any], rows: int) -> None:
+        super().__init__(keys, rows)
+        self._data = data
+
+    def _values(self, key: Any) -> Any:
+        return self._data[key]
+
+
+def dict_frame(data: Mapping[Any, Any]) -> Frame:
+    columns = {key: sized(str(key), values) for key, values in data.items()}
+    lengths = {len(values): key for key, values in reversed(columns.items())}
+    if len(lengths) > 1:
+        (one, first), (other, second), *_ = lengths.items()
+        raise DataError(
+            f"Columns must have equal lengths, but {first!r} has {one} rows and {second!r} has "
+            f"{other}. To pass a single row, put its dict in a list."
+        )
+    return KeyedFrame(columns, list(columns), next(iter(lengths), 0))
+
+
+class RowFrame(_ColumnFrame):
+    """A list of dicts. A key that a row lacks is missing there."""
+
+    def __init__(self, rows: Sequence[Mapping[Any, Any]]) -> None:
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+            at = next(at for at, row in enumerate(rows) if not isinstance(row, Mapping))
+            raise DataError(
+                f"Row {at} is {rows[at]!r:.60}, not a dict. Pass a list of dicts, or of paths."
+            )
+        super().__init__(list(dict.fromkeys(chain.from_iterable(rows))), len(rows))
+        self._rows = rows
+
+    def table(self, columns: Sequence[str]) -> pa.Table:
+        if not self._rows:
+            return pa.table({name: pa.nulls(0) for name in columns})
+        return super().table(columns)
+
+    def _values(self, key: Any) -> list[Any]:
+        return [row.get(key) for row in self._rows]
+
+
+class LazyFrame(Frame):
+    """A Polars query, which is run for the columns that are asked for."""
+
+    def __init__(self, query: Any) -> None:
+        self._query = query
+        self._names = Names(query.collect_schema().names())
+        self._collected: Frame | None = None
+
+    @cached_property
+    def rows(self) -> int:  # type: ignore[override]
+        import polars
+
+        if self._collected is not None:
+            return self._collected.rows
+        return self._query.select(polars.len()).collect().item()
+
+    def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
+        import polars
+
+        if not columns:
+            return table_of([], [], self.rows)
+        found, frame = self._names.resolve(columns), self._collected
+        if frame is None or not set(found) <= set(frame.column_names):
+            result = self._query.select(polars.selectors.by_name(*set(found))).collect()
+            frame = self._collected = polars_frame(result)
+        return frame.table(columns)
+
+    def _readable(self) -> pa.Table:
+        return self.select(self.column_names)
+
+
+def polars_frame(frame: Any) -> Frame:
+    return KeyedFrame(frame, frame.columns, frame.height)

@@ -1,0 +1,56 @@
+"""Finds the column that a name means, whatever its letter case and spacing."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from pdp.errors import DataError, suggest
+
+
+def fold(name: str) -> str:
+    """What two spellings of one column name have in common."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+class Names:
+    """The column names of one file or frame."""
+
+    def __init__(self, names: Iterable[str], where: str = "the data") -> None:
+        self.all = tuple(names)
+        self._counts = Counter(self.all)
+        self._where = where
+        self._last: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.all:
+            found.setdefault(fold(name), []).append(name)
+        return found
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._counts or fold(name) in self._folded
+
+    def resolve(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """The data's own spelling of each of these columns."""
+        wanted, last = tuple(columns), self._last
+        if wanted != last[0]:
+            claimed = {name: name for name in wanted if name in self._counts}
+            last = self._last = (wanted, tuple(self._find(name, claimed) for name in wanted))
+        return last[1]
+
+    def _find(self, name: str, claimed: dict[str, str]) -> str:
+        found = [name] * self._counts[name] or self._folded.get(fold(name), [])
+        if len(found) > 1:
+            raise DataError(
+                f"Column {name!r} is ambiguous: {self._where} has {len(found)} columns of that "
+                f"name ({', '.join(map(repr, found[:5]))}). Give each its own name."
+            )
+        # One column never stands in for two that differ only in case.
+        if not found or claimed.setdefault(found[0], name) != name:
+            raise DataError(
+                f"Column {name!r} is missing from {self._where}. {suggest(name, self.all)}"
+            )
+        return found[0]

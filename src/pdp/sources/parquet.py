@@ -1,0 +1,144 @@
+"""Parquet files."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pdp.errors import DataError
+from pdp.sources.cells import table_of
+from pdp.sources.dataset import CHUNK_ROWS
+from pdp.sources.frames import serialized
+from pdp.sources.reader import Decoded, Part, Reader
+from pdp.sources.spool import Pieces, spooled
+from pdp.sources.storage import File
+
+_PIECE_BYTES = 64 << 20
+_FEWEST_ROWS = 16_384
+
+
+@contextmanager
+def open_for_arrow(file: File) -> Iterator[Any]:
+    """The file as Arrow reads it best: natively if it is local."""
+    if file.compression:
+        raise DataError(
+            f"{file.name} is wrapped in {file.compression}, but this format needs random access "
+            "and compresses itself. Unpack the file."
+        )
+    file.check_unchanged()
+    with ExitStack() as stack:
+        stream = stack.enter_context(pa.OSFile(file.location) if file.is_local else file.open())
+        stack.enter_context(file.blame_content())
+        yield stream
+
+
+@lru_cache(maxsize=16)
+def _metadata(file: File) -> pq.FileMetaData:
+    with open_for_arrow(file) as stream:
+        return pq.read_metadata(stream)
+
+
+class ParquetReader(Reader):
+    """A part is the row groups from ``start`` to ``stop``, or if ``stop`` is 0, piece ``index`` of
+    the large group ``start``."""
+
+    format = "parquet"
+
+    def column_names(self) -> Sequence[str]:
+        with self.file.blame_content():
+            names = _metadata(self.file).schema.to_arrow_schema().names
+        return [name for name in names if not name.startswith("__index_level_")]
+
+    def estimated_rows(self) -> int:
+        return _metadata(self.file).num_rows
+
+    def details(self) -> dict[str, object]:
+        metadata = _metadata(self.file)
+        return {"rows": metadata.num_rows, "row_groups": metadata.num_row_groups}
+
+    def _piece_rows(self, group: int) -> int:
+        sizes = _metadata(self.file).row_group(group)
+        fitting = _PIECE_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
+        return max(1, min(CHUNK_ROWS, fitting))
+
+    def parts(self) -> Sequence[Part]:
+        metadata = _metadata(self.file)
+        parts: list[Part] = []
+        for group in range(metadata.num_row_groups):
+            rows, step = metadata.row_group(group).num_rows, self._piece_rows(group)
+            if rows > 2 * step:
+                starts = enumerate(range(0, rows, step))
+                parts += [Part(min(step, rows - start), at, group) for at, start in starts]
+            elif parts and parts[-1].stop and parts[-1].rows + rows <= min(step, _FEWEST_ROWS):
+                parts[-1] = Part(parts[-1].rows + rows, 0, parts[-1].start, group + 1)
+            else:
+                parts.append(Part(rows, 0, group, group + 1))
+        return parts
+
+    def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
+        for part in self.parts():
+            if part.stop or not columns:
+                yield partial(self._decode, part, columns)
+            elif part.index == 0:
+                for table in self._pieces(part.start, columns, threads=True):
+                    yield partial(Decoded, self.with_nulls(table))
+
+    def _decode(self, part: Part, columns: Sequence[str]) -> Decoded:
+        return Decoded(self.read(part, columns, threads=True))
+
+    def read(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table:
+        if not columns:
+            return table_of([], [], part.rows)
+        if part.stop:
+            with self._open(part.start, columns) as file:
+                groups = range(part.start, part.stop)
+                table = file.read_row_groups(groups, list(columns), use_threads=threads)
+            return self.with_nulls(table.select(list(columns)))
+
+        def decode() -> Pieces:
+            yield from map(serialized, self._pieces(part.start, columns, threads))
+
+        piece = spooled((self.file, part.start, tuple(columns)), part.index, decode)
+        return self.with_nulls(pa.ipc.open_stream(piece).read_all())
+
+    def _pieces(self, group: int, columns: Sequence[str], threads: bool) -> Iterator[pa.Table]:
+        step = self._piece_rows(group)
+        with self._open(group, columns, buffer_size=1 << 18) as file:
+            # Batches can come short where a dictionary ends.
+            held = None
+            for batch in file.iter_batches(step, [group], list(columns), use_threads=threads):
+                table = pa.Table.from_batches([batch]).select(list(columns))
+                held = table if held is None else pa.concat_tables([held, table])
+                if len(held) >= step:
+                    yield held.slice(0, step)
+                    held = held.slice(step) if len(held) > step else None
+            if held is not None:
+                yield held
+
+    @contextmanager
+    def _open(self, group: int, columns: Sequence[str], buffer_size: int = 0) -> Iterator[Any]:
+        metadata = _metadata(self.file)
+        with open_for_arrow(self.file) as stream:
+            yield pq.ParquetFile(
+                stream,
+                metadata=metadata,
+                read_dictionary=_repetitive(metadata.row_group(group), set(columns)),
+                buffer_size=buffer_size,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+
+
+def _repetitive(group: pq.RowGroupMetaData, columns: set[str]) -> list[str]:
+    """The text columns that are stored as indices into a dictionary, and best left that way."""
+    return [
+        column.path_in_schema
+        for column in map(group.column, range(group.num_columns))
+        if column.physical_type == "BYTE_ARRAY"
+        and column.has_dictionary_page
+        and column.total_uncompressed_size < 4 * column.num_values
+        and column.path_in_schema in columns
+    ]

@@ -1,0 +1,104 @@
+"""What the reader of each file format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pdp.sources.names import Names
+from pdp.sources.source import Source
+from pdp.sources.storage import File
+
+# Limits that hold for every format that pdp parses itself. docs/files.md states them.
+MOST_COLUMNS = 100_000
+LONGEST_ROW = 64 << 20
+
+
+class Decoded(NamedTuple):
+    table: pa.Table
+    skipped: int = 0
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where a split lies in its file. Each format has its own use for the three positions."""
+
+    rows: int
+    index: int
+    start: int = 0
+    stop: int = 0
+    skipped: int = 0
+
+
+class Reader(ABC):
+    """One file. Columns go by the file's own names here. A reader is picklable."""
+
+    format: ClassVar[str]
+    # The options of Source that it heeds, besides format and null_values.
+    options: ClassVar[tuple[str, ...]] = ()
+    # Whether rows name their own columns, so that a file may well lack one.
+    sparse: ClassVar[bool] = False
+
+    def __init__(self, file: File, source: Source) -> None:
+        self.file = file
+        self.source = source
+
+    def follow(self, first: Self) -> None:  # noqa: B027
+        """Takes over from the dataset's first file what all its files must agree on."""
+
+    @abstractmethod
+    def column_names(self) -> Sequence[str]: ...
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.column_names(), self.file.name)
+
+    def names_for(self, columns: Sequence[str]) -> Names:
+        """Names among which these columns can be looked up. May be cheaper than all names."""
+        return self.names
+
+    @abstractmethod
+    def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
+        """The work of reading the file, in order. The jobs may run in any threads."""
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]: ...
+
+    @abstractmethod
+    def read(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table: ...
+
+    @abstractmethod
+    def estimated_rows(self) -> int | None: ...
+
+    def details(self) -> dict[str, object]:
+        """What was detected."""
+        return {}
+
+    def with_nulls(self, table: pa.Table) -> pa.Table:
+        """The table with every cell among ``null_values`` missing."""
+        if not (markers := self.source.null_values):
+            return table
+        for at, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            if kind in (pa.string(), pa.large_string(), pa.string_view()):
+                kind = pa.large_string() if kind == pa.string_view() else kind
+                values = pa.array(markers, kind)
+            elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+                values = pa.array([_as_number(marker, kind) for marker in markers], kind)
+            else:
+                continue
+            column = column.cast(kind)
+            column = pc.if_else(pc.is_in(column, values), pa.scalar(None, kind), column)
+            table = table.set_column(at, field.with_type(kind), column)
+        return table
+
+
+def _as_number(marker: str, kind: pa.DataType) -> object:
+    try:
+        return pa.scalar(marker).cast(kind).as_py()
+    except pa.ArrowException:
+        return None
