@@ -1,10 +1,13 @@
 """What a fitted preprocessor puts out: all that an encoder needs to size itself."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from types import ModuleType
+from typing import Any, Literal
 
-from pdp.errors import OptionError, suggest
+from pdp.errors import OptionError, PdpError, suggest
 
 PADDING_ID, MISSING_ID, UNKNOWN_ID = 0, 1, 2
 
@@ -61,6 +64,7 @@ class Schema:
         self.dense_columns = tuple(c for o in self.of_kind("dense") for c in o.columns)
         self.id_columns = tuple(o.name for o in self.of_kind("id"))
         self.jagged_keys = tuple(o.name for o in self.of_kind("jagged"))
+        self._text: str | None = None
         self._starts: dict[str, int] = {}
         ends = {"dense": 0, "id": 0}
         for output in self:
@@ -75,6 +79,71 @@ class Schema:
     def start(self, name: str) -> int:
         """The first column of a dense or id output in ``batch.dense`` or ``batch.ids``."""
         return self._starts[name]
+
+    def torchrec_tables(
+        self,
+        embedding_dim: int | Mapping[str, int],
+        *,
+        pooling: Literal["sum", "mean"] = "sum",
+        ids: bool = False,
+    ) -> list[Any]:
+        """TorchRec's ``EmbeddingBagConfig`` for each table that ``batch.to_torchrec()`` needs.
+
+        Features that share a table share a config.
+
+        Args:
+            embedding_dim: The width of every table, or of each by its name.
+            pooling: How the embeddings of a list are combined. Weighted lists need ``"sum"``.
+            ids: Whether to cover the columns of ``batch.ids`` too, as ``to_torchrec(ids=True)``.
+        """
+        if pooling not in ("sum", "mean"):
+            raise OptionError(f"pooling must be 'sum' or 'mean'; got {pooling!r}.")
+        tables: dict[str, list[Output]] = {}
+        for output in (*(self.of_kind("id") if ids else ()), *self.of_kind("jagged")):
+            if output.weighted and pooling != "sum":
+                raise OptionError(
+                    f"Feature {output.name!r} has weights, which TorchRec applies only with "
+                    "pooling='sum'."
+                )
+            tables.setdefault(output.table or output.name, []).append(output)
+        if not tables:
+            hint = " Pass ids=True to cover single ids." if self.id_columns else ""
+            raise OptionError(f"No feature gives lists of ids, so there are no tables.{hint}")
+        widths = _table_widths(embedding_dim, list(tables))
+        torchrec = import_torchrec()
+        return [
+            torchrec.EmbeddingBagConfig(
+                name=_module_name(name, tables),
+                num_embeddings=max(output.cardinality or 0 for output in outputs),
+                embedding_dim=widths[name],
+                feature_names=[output.name for output in outputs],
+                pooling=torchrec.PoolingType[pooling.upper()],
+            )
+            for name, outputs in tables.items()
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The schema in plain values, fit for JSON."""
+        return {"outputs": [asdict(o) for o in self], "labels": [asdict(o) for o in self.labels]}
+
+    @staticmethod
+    def from_dict(plain: Mapping[str, Any]) -> "Schema":
+        """The schema that ``to_dict`` described."""
+
+        def output(fields: dict[str, Any]) -> Output:
+            columns, knots = tuple(fields["columns"]), tuple(map(tuple, fields["knots"]))
+            return Output(**{**fields, "columns": columns, "knots": knots})
+
+        return Schema(map(output, plain["outputs"]), map(output, plain["labels"]))
+
+    def __getstate__(self) -> str:
+        # A schema travels with every batch that leaves a worker, so its text is made once.
+        if self._text is None:
+            self._text = json.dumps(self.to_dict())
+        return self._text
+
+    def __setstate__(self, text: str) -> None:
+        self.__dict__.update(_parsed(text).__dict__)
 
     def __getitem__(self, name: str) -> Output:
         if name not in self._outputs:
@@ -108,3 +177,44 @@ class Schema:
 
         features = "".join(line(output, output.kind) for output in self)
         return f"Schema(\n{features}{''.join(line(label, 'label') for label in self.labels)})"
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(text: str) -> Schema:
+    return Schema.from_dict(json.loads(text))
+
+
+def import_torchrec() -> ModuleType:
+    """Imports TorchRec, which is optional."""
+    try:
+        import torchrec
+    except (ImportError, OSError) as error:
+        raise PdpError(
+            f"This needs TorchRec, which failed to import: {error}. Install torchrec and the "
+            "fbgemm-gpu release that match your torch; docs/tensors.md has the command."
+        ) from error
+    return torchrec
+
+
+def _table_widths(embedding_dim: int | Mapping[str, int], tables: list[str]) -> dict[str, int]:
+    given = embedding_dim
+    widths = dict(given) if isinstance(given, Mapping) else dict.fromkeys(tables, given)
+    for name in widths.keys() - set(tables):
+        raise OptionError(f"embedding_dim names no table {name!r}. {suggest(name, tables)}")
+    for name in tables:
+        width = widths.get(name)
+        if not isinstance(width, int) or width < 1:
+            raise OptionError(
+                f"embedding_dim must be a positive integer for table {name!r}; got {width!r}."
+            )
+    return widths
+
+
+def _module_name(name: str, tables: Mapping[str, object]) -> str:
+    """A name that TorchRec can give the table's module: no dots, and no attribute of a module."""
+    from torch import nn
+
+    usable = name.replace(".", "_")
+    while hasattr(nn.ModuleDict(), usable) or not usable or (usable != name and usable in tables):
+        usable += "_"
+    return usable

@@ -1,14 +1,30 @@
 """The tensors of some rows."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch import Tensor
 
+from pdp.errors import DataError
 from pdp.schema import Schema
+from pdp.tensors import checks
+from pdp.tensors.checks import Integers
+from pdp.tensors.container import Container, cast_floats, describe, map_tensors
+from pdp.tensors.jagged_base import JaggedBase
+from pdp.tensors.keyed import take_dense
+from pdp.tensors.keyed_jagged import KeyedJaggedTensor
+
+if TYPE_CHECKING:
+    pass
+
+torch.serialization.add_safe_globals([Schema])
 
 
-class Batch:
+class Batch(Container, pytree_name="pdp.Batch"):
     """The tensors of some rows, as a preprocessor puts them out.
+
+    ``batch[name]`` is one feature and ``len(batch)`` the number of rows.
 
     Attributes:
         dense: float32 ``[B, D]``, with columns named by ``schema.dense_columns``.
@@ -25,7 +41,7 @@ class Batch:
         schema: Schema,
         dense: Tensor,
         ids: Tensor,
-        jagged: Any = None,
+        jagged: KeyedJaggedTensor | None = None,
         extras: dict[str, Any] | None = None,
         labels: Tensor | dict[str, Tensor] | None = None,
     ) -> None:
@@ -36,13 +52,55 @@ class Batch:
         self.extras = extras or {}
         self.labels = labels
 
+    def _parts(self) -> tuple[dict[str, Any], Any]:
+        parts: dict[str, Any] = {"dense": self.dense, "ids": self.ids}
+        # Without keys it would only fix the batch size in the structure.
+        if self._jagged is not None and self._jagged._keys:
+            parts["jagged"] = self._jagged
+        if self.extras:
+            parts["extras"] = self.extras
+        if self.labels is not None:
+            parts["labels"] = self.labels
+        return parts, self.schema
+
+    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+        self.schema, self.dense, self.ids = rest, parts["dense"], parts["ids"]
+        self._jagged, self.labels = parts.get("jagged"), parts.get("labels")
+        self.extras = parts.get("extras", {})
+
+    @staticmethod
+    def _dump_rest(rest: Schema) -> Any:
+        return rest.to_dict()
+
+    @staticmethod
+    def _load_rest(dumped: Any) -> Schema:
+        return Schema.from_dict(dumped)
+
+    def _cast(self, dtype: torch.dtype) -> Self:
+        cast = self._map(lambda tensor: cast_floats(tensor, dtype))
+        for name, extra in self.extras.items():
+            if name in self.schema and self.schema[name].passthrough:
+                cast.extras[name] = extra
+        return cast
+
     @property
-    def jagged(self) -> Any:
+    def jagged(self) -> KeyedJaggedTensor:
         """The lists of ids, keyed by ``schema.jagged_keys``."""
-        return self._jagged
+        if self._jagged is not None:
+            return self._jagged
+        values, lengths = self.ids.new_empty(0), self.ids.new_empty(0, dtype=torch.int32)
+        return KeyedJaggedTensor._trusted((), values, lengths, None, self.dense.shape[0])
+
+    @property
+    def device(self) -> torch.device:
+        """Where the tensors are."""
+        return self.dense.device
 
     def __len__(self) -> int:
         return self.dense.shape[0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.schema
 
     def __getitem__(self, name: str) -> Any:
         """One feature: ``[B, width]`` if dense, ``[B]`` for ids and passthrough, or jagged."""
@@ -52,3 +110,80 @@ class Batch:
         if output.kind == "id":
             return self.ids.select(1, self.schema.start(name))
         return self.jagged[name] if output.kind == "jagged" else self.extras[name]
+
+    def _rebuilt(
+        self, change: Callable[[Tensor], Any], change_jagged: Callable[..., Any]
+    ) -> "Batch":
+        return Batch(self.schema, **map_tensors(self._parts()[0], change, change_jagged))
+
+    def slice_rows(self, start: int | None = None, stop: int | None = None) -> "Batch":
+        """The rows ``[start:stop]``. All but ``jagged`` are views."""
+        start, stop = checks.row_range(start, stop, self.dense.shape[0])
+        return self._rebuilt(lambda t: t[start:stop], lambda rows: rows.slice_rows(start, stop))
+
+    def take_rows(self, index: Integers) -> "Batch":
+        """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
+        index = checks.row_index(index, self.dense.shape[0], self.dense.device)
+        tensors: list[Tensor] = []
+        map_tensors(self._parts()[0], tensors.append, lambda rows: rows)
+        taken = iter(take_dense(tensors, index))
+        return self._rebuilt(lambda _: next(taken), lambda rows: rows.take_rows(index))
+
+    @staticmethod
+    def cat_rows(parts: Sequence["Batch"]) -> "Batch":
+        """The rows of all parts, one part after another. They must come from one preprocessor."""
+        parts = checks.parts_to_join(parts, Batch)
+        schema = parts[0].schema
+        for at, part in enumerate(parts):
+            if part.schema != schema:
+                raise DataError(
+                    f"Cannot join batches: part {at} has another schema than part 0. "
+                    "Make them all with the same fitted preprocessor."
+                )
+        return Batch(schema, **_cat("contents", [part._parts()[0] for part in parts]))
+
+    def to_torchrec(self, *, ids: bool = False) -> Any:
+        """``jagged`` as TorchRec's own ``KeyedJaggedTensor``, on the same memory.
+
+        Args:
+            ids: Whether to put the columns of ``ids`` first, as keys with one id in each row and a
+                weight of 1. That takes a copy. Pass the same to ``schema.torchrec_tables``.
+        """
+        lists = self.jagged
+        if not ids or not self.schema.id_columns:
+            return lists.to_torchrec()
+        values = self.ids.T.flatten()
+        weights = lists.weights_or_none()
+        singles = KeyedJaggedTensor._trusted(
+            self.schema.id_columns,
+            values,
+            torch.ones_like(values, dtype=torch.int32),
+            None if weights is None else weights.new_ones(values.shape),
+            self.ids.shape[0],
+        )
+        return (
+            KeyedJaggedTensor.concat([singles, lists]) if lists._keys else singles
+        ).to_torchrec()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={_outline(part)}" for name, part in self._parts()[0].items())
+        return f"Batch({fields})"
+
+
+def _cat(name: str, items: list[Any]) -> Any:
+    checks.check_alike(name, items)
+    first = items[0]
+    if isinstance(first, Tensor):
+        return torch.cat(items)
+    if isinstance(first, dict):
+        checks.check_same_names(name, [tuple(item) for item in items])
+        return {key: _cat(key, [item[key] for item in items]) for key in first}
+    return type(first).cat_rows(items)
+
+
+def _outline(item: Any) -> str:
+    if isinstance(item, dict):
+        return "{" + ", ".join(f"{key!r}: {_outline(part)}" for key, part in item.items()) + "}"
+    if isinstance(item, KeyedJaggedTensor):
+        return f"{describe(item.values())} in {item.keys()}"
+    return f"jagged {describe(item.values())}" if isinstance(item, JaggedBase) else describe(item)

@@ -1,0 +1,105 @@
+"""Tensors to and from Arrow arrays."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError
+from pdp.tensors.dlpack import from_dlpack, refuse_copy
+
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+
+
+def _one_array(data: Any, copy: bool | None) -> pa.Array:
+    if isinstance(data, pa.Array):
+        return data
+    if not isinstance(data, pa.ChunkedArray):
+        if hasattr(data, "__arrow_c_stream__"):
+            data = pa.chunked_array(data)
+        elif hasattr(data, "__arrow_c_array__"):
+            return pa.array(data)
+        else:
+            raise DataError(f"Expected an Arrow array; got {type(data).__name__}. Use pa.array.")
+    chunks = [chunk for chunk in data.chunks if len(chunk)]
+    if len(chunks) > 1:
+        refuse_copy(copy, f"it lies in {len(chunks)} chunks")
+    return chunks[0] if len(chunks) == 1 else data.combine_chunks()
+
+
+def to_numpy(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
+    """Numbers, or fixed-size lists of them, and whether they were copied. A view is read-only."""
+    array = _one_array(data, copy)
+    shape = [len(array)]
+    if isinstance(array, pa.FixedShapeTensorArray):
+        return array.to_numpy_ndarray() if not array.null_count else _refuse_nulls(array), False
+    while pa.types.is_fixed_size_list(array.type) and not array.null_count:
+        shape.append(array.type.list_size)
+        array = array.flatten()
+    if array.null_count:
+        _refuse_nulls(array)
+    kind = array.type
+    if pa.types.is_null(kind):  # The type of the values of lists that are all empty.
+        return np.empty(shape, np.int64), True
+    if pa.types.is_boolean(kind):
+        refuse_copy(copy, "Arrow packs booleans into bits")
+        return array.to_numpy(zero_copy_only=False, writable=True).reshape(shape), True
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise DataError(
+            f"A tensor cannot hold Arrow's {kind}. Cast it to numbers, use "
+            "JaggedTensor.from_arrow for lists, or let a Preprocessor encode it."
+        )
+    return array.to_numpy().reshape(shape), False
+
+
+def _refuse_nulls(array: pa.Array) -> Any:
+    first = pc.index(array.is_null(), True).as_py()
+    raise DataError(
+        f"The Arrow array holds {array.null_count} null(s), the first at position {first}, and a "
+        "tensor cannot. Use fill_null, or let a Preprocessor impute them."
+    )
+
+
+def read_lists(data: Any, *, copy: bool | None, writable: bool) -> tuple[Tensor, Tensor]:
+    """The values and the int32 lengths of an array of lists."""
+    array = _one_array(data, copy)
+    if not isinstance(array.type, _LISTS):
+        raise DataError(f"from_arrow needs an array of lists; got one of {array.type}.")
+    lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())
+    flat = array.flatten()
+    if len(flat) and _last_buffer(flat) != _last_buffer(array.values):
+        refuse_copy(copy, "its lists do not lie end to end")
+    return from_dlpack(flat, copy=copy, writable=writable), from_dlpack(lengths)
+
+
+def _last_buffer(array: pa.Array) -> int | None:
+    buffer = array.buffers()[-1]
+    return None if buffer is None else buffer.address
+
+
+def write_values(tensor: Tensor) -> pa.Array:
+    """One Arrow value for each row; trailing dimensions become lists of fixed size."""
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:  # Arrow has no such type.
+        tensor = tensor.float()
+    if tensor.is_complex() or 0 in tensor.shape[1:]:
+        raise DataError(f"Arrow cannot hold {tensor.dtype} values of shape {list(tensor.shape)}.")
+    array = pa.array(tensor.contiguous().view(-1).numpy())
+    for size in reversed(tensor.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def write_lists(values: Tensor, offsets: Tensor) -> pa.LargeListArray:
+    # Arrow trusts its offsets, so it gets a copy that nobody else can write to.
+    own = offsets.to("cpu", torch.int64, copy=True)
+    return pa.LargeListArray.from_arrays(write_values(own), write_values(values))

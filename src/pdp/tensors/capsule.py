@@ -1,0 +1,113 @@
+"""Opens a DLPack capsule, mending the layouts on which torch would end the process."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError
+
+
+class _Array(ctypes.Structure):
+    """``DLTensor`` of dlpack.h."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """``DLManagedTensorVersioned`` of dlpack.h."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("array", _Array),
+    )
+
+
+_READ_ONLY, _COPIED = 1, 2
+
+# Prototypes of our own: setting argtypes on ctypes.pythonapi would change them for everyone.
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def is_capsule(item: object) -> bool:
+    return type(item).__name__ == "PyCapsule" and type(item).__module__ == "builtins"
+
+
+class Layout(NamedTuple):
+    """What a capsule says about its memory."""
+
+    backwards: list[int]  # The dimensions that have a negative stride.
+    aligned: bool
+    read_only: bool
+    copied: bool  # The producer made this memory for us alone.
+    empty: bool
+
+
+def _contents(capsule: Any) -> tuple[_Array, int]:
+    name = _name_of(capsule) if is_capsule(capsule) else None
+    if name == b"dltensor":
+        return _Array.from_address(_pointer_of(capsule, name)), 0
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(_pointer_of(capsule, name))
+        if managed.major != 1:
+            raise DataError(f"The capsule is of DLPack {managed.major}; pdp reads up to version 1.")
+        return managed.array, managed.flags
+    if name in (b"used_dltensor", b"used_dltensor_versioned"):
+        raise DataError("This DLPack capsule has been used. Pass the array itself, or a new one.")
+    raise DataError(f"{capsule!r} is not a DLPack capsule.")
+
+
+def layout_of(capsule: Any) -> Layout:
+    """Reads a capsule without using it up."""
+    array, flags = _contents(capsule)
+    shape = array.shape[: array.ndim] if array.ndim else []
+    strides = array.strides[: array.ndim] if array.strides else []
+    empty = 0 in shape
+    backwards = [dim for dim, stride in enumerate(strides) if stride < 0 and shape[dim] > 1]
+    aligned = ((array.data or 0) + array.byte_offset) % min(max(array.bits // 8, 1), 8) == 0
+    read_only, copied = bool(flags & _READ_ONLY), bool(flags & _COPIED)
+    return Layout([] if empty else backwards, aligned or empty, read_only, copied, empty)
+
+
+def consume(capsule: Any) -> Tensor:
+    """A tensor on the capsule's memory, in which dimensions that ran backwards are reversed."""
+    array, _ = _contents(capsule)
+    strides = array.strides[: array.ndim] if array.strides else []
+    if min(strides, default=0) >= 0:
+        return torch.from_dlpack(capsule)
+    # Torch aborts on a negative stride, so it is shown the same memory from the other end.
+    shape, before = array.shape[: array.ndim], bytes(array)
+    if 0 not in shape:
+        back = sum(stride * (n - 1) for stride, n in zip(strides, shape, strict=True) if stride < 0)
+        array.data += array.byte_offset + back * (array.bits * array.lanes // 8)
+        array.byte_offset = 0
+    array.strides = (ctypes.c_int64 * array.ndim)(*map(abs, strides))
+    tensor = None
+    try:
+        tensor = torch.from_dlpack(capsule)
+        return tensor
+    finally:
+        # The producer's deleter must find its own pointers, unless it has run already.
+        if tensor is not None or not _name_of(capsule).startswith(b"used"):
+            ctypes.memmove(ctypes.addressof(array), before, len(before))

@@ -1,0 +1,164 @@
+"""What every holder of tensors can do: move, pin, pickle and be a pytree."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from pdp.errors import OptionError
+
+Device = torch.device | str | int
+
+
+class Container:
+    """Base of the classes that hold tensors.
+
+    A subclass says how it comes apart into tensors and plain values, and how it is put together
+    again. Putting together must not look at the parts: torch passes other things in their place.
+    """
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, *, pytree_name: str | None = None) -> None:
+        if pytree_name is not None:
+            _register(cls, pytree_name)
+
+    def _parts(self) -> tuple[dict[str, Any], Any]:
+        """The tensors and containers that are present, by name, and a hashable rest."""
+        raise NotImplementedError
+
+    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+        """Fills a blank instance from what ``_parts`` gave."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _dump_rest(rest: Any) -> Any:
+        return rest
+
+    @staticmethod
+    def _load_rest(dumped: Any) -> Any:
+        return _as_tuples(dumped)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """A twin whose tensors went through ``change``, which must keep their values."""
+        parts, rest = self._parts()
+        twin = object.__new__(type(self))
+        twin._assemble(map_tensors(parts, change), rest)
+        return twin
+
+    def _cast(self, dtype: torch.dtype) -> Self:
+        return self._map(lambda tensor: cast_floats(tensor, dtype))
+
+    def to(
+        self,
+        device: Device | torch.dtype | None = None,
+        non_blocking: bool | torch.dtype = False,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """Moves the tensors to a device, casts the floating ones, or both.
+
+        ``to(dtype)`` and ``to(device, dtype)`` work as they do on a tensor. Ids, lengths and other
+        integers keep their dtype.
+
+        Args:
+            device: Where to put the tensors.
+            non_blocking: Whether a copy from pinned memory may run in the background.
+            dtype: A floating dtype.
+        """
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
+        if isinstance(non_blocking, torch.dtype):
+            non_blocking, dtype = False, non_blocking
+        if dtype is not None and not dtype.is_floating_point:
+            raise OptionError(
+                f"{type(self).__name__}.to casts only floating values, so it needs a floating "
+                f"dtype; got {dtype}. Cast a single tensor to get integers."
+            )
+        moved = self
+        if device is not None:
+            moved = self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return moved if dtype is None else moved._cast(dtype)
+
+    def pin_memory(self) -> Self:
+        """A copy in page-locked memory, from which an accelerator can read in the background."""
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        """Keeps the memory from being reused until ``stream`` has done the work queued on it."""
+        map_tensors(self._parts()[0], lambda tensor: tensor.record_stream(stream), _record(stream))
+
+    def __getstate__(self) -> tuple[dict[str, Any], Any]:
+        parts, rest = self._parts()
+        return map_tensors(parts, _compact, lambda container: container), rest
+
+    def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
+        self._assemble(*state)
+
+
+def map_tensors(
+    item: Any,
+    change: Callable[[Tensor], Any],
+    change_container: Callable[[Container], Any] | None = None,
+) -> Any:
+    """Applies ``change`` to a tensor, or to those in a container or dict. Other things stay."""
+    if isinstance(item, Tensor):
+        return change(item)
+    if isinstance(item, Container):
+        return item._map(change) if change_container is None else change_container(item)
+    if isinstance(item, dict):
+        return {name: map_tensors(part, change, change_container) for name, part in item.items()}
+    return item
+
+
+def cast_floats(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+
+def describe(item: Any) -> str:
+    """A tensor's dtype and shape, such as ``float32[4, 2]``, or else the name of a type."""
+    if not isinstance(item, Tensor):
+        return type(item).__name__
+    return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
+
+
+def _record(stream: torch.Stream) -> Callable[[Container], None]:
+    return lambda container: container.record_stream(stream)
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    # A view would take all of the memory behind it along, and a loader's batches are views.
+    return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
+
+
+def _as_tuples(item: Any) -> Any:
+    return tuple(map(_as_tuples, item)) if isinstance(item, list | tuple) else item
+
+
+def _register(cls: type[Container], name: str) -> None:
+    def flatten(container: Container) -> tuple[list[Any], Any]:
+        parts, rest = container._parts()
+        return list(parts.values()), (tuple(parts), rest)
+
+    def flatten_with_keys(container: Container) -> tuple[list[tuple[Any, Any]], Any]:
+        parts, rest = container._parts()
+        keyed = [(pytree.GetAttrKey(key), part) for key, part in parts.items()]
+        return keyed, (tuple(parts), rest)
+
+    def unflatten(children: Any, context: Any) -> Container:
+        container = object.__new__(cls)
+        container._assemble(dict(zip(context[0], children, strict=True)), context[1])
+        return container
+
+    pytree.register_pytree_node(
+        cls,
+        flatten,
+        unflatten,
+        serialized_type_name=name,
+        to_dumpable_context=lambda context: [context[0], cls._dump_rest(context[1])],
+        from_dumpable_context=lambda dumped: (tuple(dumped[0]), cls._load_rest(dumped[1])),
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+    # torch.export saves its example inputs, and reads them back with weights_only=True.
+    torch.serialization.add_safe_globals([cls])

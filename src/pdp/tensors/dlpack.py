@@ -1,0 +1,117 @@
+"""Takes other libraries' arrays through DLPack, without a copy wherever that is safe."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError, OptionError
+from pdp.tensors import capsule as capsules
+
+# Their arrays never change, but some releases cannot say so in a capsule.
+_IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
+_CUDA, _ROCM = 2, 10
+
+
+def from_dlpack(x: Any, *, copy: bool | None = None, writable: bool = True) -> Tensor:
+    """A tensor from any DLPack producer or capsule, on the same memory wherever that is safe.
+
+    Unlike ``torch.from_dlpack``, it survives negative strides and does not hand out read-only
+    memory as if it could be written to.
+
+    Args:
+        x: An object with ``__dlpack__``, such as an array of NumPy, Arrow, JAX or CuPy; a DLPack
+            capsule; or an Arrow chunked array or Polars series.
+        copy: None copies only where it must, True always does, and False raises instead.
+        writable: False is your promise never to write to the result. Read-only memory, which
+            includes all of Arrow's and JAX's, is then shared and not copied.
+
+    Raises:
+        PdpError: If no tensor can hold ``x``, or if ``copy=False`` and it needs a copy.
+    """
+    if copy not in (None, True, False):
+        raise OptionError(f"copy must be None, True or False; got {copy!r}.")
+    if isinstance(x, Tensor):
+        return x.clone() if copy else x
+    x, fresh = _exportable(x, copy)
+    capsule = x if capsules.is_capsule(x) else _export(x)
+    layout = capsules.layout_of(capsule)
+    if layout.copied:
+        refuse_copy(copy, "its library could only export a copy")
+    if layout.backwards:
+        refuse_copy(copy, "it has a negative stride, which a tensor cannot have")
+    if not layout.aligned:
+        refuse_copy(copy, "its address is not a multiple of its element size")
+    immutable = layout.read_only or type(x).__module__.partition(".")[0] in _IMMUTABLE
+    protect = writable and immutable
+    if protect and not layout.empty:
+        refuse_copy(copy, "it is read-only", "Pass writable=False if you will not write to it")
+    try:
+        tensor = capsules.consume(capsule)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise DataError(f"Torch cannot hold this DLPack array: {error}") from error
+    if not layout.aligned:
+        tensor = _realigned(tensor)
+    if layout.backwards:
+        return tensor.flip(layout.backwards)
+    owned = fresh or layout.copied or not layout.aligned
+    return tensor.clone() if protect or (copy and not owned) else tensor
+
+
+def refuse_copy(copy: bool | None, reason: str, remedy: str = "Leave out copy=False") -> None:
+    """Raises if the copy that ``reason`` calls for was forbidden."""
+    if copy is not None and not copy:
+        raise DataError(f"Cannot share the array's memory: {reason}. {remedy}.")
+
+
+def _realigned(tensor: Tensor) -> Tensor:
+    # Bytes may be read at any address.
+    as_bytes = tensor.unsqueeze(-1).view(torch.uint8)
+    return as_bytes.clone(memory_format=torch.contiguous_format).view(tensor.dtype).squeeze(-1)
+
+
+def _exportable(x: Any, copy: bool | None) -> tuple[Any, bool]:
+    """``x`` in a form that its library will export, and whether that took a copy."""
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise DataError("The array has masked values, which a tensor cannot hold. Use filled().")
+    if isinstance(x, np.ndarray):
+        if x.dtype.kind in "biufc" and not (x.dtype.isnative and x.flags.aligned):
+            refuse_copy(copy, "its bytes are swapped or not aligned")
+            return x.astype(x.dtype.newbyteorder("=")), True
+    elif hasattr(x, "__arrow_c_array__") or hasattr(x, "__arrow_c_stream__"):
+        from pdp.tensors.arrow import to_numpy
+
+        return to_numpy(x, copy)
+    return x, False
+
+
+def _export(x: Any) -> Any:
+    if not hasattr(x, "__dlpack__"):
+        raise DataError(
+            f"from_dlpack needs an object with __dlpack__, or a DLPack capsule; got "
+            f"{type(x).__name__}. torch.tensor converts lists and numbers."
+        )
+    try:
+        options = _stream_of(x)
+        try:
+            return x.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:  # A producer from before DLPack 1.0.
+            return x.__dlpack__(**options)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(
+            f"This {type(x).__name__} cannot be exported through DLPack: {error}. "
+            "Convert it to a plain array of numbers first."
+        ) from error
+
+
+def _stream_of(x: Any) -> dict[str, int]:
+    """Tells a GPU producer which stream must see its finished values."""
+    kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, 0)
+    if kind not in (_CUDA, _ROCM):
+        return {}
+    if not torch.cuda.is_available():
+        raise RuntimeError("it is on a GPU, which this build of torch cannot reach")
+    stream = torch.cuda.current_stream(index).cuda_stream
+    # DLPack calls CUDA's default stream 1.
+    return {"stream": stream or int(kind == _CUDA)}

@@ -1,0 +1,345 @@
+"""Rows of different lengths, without padding."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError
+from pdp.ops import jagged as ops
+from pdp.tensors import checks
+from pdp.tensors.checks import Integers
+from pdp.tensors.container import Device, describe
+from pdp.tensors.jagged_base import JaggedBase
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
+    """Rows of different lengths, stored end to end.
+
+    The rows ``[[7, 8], [], [9]]`` have the values ``[7, 8, 9]``, the lengths ``[2, 0, 1]`` and the
+    offsets ``[0, 2, 2, 3]``. The tensors are kept, not copied.
+
+    Args:
+        values: ``[N, ...]``, of any dtype.
+        weights: ``[N]``, one for each value.
+        lengths: ``[B]``. Give these or ``offsets``.
+        offsets: ``[B + 1]``, rising from 0 to ``N``.
+
+    Raises:
+        PdpError: If the lengths or offsets do not divide the values into rows.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        values: Tensor,
+        weights: Tensor | None = None,
+        lengths: Integers | None = None,
+        offsets: Integers | None = None,
+    ) -> None:
+        self._lengths, self._offsets = checks.checked_layout(values, weights, lengths, offsets)
+        self._values, self._weights = values, weights
+
+    @staticmethod
+    def _trusted(values: Tensor, lengths: Tensor, weights: Tensor | None = None) -> "JaggedTensor":
+        """Skips the checks, for tensors that pdp made itself."""
+        new = object.__new__(JaggedTensor)
+        new._values = values
+        new._lengths = lengths
+        new._weights = weights
+        new._offsets = None
+        return new
+
+    def _parts(self) -> tuple[dict[str, Any], Any]:
+        return self._tensors(), None
+
+    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+        self._set_tensors(parts)
+
+    @staticmethod
+    def empty(
+        is_weighted: bool = False,
+        device: Device | None = None,
+        values_dtype: torch.dtype | None = None,
+        weights_dtype: torch.dtype | None = None,
+        lengths_dtype: torch.dtype = torch.int32,
+    ) -> "JaggedTensor":
+        """No rows. Values are int64 and weights float32 unless told otherwise."""
+        weights = torch.empty(0, dtype=weights_dtype or torch.float32, device=device)
+        return JaggedTensor._trusted(
+            torch.empty(0, dtype=values_dtype or torch.int64, device=device),
+            torch.empty(0, dtype=lengths_dtype, device=device),
+            weights if is_weighted else None,
+        )
+
+    @staticmethod
+    def from_dense(
+        values: Sequence[Tensor | Sequence[Any]],
+        weights: Sequence[Tensor | Sequence[Any]] | None = None,
+    ) -> "JaggedTensor":
+        """From a list of rows, each a tensor or a list, and their weights in the same form."""
+        flat, sizes = _join_rows("values", values, torch.int64)
+        flat_weights = None
+        if weights is not None:
+            flat_weights, weight_sizes = _join_rows("weights", weights, torch.float32)
+            if weight_sizes != sizes:
+                raise DataError(
+                    f"The rows of weights have the lengths {weight_sizes[:20]}, but those of "
+                    f"values have {sizes[:20]}. Give one weight for each value."
+                )
+            flat_weights = flat_weights.to(flat.device)
+        lengths = torch.tensor(sizes, dtype=torch.int32, device=flat.device)
+        return JaggedTensor._trusted(flat, lengths, flat_weights)
+
+    @staticmethod
+    def from_dense_lengths(
+        values: Tensor, lengths: Integers, weights: Tensor | None = None
+    ) -> "JaggedTensor":
+        """From padded rows ``[B, L, ...]``: keeps the first ``lengths[b]`` values of row ``b``."""
+        checks.check_tensor("values", values, least_dims=2)
+        lengths = checks.as_integers("lengths", lengths, values)
+        if lengths.shape[0] != values.shape[0]:
+            raise DataError(f"There are {values.shape[0]} rows but {lengths.shape[0]} lengths.")
+        fits = (lengths >= 0) & (lengths <= values.shape[1])
+        if not checks.holds(fits, "a length is out of range"):
+            row = checks.first_false(fits)
+            raise DataError(
+                f"lengths[{row}] is {int(lengths[row])}, but a length must lie between 0 and the "
+                f"padded length, {values.shape[1]}."
+            )
+        offsets = ops.offsets_of(lengths)
+        total: Any = offsets[-1].item()
+        torch._check(total >= 0)
+        if weights is not None:
+            checks.check_tensor("weights", weights, least_dims=2)
+            if weights.shape[:2] != values.shape[:2] or weights.device != values.device:
+                raise DataError(
+                    f"weights are {describe(weights)} on {weights.device}, but values are "
+                    f"{describe(values)} on {values.device}. Pad and place them alike."
+                )
+            weights = ops.unpad(weights, offsets, total)
+        return JaggedTensor._trusted(ops.unpad(values, offsets, total), lengths, weights)
+
+    @staticmethod
+    def from_nested(nested: Tensor) -> "JaggedTensor":
+        """From a ``torch.nested`` tensor. One in the jagged layout without gaps is not copied."""
+        if not isinstance(nested, Tensor) or not nested.is_nested:
+            raise DataError(f"from_nested needs a torch.nested tensor; got {describe(nested)}.")
+        if nested.layout != torch.jagged:
+            return JaggedTensor.from_dense(nested.unbind())
+        source: Any = nested
+        if source._ragged_idx != 1:
+            raise DataError(
+                f"The nested tensor is ragged in dimension {source._ragged_idx}. "
+                "Transpose it so that it is ragged in dimension 1."
+            )
+        if source.lengths() is not None:
+            return JaggedTensor.from_dense(nested.unbind())
+        return JaggedTensor(source.values(), offsets=source.offsets())
+
+    @staticmethod
+    def from_arrow(
+        array: "pa.Array | pa.ChunkedArray",
+        weights: "pa.Array | pa.ChunkedArray | None" = None,
+        *,
+        copy: bool | None = None,
+        writable: bool = True,
+    ) -> "JaggedTensor":
+        """From an Arrow array of lists of numbers. A null list becomes an empty row.
+
+        Args:
+            array: Lists of any Arrow layout, or a Polars series of lists. Lists of fixed size
+                inside them become trailing dimensions.
+            weights: Lists of the same lengths.
+            copy: As in ``pdp.from_dlpack``, for the values and weights.
+            writable: As in ``pdp.from_dlpack``: False shares Arrow's read-only memory.
+        """
+        from pdp.tensors.arrow import read_lists
+
+        values, lengths = read_lists(array, copy=copy, writable=writable)
+        if weights is None:
+            return JaggedTensor._trusted(values, lengths)
+        flat_weights, weight_lengths = read_lists(weights, copy=copy, writable=writable)
+        if not torch.equal(lengths, weight_lengths):
+            raise DataError("The lists of weights and values differ in length. Give one for each.")
+        return JaggedTensor._trusted(values, lengths, flat_weights)
+
+    def to_arrow(self) -> "pa.LargeListArray":
+        """The rows, without weights, as Arrow lists that share the memory of CPU values."""
+        from pdp.tensors.arrow import write_lists
+
+        return write_lists(self._values, self.offsets())
+
+    def to_nested(self) -> Tensor:
+        """The rows, without weights, as a ``torch.nested`` jagged tensor on the same memory."""
+        return torch.nested.nested_tensor_from_jagged(self._values, self.offsets().long())
+
+    def to_dense(self) -> list[Tensor]:
+        """One view for each row."""
+        return list(self._values.split_with_sizes(self._lengths.tolist()))
+
+    def to_dense_weights(self) -> list[Tensor] | None:
+        """One view of the weights for each row, or None if there are no weights."""
+        if self._weights is None:
+            return None
+        return list(self._weights.split_with_sizes(self._lengths.tolist()))
+
+    def tolist(self) -> list[list[Any]]:
+        """The rows as Python lists."""
+        values, offsets = self._values.tolist(), self.offsets().tolist()
+        return [values[offsets[row] : offsets[row + 1]] for row in range(len(offsets) - 1)]
+
+    def to_padded_dense(
+        self, desired_length: int | None = None, padding_value: float = 0
+    ) -> Tensor:
+        """The rows as ``[B, desired_length, ...]``, padded or cut at their ends.
+
+        Args:
+            desired_length: By default, the length of the longest row.
+            padding_value: What fills the rest of a short row.
+        """
+        return self._pad(self._values, desired_length, padding_value)
+
+    def to_padded_dense_weights(
+        self, desired_length: int | None = None, padding_value: float = 0
+    ) -> Tensor | None:
+        """The weights, padded like the values, or None if there are none."""
+        if self._weights is None:
+            return None
+        return self._pad(self._weights, desired_length, padding_value)
+
+    def with_values(self, values: Tensor) -> "JaggedTensor":
+        """The same rows and weights around other values, such as the embeddings of the ids."""
+        checks.check_tensor("values", values)
+        if values.shape[0] != self._values.shape[0] or values.device != self._values.device:
+            raise DataError(
+                f"with_values needs {self._values.shape[0]} values on {self._values.device}, one "
+                f"for each that it replaces; got {describe(values)} on {values.device}."
+            )
+        return JaggedTensor._trusted(values, self._lengths, self._weights)
+
+    def sum(self, *, weighted: bool = False) -> Tensor:
+        """The sum of each row, ``[B, ...]``; 0 if it is empty. Integers add up as int64.
+
+        Args:
+            weighted: Whether to multiply each value by its weight first.
+        """
+        values = self._weighted() if weighted else self._values
+        total = ops.sum_rows(_widened(values), self.offsets().long())
+        return total.to(values.dtype) if values.is_floating_point() else total
+
+    def mean(self, *, weighted: bool = False) -> Tensor:
+        """The mean of each row, ``[B, ...]``; 0 if it is empty. Integers give float64.
+
+        Args:
+            weighted: Whether to take the weighted mean, which is 0 where weights add up to 0.
+        """
+        values, offsets = self._weighted() if weighted else self._values, self.offsets().long()
+        values = values if values.is_floating_point() else values.double()
+        total = ops.sum_rows(_widened(values), offsets)
+        count = ops.sum_rows(_widened(self.weights()), offsets) if weighted else self._lengths
+        count = _beside(count, total)
+        mean = (total / count.masked_fill(count == 0, 1)).masked_fill(count == 0, 0)
+        return mean.to(values.dtype)
+
+    def max(self) -> Tensor:
+        """The largest value of each row, ``[B, ...]``; 0 if it is empty, NaN if it holds one."""
+        return ops.max_rows(_widened(self._values), self.offsets().long()).to(self._values.dtype)
+
+    def _weighted(self) -> Tensor:
+        return self._values * _beside(self.weights(), self._values)
+
+    def slice_rows(self, start: int | None = None, stop: int | None = None) -> "JaggedTensor":
+        """The rows ``[start:stop]``, as views."""
+        start, stop = checks.row_range(start, stop, self._lengths.shape[0])
+        offsets: Any = self.offsets()
+        first, last = offsets[start].item(), offsets[stop].item()
+        weights = None if self._weights is None else self._weights[first:last]
+        values = self._values[first:last]
+        return JaggedTensor._trusted(values, self._lengths[start:stop], weights)
+
+    def take_rows(self, index: Integers) -> "JaggedTensor":
+        """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
+        index = checks.row_index(index, self._lengths.shape[0], self._values.device)
+        values, lengths, weights = self._take(index, 1)
+        return JaggedTensor._trusted(values, lengths, weights)
+
+    @staticmethod
+    def cat_rows(parts: Sequence["JaggedTensor"]) -> "JaggedTensor":
+        """The rows of all parts, one part after another."""
+        parts = checks.parts_to_join(parts, JaggedTensor)
+        values, weights = [p._values for p in parts], [p._weights for p in parts]
+        checks.check_alike("values", values)
+        checks.check_alike("weights", weights)
+        return JaggedTensor._trusted(
+            torch.cat(values),
+            torch.cat([part._lengths for part in parts]),
+            None if weights[0] is None else torch.cat([part.weights() for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return self._lengths.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.to_dense())
+
+    @overload
+    def __getitem__(self, rows: int) -> Tensor: ...
+    @overload
+    def __getitem__(self, rows: slice | Integers) -> "JaggedTensor": ...
+    def __getitem__(self, rows: Any) -> Any:
+        """One row's values for an integer; a jagged tensor for a slice, row numbers or a mask."""
+        count = self._lengths.shape[0]
+        if isinstance(rows, slice):
+            if rows.step is None:
+                return self.slice_rows(rows.start, rows.stop)
+            return self.take_rows(range(count)[rows])
+        if isinstance(rows, list | range) or getattr(rows, "ndim", 0) > 0:
+            return self.take_rows(rows)
+        row = checks.whole_number("A row number", rows)
+        if not -count <= row < count:
+            raise DataError(f"There is no row {row}: there are only {count} rows.")
+        return self.slice_rows(row, row + 1 or None)._values
+
+    def __repr__(self) -> str:
+        weights = "" if self._weights is None else f", weights={self._shown(self._weights)}"
+        return f"JaggedTensor({self._shown(self._values)}{weights})"
+
+
+def _widened(values: Tensor) -> Tensor:
+    """In one of the three dtypes that pooling works in."""
+    if values.is_complex() or values.dtype == torch.uint64:
+        raise DataError(f"Cannot pool {values.dtype} values. Cast them to int64 or to floats.")
+    if values.dtype == torch.float64:
+        return values
+    return values.float() if values.is_floating_point() else values.long()
+
+
+def _beside(column: Tensor, values: Tensor) -> Tensor:
+    """``column`` with enough trailing dimensions to broadcast against ``values``."""
+    return column.reshape(*column.shape, *[1] * (values.dim() - column.dim()))
+
+
+def _join_rows(name: str, rows: Sequence[Any], default: torch.dtype) -> tuple[Tensor, list[int]]:
+    try:
+        sizes = [row.shape[0] if isinstance(row, Tensor) else len(row) for row in rows]
+        if any(isinstance(row, Tensor) for row in rows):
+            # An empty row has no say in the dtype: torch.tensor([]) would turn ids into floats.
+            filled = [torch.as_tensor(row) for row, size in zip(rows, sizes, strict=True) if size]
+            filled = filled or [row for row in rows if isinstance(row, Tensor)][:1]
+            checks.check_alike(f"the non-empty rows of {name}", filled)
+            return torch.cat(filled), sizes
+        cells = [cell for row in rows for cell in row]
+        flat = torch.tensor(cells, dtype=None if cells else default)
+    except DataError:
+        raise
+    except (IndexError, TypeError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"{name} must be a list of rows, each a tensor or a list of numbers: {error}"
+        ) from error
+    return flat.to(default) if default.is_floating_point else flat, sizes

@@ -1,0 +1,467 @@
+"""Several named jagged tensors in one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError, OptionError, suggest
+from pdp.ops import jagged as ops
+from pdp.schema import import_torchrec
+from pdp.tensors import checks
+from pdp.tensors.checks import Integers, running_totals
+from pdp.tensors.container import Device, cast_floats, describe
+from pdp.tensors.jagged import JaggedTensor
+from pdp.tensors.jagged_base import JaggedBase
+from pdp.tensors.strides import Strides, checked_strides, joined_strides
+
+
+class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
+    """The lists of several features for the same rows, in TorchRec's layout.
+
+    All rows of the first key come first: ``lengths[k * B + b]`` belongs to key ``k`` and row
+    ``b``, and the values follow in that order. The tensors are kept, not copied.
+
+    Args:
+        keys: The ``K`` names.
+        values: ``[N, ...]``.
+        weights: ``[N]``, one for each value.
+        lengths: ``[K * B]`` or ``[K, B]``. Give these or ``offsets``.
+        offsets: ``[K * B + 1]``, rising from 0 to ``N``.
+        stride: ``B``. Needed only when there are no keys.
+        stride_per_key_per_rank: If keys differ in their number of rows, each key's rows per rank.
+        inverse_indices: With that, keys and a ``[K, B]`` tensor that gives the stored row for each
+            row of the batch, so that a repeated list is stored once.
+
+    Raises:
+        PdpError: If the arguments do not fit together.
+    """
+
+    __slots__ = ("_keys", "_sizes", "_stride", "_strides")
+
+    _keys: tuple[str, ...]
+    _stride: int  # Read only when there are no keys, so that tracing leaves the batch size open.
+    _strides: Strides | None
+    _sizes: list[int] | None  # length_per_key, once it is known
+
+    def __init__(
+        self,
+        keys: Sequence[str],
+        values: Tensor,
+        weights: Tensor | None = None,
+        lengths: Integers | None = None,
+        offsets: Integers | None = None,
+        stride: int | None = None,
+        stride_per_key_per_rank: Sequence[Sequence[int]] | Tensor | None = None,
+        *,
+        inverse_indices: tuple[Sequence[str], Tensor] | None = None,
+    ) -> None:
+        self._keys = checks.checked_keys(keys)
+        if isinstance(lengths, Tensor) and lengths.dim() == 2 and lengths.shape[0] == len(keys):
+            lengths = lengths.flatten()
+        self._lengths, self._offsets = checks.checked_layout(values, weights, lengths, offsets)
+        self._values, self._weights, self._sizes, self._strides = values, weights, None, None
+        self._stride = 0 if stride is None else checks.whole_number("stride", stride, least=0)
+        count = self._lengths.shape[0]
+        if stride_per_key_per_rank is not None:
+            self._strides = checked_strides(
+                self._keys, self._lengths, stride_per_key_per_rank, inverse_indices
+            )
+        elif inverse_indices is not None:
+            raise OptionError("inverse_indices needs stride_per_key_per_rank. Give both.")
+        elif len(keys) * self.stride() != count:
+            raise DataError(
+                f"{count} rows cannot be divided evenly among {len(keys)} keys. Give every key a "
+                "length for every row, 0 where it has no values, or give stride_per_key_per_rank."
+            )
+        if stride is not None and stride != self.stride():
+            raise DataError(f"stride is {stride}, but the keys have {self.stride()} rows.")
+
+    @staticmethod
+    def _trusted(
+        keys: tuple[str, ...],
+        values: Tensor,
+        lengths: Tensor,
+        weights: Tensor | None,
+        stride: int,
+        strides: Strides | None = None,
+        sizes: list[int] | None = None,
+    ) -> "KeyedJaggedTensor":
+        """Skips the checks, for tensors that pdp made itself."""
+        new = object.__new__(KeyedJaggedTensor)
+        new._keys = keys
+        new._values = values
+        new._lengths = lengths
+        new._weights = weights
+        new._offsets = None
+        new._stride = 0 if keys else stride
+        new._strides = strides
+        new._sizes = sizes
+        return new
+
+    def _parts(self) -> tuple[dict[str, Any], Any]:
+        tensors, strides = self._tensors(), self._strides
+        if strides is not None and strides.inverse is not None:
+            tensors["_inverse"] = strides.inverse
+        per_rank = None if strides is None else strides.per_rank
+        return tensors, (self._keys, 0 if self._keys else self._stride, per_rank)
+
+    @property
+    def _inverse(self) -> Tensor | None:
+        return None if self._strides is None else self._strides.inverse
+
+    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+        self._set_tensors(parts)
+        self._keys, self._stride, per_rank = rest
+        self._strides = None if per_rank is None else Strides(per_rank, parts.get("_inverse"))
+        self._sizes = None
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        twin = super()._map(change)
+        if not torch.compiler.is_compiling():
+            # Counting the values now spares the accelerator a wait later.
+            leaves_cpu = self._lengths.is_cpu and not twin._lengths.is_cpu
+            twin._sizes = self.length_per_key() if leaves_cpu else self._sizes
+        return twin
+
+    def _cast(self, dtype: torch.dtype) -> Self:
+        twin = self._map(lambda tensor: tensor)
+        twin._weights = None if self._weights is None else cast_floats(self._weights, dtype)
+        return twin
+
+    @staticmethod
+    def from_lengths_sync(
+        keys: Sequence[str],
+        values: Tensor,
+        lengths: Integers,
+        weights: Tensor | None = None,
+        stride: int | None = None,
+        stride_per_key_per_rank: Sequence[Sequence[int]] | None = None,
+        inverse_indices: tuple[Sequence[str], Tensor] | None = None,
+    ) -> "KeyedJaggedTensor":
+        """The constructor with ``lengths``, followed by ``sync()``."""
+        layout = (lengths, None, stride, stride_per_key_per_rank)
+        new = KeyedJaggedTensor(keys, values, weights, *layout, inverse_indices=inverse_indices)
+        return new.sync()
+
+    @staticmethod
+    def from_offsets_sync(
+        keys: Sequence[str],
+        values: Tensor,
+        offsets: Integers,
+        weights: Tensor | None = None,
+        stride: int | None = None,
+        stride_per_key_per_rank: Sequence[Sequence[int]] | None = None,
+        inverse_indices: tuple[Sequence[str], Tensor] | None = None,
+    ) -> "KeyedJaggedTensor":
+        """The constructor with ``offsets``, followed by ``sync()``."""
+        layout = (None, offsets, stride, stride_per_key_per_rank)
+        new = KeyedJaggedTensor(keys, values, weights, *layout, inverse_indices=inverse_indices)
+        return new.sync()
+
+    @staticmethod
+    def from_jt_dict(jt_dict: Mapping[str, JaggedTensor]) -> "KeyedJaggedTensor":
+        """From one jagged tensor for each key. If their rows differ in number, strides vary."""
+        keys = checks.checked_keys(list(jt_dict))
+        if not keys:
+            return KeyedJaggedTensor.empty()
+        whole = JaggedTensor.cat_rows(list(jt_dict.values()))
+        rows = [part._lengths.shape[0] for part in jt_dict.values()]
+        even = all(count == rows[0] for count in rows)
+        strides = None if even else Strides(tuple([(count,) for count in rows]), None)
+        sizes = [part._values.shape[0] for part in jt_dict.values()]
+        return _new(keys, whole._values, whole._lengths, whole._weights, 0, strides, sizes)
+
+    @staticmethod
+    def empty(
+        is_weighted: bool = False,
+        device: Device | None = None,
+        values_dtype: torch.dtype | None = None,
+        weights_dtype: torch.dtype | None = None,
+        lengths_dtype: torch.dtype = torch.int32,
+    ) -> "KeyedJaggedTensor":
+        """No keys and no rows. Values are int64 and weights float32 unless told otherwise."""
+        none = JaggedTensor.empty(is_weighted, device, values_dtype, weights_dtype, lengths_dtype)
+        return _new((), none._values, none._lengths, none._weights, 0)
+
+    @staticmethod
+    def empty_like(kjt: "KeyedJaggedTensor") -> "KeyedJaggedTensor":
+        """No keys, with the stride, dtypes and device of ``kjt``."""
+        return kjt.permute([])
+
+    def keys(self) -> list[str]:
+        """The names, in order."""
+        return list(self._keys)
+
+    def stride(self) -> int:
+        """The number of rows. With variable stride and no inverse indices, the most of any key."""
+        if not self._keys:
+            return self._stride
+        if self._strides is None:
+            return self._lengths.shape[0] // len(self._keys)
+        inverse = self._strides.inverse
+        return max(self._strides.per_key()) if inverse is None else inverse.shape[1]
+
+    def stride_per_key(self) -> list[int]:
+        """The number of stored rows of each key."""
+        strides = self._strides
+        return [self.stride()] * len(self._keys) if strides is None else strides.per_key()
+
+    def stride_per_key_per_rank(self) -> list[list[int]]:
+        """With variable stride, each key's rows on each rank; otherwise an empty list."""
+        return [] if self._strides is None else [list(row) for row in self._strides.per_rank]
+
+    def variable_stride_per_key(self) -> bool:
+        """Whether each key has its own number of rows."""
+        return self._strides is not None
+
+    def inverse_indices(self) -> tuple[list[str], Tensor]:
+        """The keys, and for each the stored row behind each row. An error if there are none."""
+        if self._inverse is None:
+            raise DataError("There are no inverse indices. Use inverse_indices_or_none().")
+        return self.keys(), self._inverse
+
+    def inverse_indices_or_none(self) -> tuple[list[str], Tensor] | None:
+        """The same as ``inverse_indices()``, or None."""
+        return None if self._inverse is None else self.inverse_indices()
+
+    def length_per_key(self) -> list[int]:
+        """The number of values of each key. The first call waits for the device."""
+        tracing = torch.compiler.is_compiling()
+        if not tracing and self._sizes is not None:
+            return list(self._sizes)
+        if len(self._keys) < 2:
+            return [self._values.shape[0]] * len(self._keys)
+        sizes: list[int] = self._key_offsets().diff().tolist()
+        if not tracing:
+            self._sizes = list(sizes)
+        return sizes
+
+    def offset_per_key(self) -> list[int]:
+        """Where each key's values start, and then where the last ones end."""
+        return running_totals(self.length_per_key())
+
+    def lengths_offset_per_key(self) -> list[int]:
+        """Where each key's lengths start, and then where the last ones end."""
+        return running_totals(self.stride_per_key())
+
+    def index_per_key(self) -> dict[str, int]:
+        """The position of each key; the last one if it is repeated."""
+        return {key: at for at, key in enumerate(self._keys)}
+
+    def _key_offsets(self) -> Tensor:
+        if self._strides is None:
+            rows = torch.arange(len(self._keys) + 1, device=self.device()) * self.stride()
+        else:
+            rows = torch.tensor(self.lengths_offset_per_key(), device=self.device())
+        return self.offsets().index_select(0, rows).long()
+
+    def sync(self) -> Self:
+        """Counts each key's values now, so that no later call waits for the device."""
+        self.length_per_key()
+        return self
+
+    def unsync(self) -> Self:
+        """Forgets the counts and offsets that were derived from the lengths."""
+        self._sizes = self._offsets = None
+        return self
+
+    def flatten_lengths(self) -> Self:
+        """This tensor itself: its lengths are always flat."""
+        return self
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> JaggedTensor:
+        """The rows of one key, as views."""
+        if key not in self._keys:
+            raise OptionError(f"There is no key {key!r}. {suggest(key, self._keys)}")
+        at, sizes, rows = self.index_per_key()[key], self.length_per_key(), self.stride_per_key()
+        start, weights = sum(sizes[:at]), self._weights
+        return JaggedTensor._trusted(
+            self._values.narrow(0, start, sizes[at]),
+            self._lengths.narrow(0, sum(rows[:at]), rows[at]),
+            None if weights is None else weights.narrow(0, start, sizes[at]),
+        )
+
+    def _pieces(self, sizes: list[int], rows: list[int]) -> list[tuple[Tensor, Tensor, Any]]:
+        """Views of the values, lengths and weights, cut into so many values and rows."""
+        values, lengths = self._values.split_with_sizes(sizes), self._lengths.split_with_sizes(rows)
+        if self._weights is None:
+            return list(zip(values, lengths, [None] * len(sizes), strict=True))
+        return list(zip(values, lengths, self._weights.split_with_sizes(sizes), strict=True))
+
+    def to_dict(self) -> dict[str, JaggedTensor]:
+        """The rows of every key, as views."""
+        pieces = self._pieces(self.length_per_key(), self.stride_per_key())
+        return {key: JaggedTensor._trusted(*pieces[at]) for at, key in enumerate(self._keys)}
+
+    def to_padded_dense(
+        self, desired_length: int | None = None, padding_value: float = 0
+    ) -> dict[str, Tensor]:
+        """Every key's rows as ``[B, desired_length, ...]``, in one pass.
+
+        Args:
+            desired_length: By default, the length of the longest row of any key.
+            padding_value: What fills the rest of a short row.
+        """
+        padded = self._pad(self._values, desired_length, padding_value)
+        return dict(zip(self._keys, padded.split_with_sizes(self.stride_per_key()), strict=True))
+
+    def split(self, segments: Sequence[int]) -> list["KeyedJaggedTensor"]:
+        """Cuts the keys into runs of ``segments[i]`` keys each. The results are views."""
+        ends = running_totals([checks.whole_number("A segment", n, least=0) for n in segments])
+        if ends[-1] != len(self._keys):
+            raise OptionError(
+                f"The segments {list(segments)} add up to {ends[-1]}, but there are "
+                f"{len(self._keys)} keys. Every key must be in one segment."
+            )
+        spans = [slice(ends[at], ends[at + 1]) for at in range(len(segments))]
+        sizes, rows = self.length_per_key(), self.stride_per_key()
+        pieces = self._pieces([sum(sizes[s]) for s in spans], [sum(rows[s]) for s in spans])
+        stride, strides, parts = self.stride(), self._strides, []
+        for span, piece in zip(spans, pieces, strict=True):
+            own = None if strides is None else strides.select(range(span.start, span.stop))
+            parts.append(_new(self._keys[span], *piece, stride, own, sizes[span]))
+        return parts
+
+    def permute(
+        self, indices: Sequence[int], indices_tensor: Tensor | None = None
+    ) -> "KeyedJaggedTensor":
+        """A copy with the keys at these positions, which may repeat some and leave others out.
+
+        Args:
+            indices: Positions of keys.
+            indices_tensor: The same on the tensors' device, to save copying them there.
+        """
+        count, device = len(self._keys), self.device()
+        indices = [checks.whole_number("A key's position", at, least=0) for at in indices]
+        if any(at >= count for at in indices):
+            raise OptionError(f"Cannot permute by {indices}: there are only {count} keys.")
+        order = (
+            torch.tensor(indices, dtype=torch.int64) if indices_tensor is None else indices_tensor
+        )
+        if indices_tensor is not None and order.is_cpu and checks.can_read(order):
+            if order.tolist() != indices:
+                raise OptionError(f"indices_tensor is {order.tolist()}, but indices is {indices}.")
+        order = order.to(device, torch.int64)
+        sizes = total = None
+        if not torch.compiler.is_compiling() and self._sizes is not None:
+            sizes = [self._sizes[at] for at in indices]
+            total = sum(sizes)
+        bounds, weights, strides = self._key_offsets(), self._weights, self._strides
+        values = ops.take(self._values, bounds, order, 1, total)[0]
+        if weights is not None:
+            weights = ops.take(weights, bounds, order, 1, values.shape[0])[0]
+        if strides is None:
+            lengths = self._lengths.reshape(count, self.stride()).index_select(0, order).flatten()
+        else:
+            strides = strides.select(indices)
+            bounds = torch.tensor(self.lengths_offset_per_key(), device=device)
+            lengths = ops.take(self._lengths, bounds, order, 1, sum(strides.per_key()))[0]
+        keys = tuple([self._keys[at] for at in indices])
+        return _new(keys, values, lengths, weights, self.stride(), strides, sizes)
+
+    @staticmethod
+    def concat(kjt_list: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
+        """The keys of all parts, which must have the same rows. ``cat_rows`` joins batches."""
+        parts = checks.parts_to_join(kjt_list, KeyedJaggedTensor)
+        parts = [part for part in parts if part._keys] or parts[:1]
+        varying = [part._strides for part in parts if part._strides is not None]
+        if varying and len(varying) < len(parts):
+            raise DataError("Cannot join keys: all parts or none must have variable stride.")
+        rows = [part.stride() for part in parts]
+        if not varying and any(count != rows[0] for count in rows):
+            raise DataError(f"Cannot join the keys of parts with {rows} rows: these must be equal.")
+        flat = [JaggedTensor._trusted(p._values, p._lengths, p._weights) for p in parts]
+        whole, keys = JaggedTensor.cat_rows(flat), tuple([k for p in parts for k in p._keys])
+        strides = joined_strides(varying) if varying else None
+        return _new(keys, whole._values, whole._lengths, whole._weights, rows[0], strides)
+
+    def _even(self) -> "KeyedJaggedTensor":
+        """With one stored row for each key and row of the batch."""
+        if self._strides is None or not self._keys:
+            return self
+        if self._strides.inverse is None:
+            if len(set(self.stride_per_key())) == 1:
+                return _new(self._keys, self._values, self._lengths, self._weights, 0)
+            raise DataError(
+                f"The keys have {self.stride_per_key()} rows and no inverse_indices, so rows of "
+                "different keys do not belong together. Work on one key at a time."
+            )
+        starts = torch.tensor(self.lengths_offset_per_key()[:-1], device=self.device())
+        index = (self._strides.inverse + starts[:, None]).flatten()
+        return _new(self._keys, *self._take(index, 1), 0)
+
+    def slice_rows(self, start: int | None = None, stop: int | None = None) -> "KeyedJaggedTensor":
+        """The rows ``[start:stop]`` of every key. A copy, since keys are stored one by one."""
+        start, stop = checks.row_range(start, stop, self.stride())
+        return self.take_rows(torch.arange(start, stop, device=self.device()))
+
+    def take_rows(self, index: Integers) -> "KeyedJaggedTensor":
+        """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
+        index = checks.row_index(index, self.stride(), self.device())
+        if not self._keys:
+            checks.check_rows(index, self._stride)
+            return _new((), self._values, self._lengths, self._weights, index.shape[0])
+        return _new(self._keys, *self._even()._take(index, len(self._keys)), 0)
+
+    @staticmethod
+    def cat_rows(parts: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
+        """The rows of all parts, one part after another. The parts must have the same keys."""
+        parts = [part._even() for part in checks.parts_to_join(parts, KeyedJaggedTensor)]
+        first, count = parts[0], len(parts[0]._keys)
+        checks.check_same_names("keys", [part._keys for part in parts])
+        if not count:
+            stride = sum(part._stride for part in parts)
+            return _new((), first._values, first._lengths, first._weights, stride)
+        values, lengths = [p._values for p in parts], [p._lengths for p in parts]
+        checks.check_alike("values", values)
+        checks.check_alike("weights", [part._weights for part in parts])
+        weights = None
+        if first._weights is not None:
+            weights = ops.cat([part.weights() for part in parts], lengths, count)
+        joined = torch.cat([p._lengths.reshape(count, p.stride()) for p in parts], 1).flatten()
+        return _new(first._keys, ops.cat(values, lengths, count), joined, weights, 0)
+
+    def to_torchrec(self) -> Any:
+        """TorchRec's own ``KeyedJaggedTensor``, on the same memory."""
+        varies = self._strides is not None and bool(self._keys)
+        return import_torchrec().KeyedJaggedTensor(
+            keys=self.keys(),
+            values=self._values,
+            weights=self._weights,
+            lengths=self._lengths,
+            stride=None if varies else self.stride(),
+            stride_per_key_per_rank=self.stride_per_key_per_rank() if varies else None,
+            length_per_key=None if torch.compiler.is_compiling() else self._known_sizes(),
+            inverse_indices=self.inverse_indices_or_none(),
+        )
+
+    def _known_sizes(self) -> list[int] | None:
+        return None if self._sizes is None else list(self._sizes)
+
+    @staticmethod
+    def from_torchrec(kjt: Any) -> "KeyedJaggedTensor":
+        """From TorchRec's ``KeyedJaggedTensor``, on the same memory."""
+        varies = kjt.variable_stride_per_key()
+        return KeyedJaggedTensor(
+            kjt.keys(),
+            kjt.values(),
+            kjt.weights_or_none(),
+            kjt.lengths(),
+            stride=None if varies else kjt.stride(),
+            stride_per_key_per_rank=kjt.stride_per_key_per_rank() if varies else None,
+            inverse_indices=kjt.inverse_indices_or_none(),
+        )
+
+    def __repr__(self) -> str:
+        if not isinstance(self._values, Tensor) or not checks.can_read(self._values):
+            return f"KeyedJaggedTensor(keys={self.keys()}, values={describe(self._values)})"
+        lines = "".join(f"\n  {key!r}: {rows!r}," for key, rows in self.to_dict().items())
+        return f"KeyedJaggedTensor(stride={self.stride()}, {{{lines}{lines and chr(10)}}})"
+
+
+_new = KeyedJaggedTensor._trusted
