@@ -32,6 +32,19 @@ PDP_INLINE T load(const void* address) {
   return value;
 }
 
+// memcpy without the call, for text that is mostly a few bytes long.
+PDP_INLINE void copy_short(char* to, const char* from, size_t size) {
+  if (size > 16) {
+    std::memcpy(to, from, size);
+  } else if (size >= 8) {
+    std::memcpy(to, from, 8), std::memcpy(to + size - 8, from + size - 8, 8);
+  } else if (size >= 4) {
+    std::memcpy(to, from, 4), std::memcpy(to + size - 4, from + size - 4, 4);
+  } else if (size > 0) {
+    to[0] = from[0], to[size / 2] = from[size / 2], to[size - 1] = from[size - 1];
+  }
+}
+
 // Asks for huge pages under a large buffer that has not been touched yet: it then faults in
 // far fewer steps, and random reads of it miss the TLB less.
 inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {

@@ -43,6 +43,13 @@ class Input : public std::span<const T> {
   Tensor tensor_;
 };
 
+// The rows of a 2-D tensor as structures.
+template <class Row, class T>
+std::span<const Row> rows_as(const Input<T>& tensor, const char* message) {
+  require(size_t(tensor.shape(1)) * sizeof(T) == sizeof(Row), message);
+  return {reinterpret_cast<const Row*>(tensor.data()), size_t(tensor.shape(0))};
+}
+
 // A new, uninitialised CPU tensor.
 inline Tensor empty(std::span<const int64_t> shape, ScalarType dtype) {
   std::vector<int64_t> strides(shape.size());

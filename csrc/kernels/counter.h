@@ -1,0 +1,53 @@
+// Exact counts of keys, and their order in a vocabulary.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "kernels/keys.h"
+
+namespace pdp {
+
+// Distinct keys as packed text, with a count for each.
+struct KeyCounts {
+  char* data;
+  int32_t* lengths;
+  int64_t* counts;
+};
+
+// Long keys are not copied: the cells must outlive the counter.
+class Counter {
+ public:
+  // Holds `expected` keys without growing. Counts that come from another counter are in hash
+  // order, which would crowd one end of a growing table, so pass their total.
+  explicit Counter(int64_t expected = 0);
+
+  // Counts each present cell once, or weights[i] times.
+  void add(const Cells& cells, const int64_t* weights = nullptr);
+
+  int64_t keys() const { return keys_; }
+  int64_t bytes() const { return bytes_; }
+  void write(KeyCounts out) const;
+
+ private:
+  struct Entry {
+    uint64_t word;
+    uint32_t tag;
+    uint32_t text;  // of a long key, its index in long_keys_
+    uint64_t count;
+  };
+
+  void resize(int64_t slots);
+
+  std::unique_ptr<Entry[]> entries_;
+  int64_t slots_ = 0, keys_ = 0, bytes_ = 0;
+  std::vector<std::string_view> long_keys_;
+};
+
+// Writes the keys by falling count. Ties go by value: as numbers if all keys are plain numbers,
+// or else by their bytes.
+void rank_keys(std::span<const Cells> tiles, const int64_t* counts, KeyCounts out);
+
+}  // namespace pdp

@@ -1,0 +1,58 @@
+#include "kernels/keys.h"
+
+#include <array>
+
+namespace pdp {
+namespace {
+
+struct Masks {
+  uint64_t word;
+  uint32_t tail, length;
+};
+
+// By length + 1, so that a missing cell masks everything.
+constexpr auto kMasks = [] {
+  std::array<Masks, kInlineBytes + 2> masks{};
+  for (size_t length = 0; length <= kInlineBytes; ++length) {
+    masks[length + 1] = {length >= 8 ? ~uint64_t(0) : (uint64_t(1) << 8 * length) - 1,
+                         length <= 8 ? 0 : (uint32_t(1) << 8 * (length - 8)) - 1,
+                         uint32_t(length + 1) << 24};
+  }
+  return masks;
+}();
+
+PDP_VECTORISED void place_keys(const uint64_t* __restrict words, const uint32_t* __restrict tags,
+                               int64_t count, uint32_t slots, uint32_t* __restrict homes) {
+  for (int64_t i = 0; i < count; ++i) {
+    homes[i] = home_slot(words[i], tags[i], slots - 1) + (tags[i] != 0);
+  }
+}
+
+}  // namespace
+
+void KeyTile::read(const Cells& cells) {
+  const int64_t size = count = cells.count;
+  const int32_t* const sizes = lengths = cells.lengths;
+  const char* at = cells.data;
+  const char* const end = cells.readable_end;
+  for (int64_t i = 0; i < size; ++i) {
+    const int32_t length = sizes[i];
+    starts[i] = at;
+    if (length <= int32_t(kInlineBytes) && end - at >= 12) [[likely]] {
+      const Masks& masks = kMasks[length + 1];
+      words[i] = load<uint64_t>(at) & masks.word;
+      tags[i] = (load<uint32_t>(at + 8) & masks.tail) | masks.length;
+    } else {
+      const Key key = length < 0 ? Key{} : key_of({at, size_t(length)});
+      words[i] = key.word, tags[i] = key.tag;
+    }
+    at += length & ~(length >> 31);
+  }
+}
+
+void KeyTile::place(uint32_t slots) {
+  place_keys(words, tags, count, slots, homes);
+  std::fill_n(homes + count, kAhead, 0);
+}
+
+}  // namespace pdp

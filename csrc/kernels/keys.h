@@ -1,0 +1,60 @@
+// Keys as the hash tables hold them. Saved tables depend on everything here.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/cells.h"
+#include "kernels/platform.h"
+#include "kernels/xxh64.h"
+
+namespace pdp {
+
+// A key of up to 11 bytes lies whole in a word and a tag, so comparing those compares the key. Of
+// a longer key they hold the hash and the length, and a match must be checked against its text.
+// A missing cell is all zeros, as is an empty slot.
+constexpr size_t kInlineBytes = 11;
+constexpr uint32_t kLongTag = 0xFF000000;
+
+struct Key {
+  uint64_t word;
+  uint32_t tag;
+};
+
+inline Key key_of(std::string_view text) {
+  if (text.size() > kInlineBytes) return {xxh64(text), kLongTag | uint32_t(text.size())};
+  char padded[12] = {};
+  copy_short(padded, text.data(), text.size());
+  return {load<uint64_t>(padded), load<uint32_t>(padded + 8) | uint32_t(text.size() + 1) << 24};
+}
+
+// Where probing starts, among `slots` slots. Two rounds of mixing keep keys with common prefixes
+// or regular strides apart.
+PDP_INLINE uint32_t home_slot(uint64_t word, uint32_t tag, uint32_t slots) {
+  uint64_t hash = word + uint64_t(tag) * 0x9E3779B1;
+  hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93;
+  hash = (hash ^ (hash >> 32)) * 0x9FB21C651E98DF25;
+  return uint32_t((hash >> 32) * slots >> 32);
+}
+
+// The keys of up to kTile cells, as arrays that loops can vectorise over.
+struct KeyTile {
+  // Probing prefetches this many keys ahead.
+  static constexpr int64_t kAhead = 24;
+
+  int64_t count = 0;
+  uint64_t words[kTile];
+  uint32_t tags[kTile];
+  uint32_t homes[kTile + kAhead];
+  const char* starts[kTile];
+  const int32_t* lengths = nullptr;
+
+  void read(const Cells& cells);
+  // Sets homes to 1 + home_slot(..., slots - 1), and to 0 for missing cells: slot 0 of a table
+  // stays empty, so that a missing cell matches it without a branch.
+  void place(uint32_t slots);
+
+  std::string_view text(int64_t i) const { return {starts[i], size_t(lengths[i])}; }
+};
+
+}  // namespace pdp

@@ -1,0 +1,71 @@
+// Turns rows of an Arrow column into the packed forms that every op reads.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "kernels/arrow_column.h"
+
+namespace pdp {
+
+// As pdp.packing.forms.Form.
+enum class Form : int64_t { kNumber, kExact, kText, kTextList, kNumberList };
+
+// Where a piece goes. Each form uses some of these.
+struct Destination {
+  int32_t* counts;
+  char* bytes;
+  int32_t* lengths;
+  double* reals;
+  int64_t* integers;
+};
+
+// A run of rows of one column. measure() finds its size, so that the caller can allocate, and
+// fill() writes it. Both throw CellError.
+class Piece {
+ public:
+  // `index` and `first_row` place the piece in messages. A null column is all missing.
+  Piece(const ArrowColumn* column, int64_t begin, int64_t rows, Form form,
+        std::string_view separator, int64_t index, int64_t first_row)
+      : column_(column),
+        begin_(begin),
+        rows_(rows),
+        form_(form),
+        separator_(separator),
+        index_(index),
+        first_row_(first_row) {}
+
+  void measure();
+  void fill(const Destination& to);
+
+  int64_t index() const { return index_; }
+  int64_t rows() const { return rows_; }
+  int64_t bytes() const { return bytes_; }
+  // Cells of text or numbers: one per row, or the items of the lists.
+  int64_t items() const { return items_; }
+
+ private:
+  template <class Visit>
+  void each_row(Visit&& visit) const;
+  bool borrow_text();
+  void add_text(const std::optional<std::string_view>& text);
+  int64_t add_list(int64_t row);
+  void fill_numbers(double* out) const;
+  void fill_integers(const double* reals, int64_t* out) const;
+
+  const ArrowColumn* column_;
+  int64_t begin_, rows_;
+  Form form_;
+  std::string_view separator_;
+  int64_t index_, first_row_;
+
+  int64_t bytes_ = 0, items_ = 0;
+  // Text that Arrow already holds end to end is copied from there; all else is staged here.
+  const char* borrowed_ = nullptr;
+  std::vector<char> text_;
+  std::vector<int32_t> lengths_, counts_;
+  std::vector<double> reals_;
+};
+
+}  // namespace pdp

@@ -1,0 +1,174 @@
+#include "kernels/spelling.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace pdp {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+bool is_word(std::string_view text, std::string_view lower) {
+  return std::ranges::equal(text, lower, [](char a, char b) {
+    return (a >= 'A' && a <= 'Z' ? a + ('a' - 'A') : a) == b;
+  });
+}
+
+std::string_view without_plus(std::string_view text) {
+  return text.size() > 1 && text[0] == '+' && text[1] != '-' ? text.substr(1) : text;
+}
+
+// The eight decimal digits of a number below 10^8, one per byte, first digit lowest.
+uint64_t eight_digits(uint64_t value) {
+  const uint64_t fours = value / 10000 | (value % 10000) << 32;
+  const uint64_t hundreds = (fours * 10486 >> 20) & 0x0000007F0000007F;
+  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+  const uint64_t tens = (twos * 103 >> 10) & 0x000F000F000F000F;
+  return tens | (twos - 10 * tens) << 8;
+}
+
+char* put_padded(char* at, uint64_t value, int width) {
+  for (int i = width; i-- > 0; value /= 10) at[i] = char('0' + value % 10);
+  return at + width;
+}
+
+int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+int64_t floor_remainder(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
+
+char* put_date(char* at, int64_t days) {
+  // Years start in March here, so that the leap day comes last, and repeat every 400.
+  constexpr int64_t kEraDays = 146097, kDaysTo1970 = 719468;
+  const int64_t era = floor_divide(days + kDaysTo1970, kEraDays);
+  const int64_t in_era = floor_remainder(days + kDaysTo1970, kEraDays);
+  const int64_t years = (in_era - in_era / 1460 + in_era / 36524 - in_era / 146096) / 365;
+  const int64_t in_year = in_era - (365 * years + years / 4 - years / 100);
+  const int64_t months = (5 * in_year + 2) / 153;
+  const int64_t year = era * 400 + years + (months >= 10);
+  at = year >= 0 && year <= 9999 ? put_padded(at, year, 4) : std::to_chars(at, at + 24, year).ptr;
+  *at++ = '-';
+  at = put_padded(at, (months + 2) % 12 + 1, 2);
+  *at++ = '-';
+  return put_padded(at, in_year - (153 * months + 2) / 5 + 1, 2);
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (!text.empty() && text.size() <= 15) {
+    uint64_t whole = 0;
+    size_t i = 0;
+    for (; i < text.size() && is_digit(text[i]); ++i) whole = whole * 10 + (text[i] - '0');
+    if (i == text.size()) return double(whole);
+  }
+  text = without_plus(trimmed(text));
+  double value = 0;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (stop == end && error == std::errc()) return value;
+  const bool tiny = text.find("e-") != text.npos || text.find("E-") != text.npos;
+  if (stop == end && error == std::errc::result_out_of_range && tiny) return 0.0;
+  for (const std::string_view marker : {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}) {
+    if (is_word(text, marker)) return std::numeric_limits<double>::quiet_NaN();
+  }
+  if (is_word(text, "true")) return 1.0;
+  if (is_word(text, "false")) return 0.0;
+  return std::nullopt;
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  text = without_plus(trimmed(text));
+  int64_t value = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::string_view rest = text.substr(stop - text.data());
+  const bool whole = rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
+  return error == std::errc() && whole ? std::optional(value) : std::nullopt;
+}
+
+std::optional<std::string_view> respelled(std::string_view text) {
+  if (is_word(text, "true")) return "true";
+  if (is_word(text, "false")) return "false";
+  const size_t first = text.starts_with('-');
+  size_t point = first;
+  while (point < text.size() && is_digit(text[point])) ++point;
+  if (point == first || (text[first] == '0' && point > first + 1)) return std::nullopt;
+  if (point < text.size()) {
+    const std::string_view fraction = text.substr(point + 1);
+    if (text[point] != '.' || fraction.empty() || !std::ranges::all_of(fraction, is_digit)) {
+      return std::nullopt;
+    }
+    const size_t last = text.find_last_not_of('0');
+    text = text.substr(0, last == point ? point : last + 1);
+  }
+  return text == "-0" ? text.substr(1) : text;
+}
+
+std::string_view spell_integer(uint64_t magnitude, bool negative, Spelling& room) {
+  room.bytes[0] = '-';
+  char* const at = room.bytes + negative;
+  if (magnitude >= 100'000'000) return {room.bytes, std::to_chars(at, at + 20, magnitude).ptr};
+  const uint64_t digits = eight_digits(magnitude);
+  const int zeros = std::countr_zero(digits | uint64_t(1) << 56) / 8;
+  const uint64_t text = (digits | 0x3030303030303030) >> (8 * zeros);
+  std::memcpy(at, &text, 8);
+  return {room.bytes, at + 8 - zeros};
+}
+
+std::string_view spell_real(double value, Spelling& room) {
+  const double size = std::abs(value);
+  if (size < 0x1p63 && value == std::trunc(value)) return spell_integer(int64_t(value), room);
+  const auto format = size >= 1e-30 && size < 1e30 ? std::chars_format::fixed
+                                                   : std::chars_format::scientific;
+  char* end = std::to_chars(room.bytes, std::end(room.bytes), value, format).ptr;
+  // 0.1 as a float32, widened on its way here, is still "0.1".
+  if (end - room.bytes > 15 && size < 0x1p24 && double(float(value)) == value) {
+    end = std::to_chars(room.bytes, std::end(room.bytes), float(value), format).ptr;
+  }
+  return {room.bytes, end};
+}
+
+std::string_view spell_decimal(__int128 digits, int scale, Spelling& room) {
+  if (digits == 0) return "0";
+  using Unsigned = unsigned __int128;
+  Unsigned left = digits < 0 ? 0 - Unsigned(digits) : Unsigned(digits);
+  for (; scale > 0 && left % 10 == 0; --scale) left /= 10;
+  char* at = std::end(room.bytes);
+  for (; scale < 0; ++scale) *--at = '0';
+  for (int place = 0; left > 0 || place <= scale; ++place, left /= 10) {
+    if (place == scale && place > 0) *--at = '.';
+    *--at = char('0' + left % 10);
+  }
+  if (digits < 0) *--at = '-';
+  return {at, std::end(room.bytes)};
+}
+
+std::string_view spell_date(int64_t days, Spelling& room) {
+  return {room.bytes, put_date(room.bytes, days)};
+}
+
+std::string_view spell_timestamp(int64_t ticks, int64_t per_second, bool utc, Spelling& room) {
+  const int64_t seconds = floor_divide(ticks, per_second);
+  const int64_t in_day = floor_remainder(seconds, 86400);
+  char* at = put_date(room.bytes, floor_divide(seconds, 86400));
+  *at++ = 'T', at = put_padded(at, in_day / 3600, 2);
+  *at++ = ':', at = put_padded(at, in_day / 60 % 60, 2);
+  *at++ = ':', at = put_padded(at, in_day % 60, 2);
+  if (const int64_t fraction = floor_remainder(ticks, per_second)) {
+    *at++ = '.', at = put_padded(at, fraction * (1'000'000'000 / per_second), 9);
+    while (at[-1] == '0') --at;
+  }
+  if (utc) *at++ = 'Z';
+  return {room.bytes, at};
+}
+
+}  // namespace pdp
