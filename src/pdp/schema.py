@@ -28,10 +28,13 @@ class Output:
         cardinality: For ids, the rows that an embedding table needs. For class labels, the
             number of classes.
         table: For ids, the name of their embedding table, which features may share.
+        oov_buckets: For ids, how many ids from 2 on mean unknown; 0 if no value can be unknown.
         weighted: Whether each id of a jagged output has a weight.
         columns: For dense outputs, a name for each column.
         knots: For dense outputs, per column, rising values that cut the fitted data into about
             equal parts, ends included; empty where a column is not a measured number.
+        scaling: For dense outputs, per column, the fitted centre and spread: the column holds
+            ``(value - centre) / spread``. Empty if there are none.
         passthrough: Whether it is carried along for the caller and not meant for the model.
     """
 
@@ -40,9 +43,11 @@ class Output:
     width: int = 1
     cardinality: int | None = None
     table: str | None = None
+    oov_buckets: int = 1
     weighted: bool = False
     columns: tuple[str, ...] = ()
     knots: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    scaling: tuple[tuple[float, float], ...] = field(default=(), repr=False)
     passthrough: bool = False
 
 
@@ -131,8 +136,8 @@ class Schema:
         """The schema that ``to_dict`` described."""
 
         def output(fields: dict[str, Any]) -> Output:
-            columns, knots = tuple(fields["columns"]), tuple(map(tuple, fields["knots"]))
-            return Output(**{**fields, "columns": columns, "knots": knots})
+            nested = {name: tuple(map(tuple, fields[name])) for name in ("knots", "scaling")}
+            return Output(**{**fields, **nested, "columns": tuple(fields["columns"])})
 
         return Schema(map(output, plain["outputs"]), map(output, plain["labels"]))
 
