@@ -1,1 +1,35 @@
 """The learned half: layers that see only tensors and the schema."""
+
+from pdp.nn.attention import MultiResolutionAttention, TabularAttention, TransformerBlock
+from pdp.nn.block import Group
+from pdp.nn.contrastive import ContrastivePretrainer
+from pdp.nn.encoder import Encoder
+from pdp.nn.experts import MixtureOfExperts
+from pdp.nn.gating import GatedLinearUnit, GatedResidualNetwork, VariableSelection
+from pdp.nn.numbers import (
+    CombinedEmbedding,
+    DualBranchEmbedding,
+    GlobalEmbedding,
+    LinearEmbedding,
+    PeriodicEmbedding,
+    PiecewiseLinearEmbedding,
+)
+
+__all__ = [
+    "CombinedEmbedding",
+    "ContrastivePretrainer",
+    "DualBranchEmbedding",
+    "Encoder",
+    "GatedLinearUnit",
+    "GatedResidualNetwork",
+    "GlobalEmbedding",
+    "Group",
+    "LinearEmbedding",
+    "MixtureOfExperts",
+    "MultiResolutionAttention",
+    "PeriodicEmbedding",
+    "PiecewiseLinearEmbedding",
+    "TabularAttention",
+    "TransformerBlock",
+    "VariableSelection",
+]

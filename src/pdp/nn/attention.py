@@ -1,0 +1,184 @@
+"""Blocks in which features attend to each other."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pdp.errors import OptionError
+from pdp.nn.block import Block, Selection, Tokens, put_tokens
+from pdp.nn.layer import check_optional_sizes, check_rates, check_sizes
+
+
+class _Attention(nn.Module):
+    """Adds to each token what it gathers along axis 1, from its peers or from ``context``."""
+
+    def __init__(self, dim: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.head_dim = heads, dim // heads
+        self.norm = nn.LayerNorm(dim)
+        self.queries = nn.Linear(dim, dim)
+        self.keys_and_values = nn.Linear(dim, 2 * dim)
+        self.output = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
+
+    def forward(self, tokens: Tensor, context: Tensor | None = None) -> Tensor:
+        normed = self.norm(tokens)
+        keys, values = self.keys_and_values(normed if context is None else context).chunk(2, 2)
+        by_head = [
+            x.unflatten(2, (self.heads, self.head_dim)).transpose(1, 2)
+            for x in (self.queries(normed), keys, values)
+        ]
+        gathered = F.scaled_dot_product_attention(by_head[0], by_head[1], by_head[2])
+        return tokens + self.output(gathered.transpose(1, 2).flatten(2))
+
+
+class _FeedForward(nn.Module):
+    def __init__(self, dim: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.network = nn.Sequential(
+            nn.LayerNorm(dim),
+            nn.Linear(dim, hidden),
+            nn.GELU(),
+            nn.Dropout(dropout),
+            nn.Linear(hidden, dim),
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.network(tokens)
+
+
+class _AttentionBlock(Block):
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        check_sizes(self, heads=options["heads"])
+        check_optional_sizes(self, hidden=options.get("hidden"))
+        check_rates(self, dropout=options["dropout"])
+        self._size_if_known()
+
+    def _attention(self, dim: int) -> _Attention:
+        heads = self.options["heads"]
+        if dim % heads:
+            raise OptionError(
+                f"{type(self).__name__}: tokens of width {dim} do not split into {heads} heads. "
+                "Choose heads that divide the width."
+            )
+        return _Attention(dim, heads, self.options["dropout"])
+
+    def _feed_forward(self, dim: int) -> _FeedForward:
+        return _FeedForward(dim, self.options["hidden"] or 2 * dim, self.options["dropout"])
+
+
+class TransformerBlock(_AttentionBlock):
+    """Attention across features, then a feed-forward network; both normalised first and residual.
+
+    Args:
+        dim: The width of a token. An encoder fills it in.
+        heads: The number of attention heads, which must divide ``dim``.
+        hidden: The width of the feed-forward network; twice ``dim`` by default.
+        dropout: The dropout rate after attention and in the network.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        heads: int = 4,
+        hidden: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__({"dim": dim, "heads": heads, "hidden": hidden, "dropout": dropout})
+
+    def _build(self, tokens: Tokens) -> None:
+        self.attention = self._attention(tokens.dim)
+        self.feed_forward = self._feed_forward(tokens.dim)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        self._check(tokens)
+        return self.feed_forward(self.attention(tokens))
+
+
+class TabularAttention(_AttentionBlock):
+    """Residual attention across the features of a row and, on request, across rows.
+
+    Args:
+        dim: The width of a token. An encoder fills it in.
+        heads: The number of attention heads, which must divide ``dim``.
+        across_rows: Whether each token then attends to the same feature in the batch's other rows.
+            A row's output then depends on its batch, and the time on the square of its size.
+        dropout: The dropout rate after attention.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        heads: int = 4,
+        across_rows: bool = False,
+        dropout: float = 0.0,
+    ) -> None:
+        options = {"heads": heads, "across_rows": across_rows, "dropout": dropout}
+        super().__init__({"dim": dim, **options})
+
+    def _build(self, tokens: Tokens) -> None:
+        self.features = self._attention(tokens.dim)
+        self.rows = self._attention(tokens.dim) if self.options["across_rows"] else None
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        self._check(tokens)
+        tokens = self.features(tokens)
+        return tokens if self.rows is None else self.rows(tokens.transpose(0, 1)).transpose(0, 1)
+
+
+class MultiResolutionAttention(_AttentionBlock):
+    """Numbers attend to numbers and the rest to the rest; then numbers attend to the rest.
+
+    Args:
+        dim: The width of a token. An encoder fills it in.
+        num_features: The number of tokens. An encoder fills it in.
+        numeric: Which tokens are the numbers: positions or, in an encoder, names or a kind.
+        heads: The number of attention heads, which must divide ``dim``.
+        hidden: The width of the feed-forward networks; twice ``dim`` by default.
+        dropout: The dropout rate after attention and in the networks.
+    """
+
+    numeric: Tensor
+    others: Tensor
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        num_features: int | None = None,
+        *,
+        numeric: Selection = "dense",
+        heads: int = 4,
+        hidden: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        numeric = numeric if isinstance(numeric, str) else list(numeric)
+        options = {"numeric": numeric, "heads": heads, "hidden": hidden, "dropout": dropout}
+        super().__init__({"dim": dim, "num_features": num_features, **options})
+
+    def _build(self, tokens: Tokens) -> None:
+        numeric = tokens.select(self, self.options["numeric"])
+        others = [i for i in range(len(tokens.names)) if i not in numeric]
+        if not others:
+            raise OptionError(
+                "MultiResolutionAttention needs features besides the numeric ones, and there are "
+                "none. Use TransformerBlock."
+            )
+        self.hold("numeric", numeric)
+        self.hold("others", others)
+        dim = tokens.dim
+        self.among_numeric, self.among_others, self.across = (self._attention(dim) for _ in "123")
+        self.context_norm = nn.LayerNorm(dim)
+        self.numeric_network, self.others_network = (self._feed_forward(dim) for _ in "12")
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        self._check(tokens)
+        others = self.others_network(self.among_others(tokens.index_select(1, self.others)))
+        numeric = self.among_numeric(tokens.index_select(1, self.numeric))
+        numeric = self.numeric_network(self.across(numeric, self.context_norm(others)))
+        positions = torch.cat([self.numeric, self.others])
+        return put_tokens(tokens, positions, torch.cat([numeric, others], 1))

@@ -1,0 +1,366 @@
+"""From a batch to the input of a model."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pdp.errors import DataError, OptionError, SavedFileError
+from pdp.nn import schemas
+from pdp.nn.block import Tokens, check_blocks, size_blocks
+from pdp.nn.dense import DEFAULT_NUMBERS, DenseInputs, Numbers, warn_of_new_columns
+from pdp.nn.experts import MixtureOfExperts
+from pdp.nn.gating import VariableSelection
+from pdp.nn.layer import (
+    ExactBuffers,
+    FeatureLinear,
+    check_choice,
+    check_optional_sizes,
+    check_rates,
+    check_sizes,
+)
+from pdp.nn.numbers import NumberEmbedding
+from pdp.nn.tables import IdInputs, Pooling, resize
+from pdp.schema import Output, Schema
+from pdp.tensors.batch import Batch
+from pdp.tensors.keyed import KeyedTensor
+
+OutputForm = Literal["flat", "tokens", "keyed"]
+
+_TOKEN_DIM = 32
+_Weighing = TypeVar("_Weighing", VariableSelection, MixtureOfExperts)
+
+
+class Encoder(nn.Module):
+    """The learned half: embeds a `Batch`, feature by feature, in the order of its schema.
+
+    Numbers get embeddings, ids and lists get tables, and other dense columns pass as they are.
+    Passthrough features are left out.
+
+    Args:
+        schema: A fitted preprocessor's ``schema``.
+        output: ``"flat"`` for ``[B, output_dim]``, ``"tokens"`` for ``[B, F, output_dim]``, or
+            ``"keyed"`` for the flat tensor as a `KeyedTensor`.
+        numbers: The embedding of numbers, None to pass them as they are, or a mapping of those by
+            feature. Piecewise-linear by default.
+        embedding_dim: The width of all tables, or a mapping by feature or shared table. By default
+            it follows the cardinality.
+        pooling: How lists and text become one vector: ``"mean"``, ``"sum"`` or ``"attention"``, or
+            a mapping of those by feature.
+        blocks: Modules that map tokens, ``[B, F, token_dim]``, to the same shape, run in order.
+        token_dim: The width to which every feature is projected. By default 32 with blocks or
+            ``output="tokens"``; otherwise features keep their own widths.
+        id_dropout: In training mode, the share of ids that are replaced by the unknown or missing
+            id, so that those rows are trained even if the data has no such value.
+        sparse: Whether tables get sparse gradients.
+
+    Attributes:
+        output_dim: The size of the output's last axis.
+        widths: Each encoded feature's width in the output, in order.
+        schema: The schema of the batches that it takes.
+        blocks: The sized blocks.
+    """
+
+    anchor: Tensor
+
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        output: OutputForm = "flat",
+        numbers: Numbers = DEFAULT_NUMBERS,
+        embedding_dim: int | Mapping[str, int] | None = None,
+        pooling: Pooling | Mapping[str, Pooling] = "mean",
+        blocks: Sequence[nn.Module] = (),
+        token_dim: int | None = None,
+        id_dropout: float = 0.01,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(schema, Schema):
+            raise OptionError(
+                f"Encoder takes a fitted preprocessor's schema, got {type(schema).__name__}. "
+                "Write Encoder(preprocessor.schema)."
+            )
+        self.options = check_options(
+            "Encoder",
+            output=output,
+            numbers=numbers,
+            embedding_dim=embedding_dim,
+            pooling=pooling,
+            blocks=blocks,
+            token_dim=token_dim,
+            id_dropout=id_dropout,
+            sparse=sparse,
+        )
+        # Holds the module's device and dtype, also when it has no weights.
+        self.register_buffer("anchor", torch.zeros(()), persistent=False)
+        self._build(schema)
+
+    def _build(self, schema: Schema) -> None:
+        options = self.options
+        self._origin = self.schema = schema
+        self.dense = DenseInputs(schema, options["numbers"])
+        for_tables = ("embedding_dim", "pooling", "sparse", "id_dropout")
+        self.ids = IdInputs(schema, **{name: options[name] for name in for_tables})
+
+        runs = [*self.dense.runs, *self.ids.runs]
+        self._splits = [[width for _, width in part] for part in runs]
+        pieces = [run for part in runs for run in part]
+        rank: dict[str, float] = {output.name: i for i, output in enumerate(schema)}
+        rank |= {name: rank[members[0]] - 0.5 for name, members in self.dense.pooled.items()}
+        ranked = sorted((rank[name], i, name) for i, (name, _) in enumerate(pieces) if name)
+        if not ranked:
+            raise OptionError(
+                "Encoder: the schema has no feature to encode, only passthrough ones."
+            )
+        self._order = [i for _, i, _ in ranked]
+        self._embedded_widths: dict[str, int] = {}
+        for _, i, name in ranked:
+            self._embedded_widths[name] = self._embedded_widths.get(name, 0) + pieces[i][1]
+
+        self.widths = self._embedded_widths
+        self.projection: _Projection | None = None
+        self.blocks = nn.Sequential()
+        dim = options["token_dim"] or _TOKEN_DIM
+        if options["token_dim"] or options["blocks"] or options["output"] == "tokens":
+            self.projection = _Projection(list(self.widths.values()), dim)
+            self.widths = dict.fromkeys(self.widths, dim)
+            self.blocks = size_blocks(options["blocks"], self._tokens(dim))
+        self.output_dim: int = dim if options["output"] == "tokens" else sum(self.widths.values())
+
+    def _tokens(self, dim: int) -> Tokens:
+        kinds = (
+            _kind(self.schema[name]) if name in self.schema else "dense" for name in self.widths
+        )
+        return Tokens(dim, tuple(self.widths), tuple(kinds))
+
+    def forward(self, batch: Batch) -> Any:
+        """Encodes a batch that lies on the encoder's device."""
+        encoded = self._mix(self._embed(batch))
+        if self.options["output"] == "tokens":
+            return encoded
+        if self.options["output"] == "flat":
+            return encoded.flatten(1)
+        return KeyedTensor(list(self.widths), list(self.widths.values()), encoded.flatten(1))
+
+    def _embed(self, batch: Batch) -> Tensor:
+        """Each feature on its own, side by side."""
+        if not torch.compiler.is_compiling():
+            self._check(batch)
+        pieces: list[Tensor] = []
+        for part, widths in zip(self.dense(batch) + self.ids(batch), self._splits, strict=True):
+            if widths:
+                pieces += part.to(self.anchor.dtype).split(widths, 1)
+        return torch.cat([pieces[i] for i in self._order], 1)
+
+    def _mix(self, embedded: Tensor) -> Tensor:
+        return embedded if self.projection is None else self.blocks(self.projection(embedded))
+
+    def _check(self, batch: Batch) -> None:
+        if not isinstance(batch, Batch):
+            raise DataError(
+                f"Encoder takes a Batch, got {type(batch).__name__}. Pass raw data through the "
+                "preprocessor first, or use PreprocessingModel."
+            )
+        if batch.schema is not self.schema and (
+            how := schemas.other_fit(self.schema, batch.schema)
+        ):
+            raise DataError(
+                f"This batch is not from the fit that the encoder was made for: {how}. After "
+                "partial_fit, call encoder.grow(preprocessor.schema); otherwise make a new one."
+            )
+
+    def grow(self, schema: Schema) -> Self:
+        """Follows a preprocessor's ``partial_fit``, keeping what was learned and ``output_dim``.
+
+        Tables gain rows, which start as copies of the unknown row, and numbers are mapped back to
+        the units of the first fit. Make a new optimizer afterwards, and wrap for DDP again.
+
+        Args:
+            schema: The preprocessor's new schema.
+        """
+        if how := schemas.lost_in(self.schema, schema):
+            raise OptionError(
+                f"The encoder cannot grow to this schema: {how}. Only partial_fit of the same "
+                "preprocessor can be followed; otherwise make a new encoder."
+            )
+        warn_of_new_columns(self.schema, schema)
+        self._follow(schema)
+        return self
+
+    def _follow(self, schema: Schema) -> None:
+        self.dense.grow(schema)
+        self.ids.grow(schema)
+        self.schema = schema
+
+    def get_extra_state(self) -> Tensor:
+        """The schemas that give the weights their sizes and meaning, as bytes."""
+        return schemas.pack_schemas(self._origin, self.schema)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Takes the sizes and knots of the weights that are about to be loaded."""
+        origin, current = schemas.unpack_schemas(state)
+        if how := schemas.other_features(self.schema, origin) or schemas.lost_in(origin, current):
+            raise SavedFileError(
+                f"This state is from another encoder: {how}. Make the encoder from the schema of "
+                "the preprocessor that the state was trained with."
+            )
+        # Batches carry the very object, and comparing it by identity is free.
+        current = self.schema if current == self.schema else current
+        if origin != self._origin:
+            self._rebuild(origin)
+        self._follow(current)
+
+    def _rebuild(self, schema: Schema) -> None:
+        kept = dict(self.named_parameters())
+        self._build(schema)
+        self.to(self.anchor.device, self.anchor.dtype).train(self.training)
+        # An optimizer may already hold the old parameter objects.
+        for name, parameter in list(self.named_parameters()):
+            if kept.get(name, parameter) is not parameter:
+                resize(kept[name], parameter.data)
+                owner, _, attribute = name.rpartition(".")
+                self.get_submodule(owner).register_parameter(attribute, kept[name])
+
+    def table(self, feature: str) -> Tensor:
+        """A view of a feature's table, ``[cardinality, width]``, with row ``i`` for id ``i``."""
+        if feature not in self.ids.methods:
+            raise OptionError(
+                f"Feature {self.schema[feature].name!r} has no table. "
+                f"These have: {list(self.ids.methods)}."
+            )
+        return self.ids.table(self.schema[feature])
+
+    def sparse_parameters(self) -> list[Tensor]:
+        """The weights that get sparse gradients, for an optimizer such as ``SparseAdam``."""
+        return [m.weight for m in self.modules() if isinstance(m, nn.Embedding) and m.sparse]
+
+    def dense_parameters(self) -> list[Tensor]:
+        """All other weights."""
+        sparse = set(self.sparse_parameters())
+        return [parameter for parameter in self.parameters() if parameter not in sparse]
+
+    def balance_loss(self) -> Tensor:
+        """The sum of `MixtureOfExperts.balance_loss` over the blocks, for the last call."""
+        losses = (
+            b.balance_loss() for b in self.blocks.modules() if isinstance(b, MixtureOfExperts)
+        )
+        return sum(losses, torch.zeros_like(self.anchor))
+
+    def feature_importances(self, data: Batch | Iterable[Batch]) -> dict[str, float]:
+        """The mean `VariableSelection` weight of each feature that such a block sees. Sums to 1.
+
+        Args:
+            data: A batch, or several, such as a `Loader`.
+        """
+        scales: dict[str, float] = {}
+        for names, weights in self._mean_weights(VariableSelection, data):
+            for name, weight in zip(names, weights.tolist(), strict=True):
+                scales[name] = scales.get(name, 1.0) * weight * len(names)
+        total = sum(scales.values())
+        return {name: scales[name] / total for name in self.widths if name in scales}
+
+    def expert_assignments(self, data: Batch | Iterable[Batch]) -> dict[str, list[float]]:
+        """For each feature, the mean share of each expert, in the first mixture that it meets.
+
+        Args:
+            data: A batch, or several, such as a `Loader`.
+        """
+        shares: dict[str, list[float]] = {}
+        for names, weights in self._mean_weights(MixtureOfExperts, data):
+            shares = dict(zip(names, weights.tolist(), strict=True)) | shares
+        return {name: shares[name] for name in self.widths if name in shares}
+
+    @torch.no_grad()
+    def _mean_weights(
+        self, kind: type[_Weighing], data: Batch | Iterable[Batch]
+    ) -> list[tuple[tuple[str, ...], Tensor]]:
+        sums: dict[_Weighing, Any] = {b: 0 for b in self.blocks.modules() if isinstance(b, kind)}
+        if not sums:
+            raise OptionError(
+                f"This encoder has no {kind.__name__} to ask. Make it with "
+                f"blocks=[pdp.nn.{kind.__name__}()] and train it."
+            )
+
+        def record(block: Any, inputs: tuple[Tensor]) -> None:
+            sums[block] += block.weights(inputs[0]).float().sum(0).cpu().double()
+
+        rows = 0
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_evaluating(self))
+            for block in sums:
+                stack.callback(block.register_forward_pre_hook(record).remove)
+            for batch in [data] if isinstance(data, Batch) else data:
+                self._check(batch)
+                self(batch.to(self.anchor.device))
+                rows += len(batch)
+        if not rows:
+            raise DataError("There are no rows to average the weights over. Pass some data.")
+        return [(block.feature_names, total / rows) for block, total in sums.items()]
+
+
+class _Projection(ExactBuffers):
+    """Features of any widths, side by side, to tokens, in one product per distinct width."""
+
+    order: Tensor
+
+    def __init__(self, widths: list[int], dim: int) -> None:
+        super().__init__()
+        self.widths = widths
+        distinct = sorted(set(widths))
+        self.groups = [[i for i, w in enumerate(widths) if w == width] for width in distinct]
+        self.linears = nn.ModuleList(
+            FeatureLinear(len(group), widths[group[0]], dim) for group in self.groups
+        )
+        self.hold("order", torch.tensor([i for group in self.groups for i in group]).argsort())
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        pieces = embedded.split(self.widths, 1)
+        tokens = [
+            linear(torch.stack([pieces[i] for i in group], 1))
+            for linear, group in zip(self.linears, self.groups, strict=True)
+        ]
+        return torch.cat(tokens, 1).index_select(1, self.order)
+
+
+def check_options(owner: str, **options: Any) -> dict[str, Any]:
+    """Checks what can be checked of an encoder's options without a schema."""
+
+    def each(name: str) -> Iterable[Any]:
+        return options[name].values() if isinstance(options[name], Mapping) else [options[name]]
+
+    check_choice(owner, "output", options["output"], ["flat", "tokens", "keyed"])
+    check_optional_sizes(owner, token_dim=options["token_dim"])
+    check_rates(owner, id_dropout=options["id_dropout"])
+    for pooling in each("pooling"):
+        check_choice(owner, "pooling", pooling, ["mean", "sum", "attention"])
+    for width in [] if options["embedding_dim"] is None else each("embedding_dim"):
+        check_sizes(owner, embedding_dim=width)
+    for embedding in each("numbers"):
+        if embedding is not None and not isinstance(embedding, NumberEmbedding):
+            raise OptionError(
+                f"{owner}: numbers must be None or an embedding, such as "
+                f"pdp.nn.PeriodicEmbedding(), got {embedding!r}."
+            )
+    return {**options, "blocks": check_blocks(owner, options["blocks"])}
+
+
+def _kind(output: Output) -> str:
+    """The group of features, for blocks, to which an output belongs."""
+    if output.cardinality is None:
+        return "dense"
+    return "id" if output.kind == "id" else "jagged"
+
+
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, mode in modes.items():
+            each.training = mode

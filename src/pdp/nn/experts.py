@@ -1,0 +1,186 @@
+"""A mixture of experts that routes each feature of each row."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pdp.errors import OptionError
+from pdp.nn.block import Block, Tokens
+from pdp.nn.layer import check_rates, check_sizes, is_exporting, uniform
+
+# Tokens per tile: enough to pay for gathering an expert's weights, few enough to waste little.
+_TILE = 128
+
+
+class _Experts(nn.Module):
+    """Networks of one shape, each run only on the tokens that were sent to it.
+
+    Tokens are packed into tiles that hold one expert's tokens each. The number of tiles has a bound
+    that does not depend on the routing, so the graph compiles, and no token is ever dropped.
+    """
+
+    def __init__(self, count: int, widths: list[int], dropout: float) -> None:
+        super().__init__()
+        self.count = count
+        layers = list(itertools.pairwise(widths))
+        self.weights = nn.ParameterList(uniform(count, i, o, fan_in=i) for i, o in layers)
+        self.biases = nn.ParameterList(uniform(count, 1, o, fan_in=i) for i, o in layers)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, experts: Tensor) -> Tensor:
+        """Row ``i`` of ``x`` through the expert ``experts[i]``."""
+        chosen = (torch.arange(self.count, device=x.device).unsqueeze(1) == experts).long()
+        tiles = (chosen.sum(1) + (_TILE - 1)) // _TILE
+        ends = tiles.cumsum(0)
+        ranks = chosen.cumsum(1).gather(0, experts.unsqueeze(0)).squeeze(0) - 1
+        slots = ((ends - tiles)[experts] + ranks // _TILE, ranks % _TILE)
+
+        # One tile more than can be needed, so that there are never fewer than two: export
+        # would fix a size of one into the graph.
+        tile = torch.arange(x.shape[0] // _TILE + self.count + 1, device=x.device)
+        owners = (tile.unsqueeze(1) >= ends).sum(1).clamp(max=self.count - 1)
+        packed = x.new_zeros(tile.shape[0], _TILE, x.shape[1]).index_put(slots, x)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if depth:
+                packed = self.dropout(F.relu(packed))
+            packed = bias.index_select(0, owners).baddbmm(packed, weight.index_select(0, owners))
+        return packed[slots]
+
+
+class MixtureOfExperts(Block):
+    """Sends each token to a few of several networks, and adds their outputs to it.
+
+    Args:
+        dim: The width of a token. An encoder fills it in.
+        num_features: The number of tokens. An encoder fills it in.
+        experts: The number of experts.
+        top_k: How many experts the learned router picks for each token, from its feature and its
+            value; 2 by default.
+        routing: Fixed routing instead: for every feature, by name or position, an expert's index
+            or a mapping from indexes to weights.
+        hidden: The width of each hidden layer of an expert; one of twice ``dim`` by default.
+        dropout: The dropout rate in the experts.
+
+    Attributes:
+        experts: The experts' weights. ``experts.requires_grad_(False)`` freezes them.
+    """
+
+    fixed_experts: Tensor
+    fixed_weights: Tensor
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        num_features: int | None = None,
+        *,
+        experts: int = 4,
+        top_k: int | None = None,
+        routing: Mapping[Any, int | Mapping[int, float]] | None = None,
+        hidden: int | Sequence[int] | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        options = {"experts": experts, "top_k": top_k, "routing": routing, "hidden": hidden}
+        super().__init__({"dim": dim, "num_features": num_features, **options, "dropout": dropout})
+        check_sizes(self, experts=experts)
+        self.top_k = min(2, experts) if top_k is None else top_k
+        check_sizes(self, top_k=self.top_k)
+        self.hidden = [] if hidden is None else hidden if isinstance(hidden, Sequence) else [hidden]
+        for width in self.hidden:
+            check_sizes(self, hidden=width)
+        check_rates(self, dropout=dropout)
+        if self.top_k > experts:
+            raise OptionError(f"MixtureOfExperts: top_k={top_k} exceeds experts={experts}.")
+        if routing is not None and (top_k is not None or not isinstance(routing, Mapping)):
+            raise OptionError(
+                "MixtureOfExperts: give either top_k, for learned routing, or routing, a mapping "
+                f"from features to experts. Got top_k={top_k} and routing={routing!r}."
+            )
+        self._loss: Tensor | None = None
+        self._size_if_known()
+
+    def _build(self, tokens: Tokens) -> None:
+        dim, count = tokens.dim, self.options["experts"]
+        widths = [dim, *(self.hidden or [2 * dim]), dim]
+        self.norm = nn.LayerNorm(dim)
+        self.experts = _Experts(count, widths, self.options["dropout"])
+        self.router: nn.Linear | None = None
+        if self.options["routing"] is None:
+            self.router = nn.Linear(dim, count, bias=False)
+            self.feature_bias = nn.Parameter(torch.zeros(len(tokens.names), count))
+        else:
+            self._fix_routes(tokens)
+
+    def _fix_routes(self, tokens: Tokens) -> None:
+        count = self.options["experts"]
+        shares = torch.zeros(len(tokens.names), count)
+        for feature, route in self.options["routing"].items():
+            for expert, weight in (route if isinstance(route, Mapping) else {route: 1}).items():
+                if expert not in range(count) or not (
+                    isinstance(weight, Real) and float(weight) > 0
+                ):
+                    raise OptionError(
+                        f"MixtureOfExperts: routing gives {feature!r} the route {route!r}. Use an "
+                        f"expert from 0 to {count - 1}, or a mapping of those to positive weights."
+                    )
+                shares[tokens.position(self, feature), expert] = float(weight)
+        if left := [name for name, row in zip(tokens.names, shares, strict=True) if not row.any()]:
+            raise OptionError(
+                f"MixtureOfExperts: routing gives no expert to {left}. Route every feature, or put "
+                "the block in a Group of those that you route."
+            )
+        self.top_k = int((shares > 0).sum(1).max())
+        weights, experts = (shares / shares.sum(1, keepdim=True)).topk(self.top_k)
+        self.hold("fixed_experts", experts)
+        self.hold("fixed_weights", weights, torch.float32)
+
+    def _route(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The weights and experts of each token, ``[B, F, top_k]``, and the router's softmax."""
+        if self.router is None:
+            shape = (normed.shape[0], -1, -1)
+            return self.fixed_weights.expand(shape), self.fixed_experts.expand(shape), None
+        chances = (self.router(normed) + self.feature_bias).float().softmax(2)
+        weights, experts = chances.topk(self.top_k)
+        # A single weight would always become 1, and the router would learn nothing.
+        if self.top_k > 1:
+            weights = weights / weights.sum(2, keepdim=True)
+        return weights, experts, chances
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        self._check(tokens)
+        normed = self.norm(tokens)
+        weights, experts, chances = self._route(normed)
+        if chances is not None and not is_exporting():
+            self._loss = _imbalance(chances, experts) if self.training else None
+        copies = normed.unsqueeze(2).expand(-1, -1, self.top_k, -1)
+        outputs = self.experts(copies.flatten(0, 2), experts.flatten()).view(copies.shape)
+        return tokens + (outputs * weights.unsqueeze(3).to(outputs.dtype)).sum(2)
+
+    def balance_loss(self) -> Tensor:
+        """How unevenly the last training call used the experts: about 1 if evenly, more if not.
+
+        Add about 0.01 of it to the loss. It is 0 with fixed routing and after a call in eval mode.
+        """
+        self.require_sized("dim and num_features")
+        return self.norm.weight.new_zeros(()) if self._loss is None else self._loss
+
+    def weights(self, tokens: Tensor) -> Tensor:
+        """The share of each expert in each token, ``[B, F, experts]``. A token's sum to 1."""
+        self._check(tokens)
+        weights, experts, _ = self._route(self.norm(tokens))
+        shares = weights.new_zeros(*weights.shape[:2], self.experts.count)
+        return shares.scatter(2, experts, weights / weights.sum(2, keepdim=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The loss belongs to a graph, which can be neither copied nor pickled.
+        return {**super().__getstate__(), "_loss": None}
+
+
+def _imbalance(chances: Tensor, experts: Tensor) -> Tensor:
+    """The balance loss of Fedus et al. (2022), "Switch Transformers"."""
+    used = torch.zeros_like(chances).scatter(2, experts, 1 / experts.shape[2])
+    tokens = max(chances.shape[0] * chances.shape[1], 1)
+    return chances.shape[2] * ((used.sum((0, 1)) / tokens) * (chances.sum((0, 1)) / tokens)).sum()

@@ -1,0 +1,158 @@
+"""Gated blocks, after Lim et al. (2021), "Temporal Fusion Transformers"."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pdp.errors import OptionError
+from pdp.nn.block import Block, Tokens
+from pdp.nn.layer import FeatureLinear, check_optional_sizes, check_rates
+
+
+class _GatedResidual(nn.Module):
+    """A gated residual network whose linear layers ``linear`` makes."""
+
+    def __init__(
+        self,
+        linear: Callable[[int, int], nn.Module],
+        sizes: tuple[int, int, int],
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        inputs, hidden, outputs = sizes
+        self.gated = nn.Sequential(
+            linear(inputs, hidden),
+            nn.ELU(),
+            linear(hidden, hidden),
+            nn.Dropout(dropout),
+            linear(hidden, 2 * outputs),
+            nn.GLU(),
+        )
+        self.skip = nn.Identity() if inputs == outputs else linear(inputs, outputs)
+        # Normalising a single value would erase it.
+        self.norm = nn.LayerNorm(outputs) if outputs > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.skip(x) + self.gated(x))
+
+
+class _Resizing(Block):
+    """A block that, used alone, may change the width."""
+
+    def sized_for(self, tokens: Tokens) -> "_Resizing":
+        if self.options["output_dim"] not in (None, tokens.dim):
+            raise OptionError(
+                f"{type(self).__name__} has output_dim={self.options['output_dim']}, but in an "
+                f"encoder every block keeps the width {tokens.dim}. Set its token_dim instead."
+            )
+        return super().sized_for(tokens)
+
+
+class GatedLinearUnit(_Resizing):
+    """A linear layer times the sigmoid of another: ``[..., dim]`` to ``[..., output_dim]``.
+
+    Args:
+        dim: The width of the input. An encoder fills it in.
+        output_dim: The width of the output; ``dim`` by default.
+    """
+
+    def __init__(self, dim: int | None = None, *, output_dim: int | None = None) -> None:
+        super().__init__({"dim": dim, "output_dim": output_dim})
+        check_optional_sizes(self, output_dim=output_dim)
+        self._size_if_known()
+
+    def _build(self, tokens: Tokens) -> None:
+        self.linear = nn.Linear(tokens.dim, 2 * (self.options["output_dim"] or tokens.dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.require_sized("dim")
+        return F.glu(self.linear(x))
+
+
+class GatedResidualNetwork(_Resizing):
+    """A small network behind a gate that can shut it: ``[..., dim]`` to ``[..., output_dim]``.
+
+    Args:
+        dim: The width of the input. An encoder fills it in.
+        hidden: The width of the network; ``dim`` by default.
+        output_dim: The width of the output; ``dim`` by default.
+        dropout: The dropout rate before the gate.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        hidden: int | None = None,
+        output_dim: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        options = {"hidden": hidden, "output_dim": output_dim, "dropout": dropout}
+        super().__init__({"dim": dim, **options})
+        check_optional_sizes(self, hidden=hidden, output_dim=output_dim)
+        check_rates(self, dropout=dropout)
+        self._size_if_known()
+
+    def _build(self, tokens: Tokens) -> None:
+        dim, options = tokens.dim, self.options
+        sizes = (dim, options["hidden"] or dim, options["output_dim"] or dim)
+        self.network = _GatedResidual(nn.Linear, sizes, options["dropout"])
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.require_sized("dim")
+        return self.network(x)
+
+
+class VariableSelection(Block):
+    """Learns, row by row, how much each feature counts.
+
+    Each token passes through a gated residual network of its own and is scaled by its weight, times
+    the number of features. The mean of the output over the features is thus the weighted sum.
+
+    Args:
+        dim: The width of a token. An encoder fills it in.
+        num_features: The number of tokens. An encoder fills it in.
+        hidden: The width of the networks; ``dim`` by default.
+        dropout: The dropout rate in the networks.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        num_features: int | None = None,
+        *,
+        hidden: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        sizes = {"dim": dim, "num_features": num_features}
+        super().__init__({**sizes, "hidden": hidden, "dropout": dropout})
+        check_optional_sizes(self, hidden=hidden)
+        check_rates(self, dropout=dropout)
+        self._size_if_known()
+
+    def _build(self, tokens: Tokens) -> None:
+        dim, count, dropout = tokens.dim, len(tokens.names), self.options["dropout"]
+        hidden = self.options["hidden"] or dim
+        self.networks = _GatedResidual(partial(FeatureLinear, count), (dim, hidden, dim), dropout)
+        self.context = _GatedResidual(nn.Linear, (count * dim, hidden, hidden), dropout)
+        self.scores = nn.Linear(hidden, count)
+        # Equal weights at first: an untrained model has no opinion to report.
+        nn.init.zeros_(self.scores.weight)
+        nn.init.zeros_(self.scores.bias)
+
+    def weights(self, tokens: Tensor) -> Tensor:
+        """The weight of each feature in each row, ``[B, F]``. A row's weights sum to 1."""
+        self._check(tokens)
+        return self.scores(self.context(tokens.flatten(1))).softmax(1)
+
+    @torch.no_grad()
+    def feature_importances(self, tokens: Tensor) -> Tensor:
+        """The mean weight of each feature over these rows, ``[F]``."""
+        return self.weights(tokens).float().mean(0)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        weights = self.weights(tokens) * (self.num_features or 1)
+        return self.networks(tokens) * weights.unsqueeze(2)

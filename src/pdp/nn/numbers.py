@@ -1,0 +1,339 @@
+"""Embeddings of numbers: ``[B, N]`` to ``[B, N, dim]``, with separate weights for each column."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pdp.errors import DataError, OptionError
+from pdp.nn.layer import (
+    FeatureLinear,
+    Layer,
+    check_choice,
+    check_optional_sizes,
+    check_positive,
+    check_rates,
+    check_sizes,
+    is_exporting,
+    is_tracing,
+    uniform,
+)
+
+Knots = Sequence[Sequence[float]]
+
+
+class NumberEmbedding(Layer):
+    """Base of the number embeddings."""
+
+    def __init__(self, dim: int, options: dict[str, Any]) -> None:
+        super().__init__(**options)
+        check_sizes(self, dim=dim)
+        self.dim = dim
+        self.num_features: int | None = None
+
+    def _build(self, knots: Knots) -> None:
+        """Makes the weights, for one column per entry of ``knots``."""
+        raise NotImplementedError
+
+    def _embed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _size(self, knots: Knots) -> None:
+        self._build(knots)
+        self.num_features, self.is_sized = len(knots), True
+
+    def sized_for(self, knots: Knots) -> Self:
+        """This layer if it has weights, or else a copy with weights for these columns."""
+        if not self.is_sized:
+            layer = copy.deepcopy(self)
+            layer._size(knots)
+            return layer
+        if self.num_features != len(knots):
+            raise OptionError(
+                f"{type(self).__name__} was made for {self.num_features} columns but is given "
+                f"{len(knots)}. Leave its first argument out, and the encoder sizes it."
+            )
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.require_sized("its first argument")
+        if not is_tracing() and (x.dim() != 2 or x.shape[1] != self.num_features):
+            raise DataError(
+                f"{type(self).__name__} takes numbers of shape [B, {self.num_features}], "
+                f"got {list(x.shape)}."
+            )
+        return self._embed(x)
+
+
+class LinearEmbedding(NumberEmbedding):
+    """Each number times a learned vector, plus another.
+
+    Args:
+        num_features: The number of columns. An encoder fills it in.
+        dim: The width of each column's embedding.
+    """
+
+    def __init__(self, num_features: int | None = None, *, dim: int = 8) -> None:
+        super().__init__(dim, {"num_features": num_features, "dim": dim})
+        check_optional_sizes(self, num_features=num_features)
+        if num_features is not None:
+            self._size([()] * num_features)
+
+    def _build(self, knots: Knots) -> None:
+        self.weight = uniform(len(knots), self.dim, fan_in=self.dim)
+        self.bias = uniform(len(knots), self.dim, fan_in=self.dim)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        return x.to(self.weight.dtype).unsqueeze(2) * self.weight + self.bias
+
+
+class PeriodicEmbedding(NumberEmbedding):
+    """Sines and cosines at learned frequencies, mixed by a linear layer and a ReLU.
+
+    After Gorishniy et al. (2022), "On Embeddings for Numerical Features in Tabular Deep Learning".
+
+    Args:
+        num_features: The number of columns. An encoder fills it in.
+        dim: The width of each column's embedding.
+        frequencies: How many frequencies each column has.
+        scale: The standard deviation of the first frequencies, in cycles per unit. Raise it to
+            resolve finer detail.
+    """
+
+    def __init__(
+        self,
+        num_features: int | None = None,
+        *,
+        dim: int = 8,
+        frequencies: int = 24,
+        scale: float = 0.3,
+    ) -> None:
+        options = {"dim": dim, "frequencies": frequencies, "scale": scale}
+        super().__init__(dim, {"num_features": num_features, **options})
+        check_optional_sizes(self, num_features=num_features)
+        check_sizes(self, frequencies=frequencies)
+        check_positive(self, scale=scale)
+        if num_features is not None:
+            self._size([()] * num_features)
+
+    def _build(self, knots: Knots) -> None:
+        count = self.options["frequencies"]
+        self.frequencies = nn.Parameter(torch.randn(len(knots), count) * self.options["scale"])
+        self.linear = FeatureLinear(len(knots), 2 * count, self.dim)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        # The angles stay in the precision of x: in half precision they would be noise.
+        angles = (2 * math.pi * x).unsqueeze(2) * self.frequencies
+        waves = torch.cat([angles.sin(), angles.cos()], 2)
+        return F.relu(self.linear(waves.to(self.frequencies.dtype)))
+
+
+class PiecewiseLinearEmbedding(NumberEmbedding):
+    """A learned vector at each knot, joined by straight lines, plus a linear term.
+
+    The weights are the steps between knots, so what a bin learns carries over to its neighbours.
+    They start at zero, and beyond the outer knots only the linear term moves.
+
+    Args:
+        knots: For each column, at least two rising values. An encoder fills in the fitted ones.
+        dim: The width of each column's embedding.
+        bins: The most bins per column. Surplus knots are thinned evenly.
+    """
+
+    knots: Tensor
+    starts: Tensor
+    last_bins: Tensor
+
+    def __init__(self, knots: Knots | None = None, *, dim: int = 8, bins: int = 128) -> None:
+        knots = _as_lists(self, knots)
+        super().__init__(dim, {"knots": knots, "dim": dim, "bins": bins})
+        check_sizes(self, bins=bins)
+        if knots is not None:
+            self._size(knots)
+
+    def _build(self, knots: Knots) -> None:
+        rows = [_thin(_distinct(self, row), self.options["bins"] + 1) for row in knots]
+        self.hold("knots", _pad(rows), torch.float32)
+        self.hold("starts", torch.arange(len(rows)) * self.knots.shape[1])
+        self.hold("last_bins", [len(row) - 2 for row in rows])
+        self.steps = nn.Parameter(torch.zeros(*self.knots.shape, self.dim))
+        self.linear = LinearEmbedding(len(rows), dim=self.dim)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        # Two lookups give what a product with one ramp per bin would, without its [B, N, bins].
+        exact = x.to(self.knots.dtype)
+        bins = torch.minimum((_count_reached(self.knots, exact) - 1).clamp(min=0), self.last_bins)
+        rows = bins + self.starts
+        knots = self.knots.flatten()
+        low, high = knots[rows], knots[rows + 1]
+        share = ((exact - low) / (high - low)).clamp(0, 1).to(self.steps.dtype).unsqueeze(2)
+        heights = self.steps.cumsum(1) - self.steps
+        below = F.embedding(rows, heights.flatten(0, 1))
+        return below + share * F.embedding(rows, self.steps.flatten(0, 1)) + self.linear(x)
+
+
+class DualBranchEmbedding(NumberEmbedding):
+    """A learned gate between a small network on the number and a vector for its bin.
+
+    Args:
+        knots: For each column, at least two rising values, from which the bins are cut. An encoder
+            fills in the fitted ones.
+        dim: The width of each column's embedding.
+        bins: The most bins per column.
+        hidden: The width of the network.
+        dropout: The dropout rate on the network's output.
+    """
+
+    edges: Tensor
+    starts: Tensor
+
+    def __init__(
+        self,
+        knots: Knots | None = None,
+        *,
+        dim: int = 8,
+        bins: int = 16,
+        hidden: int = 16,
+        dropout: float = 0.0,
+    ) -> None:
+        knots = _as_lists(self, knots)
+        options = {"dim": dim, "bins": bins, "hidden": hidden, "dropout": dropout}
+        super().__init__(dim, {"knots": knots, **options})
+        check_sizes(self, bins=bins, hidden=hidden)
+        check_rates(self, dropout=dropout)
+        if knots is not None:
+            self._size(knots)
+
+    def _build(self, knots: Knots) -> None:
+        count, bins, hidden = len(knots), self.options["bins"], self.options["hidden"]
+        # Edges lie between knots, so rounding cannot move a value that repeats to another bin.
+        middles = [(row[:-1] + row[1:]) / 2 for row in (_distinct(self, row) for row in knots)]
+        edges = [row[(torch.arange(1, bins) * len(row) // bins).unique()] for row in middles]
+        self.hold("edges", _pad(edges), torch.float32)
+        self.hold("starts", torch.arange(count) * bins)
+        self.binned = nn.Parameter(torch.randn(count * bins, self.dim) * 0.1)
+        self.network = nn.Sequential(
+            FeatureLinear(count, 1, hidden),
+            nn.ReLU(),
+            FeatureLinear(count, hidden, self.dim),
+            nn.Dropout(self.options["dropout"]),
+        )
+        self.skip = LinearEmbedding(count, dim=self.dim)
+        self.gate = nn.Parameter(torch.zeros(count, self.dim))
+
+    def _embed(self, x: Tensor) -> Tensor:
+        rows = _count_reached(self.edges, x.to(self.edges.dtype)) + self.starts
+        continuous = self.network(x.to(self.gate.dtype).unsqueeze(2)) + self.skip(x)
+        gate = self.gate.sigmoid()
+        return gate * continuous + (1 - gate) * F.embedding(rows, self.binned)
+
+
+class CombinedEmbedding(NumberEmbedding):
+    """A learned mix of several embeddings of the same width.
+
+    Args:
+        embeddings: The embeddings to mix.
+    """
+
+    def __init__(self, embeddings: Sequence[NumberEmbedding]) -> None:
+        parts = list(embeddings) if isinstance(embeddings, Sequence) else [embeddings]
+        widths = {_check_part(self, part).dim for part in parts}
+        if len(widths) != 1:
+            raise OptionError(
+                f"CombinedEmbedding needs embeddings of one dim, got {sorted(widths) or 'none'}."
+            )
+        super().__init__(widths.pop(), {"embeddings": parts})
+        if all(part.is_sized for part in parts):
+            self._size([()] * (parts[0].num_features or 0))
+
+    def _build(self, knots: Knots) -> None:
+        self.parts = nn.ModuleList(part.sized_for(knots) for part in self.options["embeddings"])
+        self.gate = nn.Parameter(torch.zeros(len(self.parts), 1, len(knots), self.dim))
+
+    def _embed(self, x: Tensor) -> Tensor:
+        return (torch.stack([part(x) for part in self.parts]) * self.gate.softmax(0)).sum(0)
+
+
+class GlobalEmbedding(NumberEmbedding):
+    """One vector for all the numbers of a row: ``[B, N]`` to ``[B, dim]``.
+
+    In an encoder, the numbers become the single feature ``"numbers"``.
+
+    Args:
+        embedding: How each number is embedded first; a `DualBranchEmbedding` by default.
+        pooling: ``"mean"`` or ``"max"`` over the columns.
+    """
+
+    def __init__(
+        self, embedding: NumberEmbedding | None = None, *, pooling: Literal["mean", "max"] = "mean"
+    ) -> None:
+        embedding = DualBranchEmbedding() if embedding is None else _check_part(self, embedding)
+        super().__init__(embedding.dim, {"embedding": embedding, "pooling": pooling})
+        check_choice(self, "pooling", pooling, ["mean", "max"])
+        if embedding.num_features is not None:
+            self._size([()] * embedding.num_features)
+
+    def _build(self, knots: Knots) -> None:
+        self.embedding = self.options["embedding"].sized_for(knots)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        embedded = self.embedding(x)
+        return embedded.mean(1) if self.options["pooling"] == "mean" else embedded.amax(1)
+
+
+def _check_part(owner: object, part: object) -> NumberEmbedding:
+    if not isinstance(part, NumberEmbedding) or isinstance(part, GlobalEmbedding):
+        raise OptionError(
+            f"{type(owner).__name__} takes embeddings of single numbers, such as "
+            f"pdp.nn.PeriodicEmbedding(), got {part!r}."
+        )
+    return part
+
+
+def _as_lists(owner: object, knots: Knots | None) -> list[list[float]] | None:
+    if knots is None:
+        return None
+    try:
+        rows = [[float(knot) for knot in row] for row in knots]
+    except (TypeError, ValueError):
+        rows = []
+    if not rows:
+        raise OptionError(
+            f"{type(owner).__name__}: knots must be one list of numbers per column, such as "
+            f"[[0, 1, 5], [-1, 1]], got {knots!r}."
+        )
+    return rows
+
+
+def _distinct(owner: object, knots: Sequence[float]) -> Tensor:
+    """The knots that float32, the precision of a batch, tells apart."""
+    row = torch.tensor(knots, dtype=torch.float32)
+    distinct = row.unique_consecutive()
+    if len(distinct) < 2 or not row.isfinite().all() or (row.diff() < 0).any():
+        raise OptionError(
+            f"{type(owner).__name__}: each column needs at least two finite, rising knots, "
+            f"got {list(knots)[:8]}."
+        )
+    return distinct
+
+
+def _thin(row: Tensor, most: int) -> Tensor:
+    if len(row) <= most:
+        return row
+    return row[torch.linspace(0, len(row) - 1, most).round().long()]
+
+
+def _pad(rows: list[Tensor]) -> Tensor:
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=math.inf)
+
+
+def _count_reached(edges: Tensor, x: Tensor) -> Tensor:
+    """For ``x`` of ``[B, N]``, how many of each column's ``edges`` it is at or above."""
+    if is_exporting() or torch.compiler.is_compiling():
+        # ONNX has no binary search, and a compiler fuses the comparison into the sum.
+        return (x.unsqueeze(2) >= edges).sum(2)
+    return torch.searchsorted(edges, x.t().contiguous(), right=True).t()

@@ -1,0 +1,92 @@
+"""The schemas behind an encoder's weights: stored beside them, and compared with a batch's."""
+
+import json
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdp.errors import SavedFileError
+from pdp.schema import Output, Schema
+
+
+def pack_schemas(*schemas: Schema) -> Tensor:
+    """Schemas as bytes of JSON, so that a ``state_dict`` holds only plain tensors."""
+    described = [schema.to_dict() for schema in schemas]
+    return torch.from_numpy(np.frombuffer(json.dumps(described).encode(), np.uint8).copy())
+
+
+def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
+    """The two schemas of an encoder's state: the one it was made for and the one it grew to."""
+    try:
+        # Tools that convert checkpoints may have changed the dtype.
+        text = packed.cpu().to(torch.uint8).numpy().tobytes()
+        origin, current = map(Schema.from_dict, json.loads(text))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise SavedFileError(
+            f"The encoder's state is damaged or from a newer pdp: {error}. Load an unchanged copy."
+        ) from error
+    return origin, current
+
+
+def scaling(output: Output, column: int) -> tuple[float, float]:
+    """The centre and spread of a dense column."""
+    return output.scaling[column] if output.scaling else (0.0, 1.0)
+
+
+def other_features(known: Schema, given: Schema) -> str | None:
+    """In words, how ``given`` has other features than ``known``; None if it has the same."""
+    names, given_names = [o.name for o in known], [o.name for o in given]
+    if names != given_names:
+        return f"its features are {given_names}, not {names}"
+    for old, new in zip(known, given, strict=True):
+        for field in ("kind", "table", "passthrough", "oov_buckets"):
+            if getattr(old, field) != getattr(new, field):
+                return _change(old, new, field)
+        if old.kind == "tensor" and old.cardinality is None and old.width != new.width:
+            return _change(old, new, "width")
+    return None
+
+
+def other_fit(known: Schema, given: Schema) -> str | None:
+    """In words, how batches of ``given`` mean something else; None if they mean the same."""
+    if difference := other_features(known, given):
+        return difference
+    for old, new in zip(known, given, strict=True):
+        if old.kind == "dense" and old.width != new.width:
+            return _change(old, new, "width")
+        if old.passthrough:
+            continue
+        if old.cardinality != new.cardinality:
+            return _change(old, new, "cardinality")
+        if old.columns != new.columns:
+            return f"feature {old.name!r} has other columns"
+        if old.scaling != new.scaling and not _scaled_alike(old, new):
+            return f"feature {old.name!r} is scaled differently"
+    return None
+
+
+def lost_in(known: Schema, given: Schema) -> str | None:
+    """In words, what ``given`` lacks to be a later fit of ``known``; None if nothing."""
+    if difference := other_features(known, given):
+        return difference
+    for old, new in zip(known, given, strict=True):
+        if (new.cardinality or 0) < (old.cardinality or 0):
+            return _change(old, new, "cardinality")
+        if lost := sorted(set(old.columns) - set(new.columns)):
+            return f"feature {old.name!r} has lost the column {lost[0]!r}"
+    return None
+
+
+def _change(old: Output, new: Output, field: str) -> str:
+    return f"feature {old.name!r} has {field} {getattr(new, field)!r}, not {getattr(old, field)!r}"
+
+
+def _scaled_alike(first: Output, second: Output) -> bool:
+    """Two fits of the same rows may differ by the rounding that merging leaves."""
+    pairs = ((scaling(first, i), scaling(second, i)) for i in range(first.width))
+    return all(
+        math.isclose(a[1], b[1], rel_tol=1e-6) and abs(a[0] - b[0]) <= 1e-6 * abs(a[1])
+        for a, b in pairs
+    )
