@@ -157,7 +157,8 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
           offset + length > sizes[buffer]) {
         damaged();
       }
-      return std::string_view(static_cast<const char*>(array_.buffers[2 + buffer]) + offset, length);
+      return std::string_view(static_cast<const char*>(array_.buffers[2 + buffer]) + offset,
+                              length);
     }
     case Layout::kFixedText:
       return std::string_view(cell(row), width_);

@@ -183,7 +183,9 @@ void NumberColumn::check_domain(std::span<const double> values, int64_t first_ro
 }
 
 void NumberColumn::transform(double* values, int64_t count) const {
-  const auto each = [&](auto function) { std::transform(values, values + count, values, function); };
+  const auto each = [&](auto function) {
+    std::transform(values, values + count, values, function);
+  };
   const double power = plan_.power;
   switch (transform_) {
     case Transform::kNone:

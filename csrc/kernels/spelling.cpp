@@ -91,7 +91,8 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   int64_t value = 0;
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const std::string_view rest = text.substr(stop - text.data());
-  const bool whole = rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
+  const bool whole =
+      rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
   return error == std::errc() && whole ? std::optional(value) : std::nullopt;
 }
 
@@ -127,8 +128,8 @@ std::string_view spell_integer(uint64_t magnitude, bool negative, Spelling& room
 std::string_view spell_real(double value, Spelling& room) {
   const double size = std::abs(value);
   if (size < 0x1p63 && value == std::trunc(value)) return spell_integer(int64_t(value), room);
-  const auto format = size >= 1e-30 && size < 1e30 ? std::chars_format::fixed
-                                                   : std::chars_format::scientific;
+  const auto format =
+      size >= 1e-30 && size < 1e30 ? std::chars_format::fixed : std::chars_format::scientific;
   char* end = std::to_chars(room.bytes, std::end(room.bytes), value, format).ptr;
   // 0.1 as a float32, widened on its way here, is still "0.1".
   if (end - room.bytes > 15 && size < 0x1p24 && double(float(value)) == value) {

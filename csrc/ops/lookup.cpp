@@ -78,7 +78,8 @@ Tensor slots_per_table(std::vector<int64_t> sizes) {
 }
 
 // Also returns the number of slots of each table.
-std::tuple<Tensor, Tensor> build_tables(const Tensor& key_data, const Tensor& key_offsets, std::vector<int64_t> sizes) {
+std::tuple<Tensor, Tensor> build_tables(const Tensor& key_data, const Tensor& key_offsets,
+                                        std::vector<int64_t> sizes) {
   const Input<uint8_t> data(key_data, 1, "key_data");
   const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
   const Output<int64_t> out({total_slots(offsets, sizes), 2});

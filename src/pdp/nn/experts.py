@@ -120,7 +120,7 @@ class MixtureOfExperts(Block):
         for feature, route in self.options["routing"].items():
             for expert, weight in (route if isinstance(route, Mapping) else {route: 1}).items():
                 if expert not in range(count) or not (
-                    isinstance(weight, Real) and float(weight) > 0
+                    isinstance(weight, int | float) and weight > 0
                 ):
                     raise OptionError(
                         f"MixtureOfExperts: routing gives {feature!r} the route {route!r}. Use an "
