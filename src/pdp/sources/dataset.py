@@ -16,6 +16,16 @@ def is_untyped(field: pa.Field) -> bool:
     return bool(field.metadata) and UNTYPED.items() <= field.metadata.items()
 
 
+class Verbatim(str):
+    """A column name that asks for a text file's cells as they are written.
+
+    Otherwise a column whose cells all look like numbers loses its decimal commas and thousands
+    marks, and a list such as ``3,17`` would become 3.17.
+    """
+
+    __slots__ = ()
+
+
 # The most rows in a chunk.
 CHUNK_ROWS = 131_072
 

@@ -13,8 +13,9 @@ import torch
 
 from pdp.errors import DataError, OptionError
 from pdp.sources.ahead import run_ahead
-from pdp.sources.dataset import CHUNK_ROWS, UNTYPED, Chunk, Dataset, Layout, Split
+from pdp.sources.dataset import CHUNK_ROWS, UNTYPED, Chunk, Dataset, Layout, Split, Verbatim
 from pdp.sources.delimited import CsvReader
+from pdp.sources.excel import ExcelReader
 from pdp.sources.ipc import ArrowReader
 from pdp.sources.json_lines import JsonReader
 from pdp.sources.names import Names, fold
@@ -22,9 +23,11 @@ from pdp.sources.parquet import ParquetReader
 from pdp.sources.reader import Decoded, Part, Reader
 from pdp.sources.source import Source
 from pdp.sources.storage import SUFFIXES, File, find_files, suffix
+from pdp.sources.tfrecord import TfRecordReader
 
 _READERS: dict[str, type[Reader]] = {
-    reader.format: reader for reader in (CsvReader, ParquetReader, ArrowReader, JsonReader)
+    reader.format: reader
+    for reader in (CsvReader, ParquetReader, ArrowReader, JsonReader, ExcelReader, TfRecordReader)
 }
 _SIGNATURES = {
     rb"PAR[1E][\x15P]": "parquet",
@@ -78,7 +81,10 @@ class _Selection:
             for name in columns
             if name in names or not (reader.sparse or fold(name) in partition)
         ]
-        spelled = dict(zip(stored, names.resolve(stored), strict=True))
+        spelled = {
+            name: Verbatim(found) if isinstance(name, Verbatim) else found
+            for name, found in zip(stored, names.resolve(stored), strict=True)
+        }
         return cls(columns, [spelled.get(name) for name in columns], partition)
 
     @property

@@ -1,17 +1,63 @@
 """JSON Lines."""
 
+import re
+from collections.abc import Sequence
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.json
 
-from pdp.sources.delimited import CsvReader
+from pdp.errors import DataError
+from pdp.ops import reading
+from pdp.ops.reading import Items, Kind, Records
+from pdp.sources.blocks import Block
+from pdp.sources.cells import Column
+from pdp.sources.records import RecordReader, by_row, item_array
+from pdp.sources.text import TextReader
 
 
-class JsonReader(CsvReader):
+class JsonReader(RecordReader, TextReader):
     format = "jsonl"
+    options = ("encoding", "skip_rows", "skip_bad_rows")
 
     @cached_property
-    def _table(self) -> pa.Table:
-        with self.file.open() as stream:
-            return pa.json.read_json(pa.BufferReader(stream.read()))
+    def _data_start(self) -> int:
+        start = self._after_preamble()
+        if re.match(rb"\s*\[", self._start(start + 4096)[start:]):
+            raise DataError(
+                f"{self.file.name} is one JSON array, not JSON Lines. Write one object on each "
+                "line, or pass the list that json.load gives."
+            )
+        return start
+
+    def _cut(self, data: bytearray) -> int:
+        return reading.csv_cut(data, ",", quote="")
+
+    def _parse(self, block: Block, columns: Sequence[str], skip_bad: bool) -> Records:
+        data = self._utf8(block)
+        with self._locating(block.start, data):
+            return reading.json_block(data, columns, skip_bad)
+
+    def _column(self, name: str, items: Items) -> Column:
+        values, untyped = _typed(item_array(items, pa.string()), items.kinds & ~Kind.LIST)
+        return Column(by_row(values, items.lengths, lists=Kind.LIST in items.kinds), untyped)
+
+
+def _typed(texts: pa.Array, kinds: Kind) -> Column:
+    """The values in a type that holds each exactly, or else as untyped text."""
+    if not kinds:
+        return Column(pa.nulls(len(texts)))
+    if kinds == Kind.TEXT:
+        return Column(texts)
+    candidates = []
+    if kinds == Kind.BOOLEAN:
+        candidates = [pa.bool_()]
+    elif kinds in Kind.INTEGER | Kind.LONG_INTEGER:
+        candidates = [pa.int64(), pa.uint64()]
+    elif kinds in Kind.INTEGER | Kind.REAL:
+        candidates = [pa.float64()]
+    for kind in candidates:
+        try:
+            return Column(texts.cast(kind))
+        except pa.ArrowInvalid:
+            continue
+    return Column(texts, untyped=True)

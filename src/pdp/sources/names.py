@@ -53,4 +53,4 @@ class Names:
             raise DataError(
                 f"Column {name!r} is missing from {self._where}. {suggest(name, self.all)}"
             )
-        return found[0]
+        return str(found[0])

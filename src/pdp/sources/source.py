@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pdp.sources.dataset import Layout
 
 FORMATS = ("csv", "parquet", "arrow", "jsonl", "xlsx", "tfrecord")
+_THOUSANDS = (",", ".", " ", "'", "")
 
 _Path = str | os.PathLike[str]
 
@@ -103,9 +104,7 @@ class Source:
         require("delimiter", self.delimiter != '"' or self.quote is not None, "unlike the quote")
         require("encoding", _is_encoding(self.encoding), "a text encoding such as 'cp1252'")
         require("decimal", self.decimal in (".", ","), "'.' or ','")
-        require(
-            "thousands", self.thousands in ("", ",", ".", " ", "'"), """',', '.', ' ', "'" or ''"""
-        )
+        require("thousands", self.thousands in _THOUSANDS, f"one of {_THOUSANDS}")
         require("thousands", self.thousands != self.decimal, "unlike the decimal mark")
         require("skip_rows", _is_count(self.skip_rows), "a whole number from 0")
         require("sheet", isinstance(self.sheet, str) or _is_count(self.sheet), "a name or an index")

@@ -1,0 +1,249 @@
+"""The parsers of CSV, JSON Lines and TFRecord blocks, with their results as Arrow arrays.
+
+A fault in a block arrives as a ``CellFault`` whose row is the byte offset in the block.
+"""
+
+import enum
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+import pdp.ops.library  # noqa: F401
+
+_ops = torch.ops.pdp
+
+
+class Form(enum.IntEnum):
+    """How a cell uses decimal and thousands marks. csrc/kernels/number_marks.h has examples."""
+
+    EMPTY = 0
+    WORD = enum.auto()
+    ODD = enum.auto()
+    PLAIN = enum.auto()
+    POINT = enum.auto()
+    POINT_GROUPED = enum.auto()
+    COMMA = enum.auto()
+    DOT_GROUPS = enum.auto()
+    ONE_DOT = enum.auto()
+    ONE_COMMA = enum.auto()
+    SPACED = enum.auto()
+    NEUTRAL = enum.auto()
+
+
+class Kind(enum.IntFlag):
+    """What the items of a column of records have been."""
+
+    TEXT = 1
+    INTEGER = 2
+    REAL = 4
+    BOOLEAN = 8
+    LONG_INTEGER = 16
+    LIST = 32
+
+
+class SampleRow(NamedTuple):
+    """A row, with the offsets of its start and the next row's. A broken quote leaves no cells."""
+
+    start: int
+    stop: int
+    cells: list[str]
+
+
+class Items(NamedTuple):
+    """A column of records.
+
+    Attributes:
+        data: The bytes of all its items.
+        offsets: Where each item starts, then where the last ends.
+        valid: Whether each item is not null.
+        lengths: How many items each row has, or -1 where it has no value.
+    """
+
+    kinds: Kind
+    data: pa.Buffer
+    offsets: np.ndarray
+    valid: np.ndarray
+    lengths: np.ndarray
+
+
+class Records(NamedTuple):
+    """A block of records. ``keys`` tells of every key whether it ever held several values."""
+
+    columns: list[Items]
+    rows: int
+    skipped: int
+    keys: dict[str, bool]
+
+
+def _tensor(data: Any, dtype: torch.dtype = torch.uint8) -> Tensor:
+    """A view of a buffer. The operators only read it."""
+    view = memoryview(data)
+    if not view.nbytes:
+        return torch.empty(0, dtype=dtype, device="cpu")
+    return torch.frombuffer(bytearray(view) if view.readonly else view, dtype=dtype)
+
+
+def _cells(cells: pa.StringArray) -> tuple[Tensor, Tensor]:
+    _, offsets, data = cells.buffers()
+    ends = _tensor(offsets, torch.int32)[cells.offset : cells.offset + len(cells) + 1]
+    return _tensor(data or b""), ends
+
+
+def _strings(data: Tensor, offsets: Tensor) -> list[bytes]:
+    joined = data.numpy().tobytes()
+    return [joined[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+def _code(mark: str) -> int:
+    return ord(mark) if mark else 0
+
+
+def csv_cut(block: bytearray, delimiter: str, quote: str) -> int:
+    """The length of the longest start of ``block`` whose rows are whole, whatever follows."""
+    return int(_ops.csv_cut(_tensor(block), ord(delimiter), _code(quote)))
+
+
+def csv_head(
+    block: bytearray, delimiter: str, quote: str, rows: int, encoding: str = "utf-8"
+) -> list[SampleRow]:
+    """The first rows that are not blank, however ragged."""
+    data, offsets, places = _ops.csv_head(_tensor(block), ord(delimiter), _code(quote), rows)
+    cells = (cell.decode(encoding, "replace") for cell in _strings(data, offsets))
+    return [
+        SampleRow(start, stop, [next(cells) for _ in range(count)])
+        for start, stop, count in places.view(-1, 3).tolist()
+    ]
+
+
+def csv_block(
+    block: bytearray,
+    columns: Sequence[int],
+    delimiter: str,
+    quote: str,
+    *,
+    width: int,
+    used: int,
+    skip_bad: bool,
+) -> tuple[list[pa.StringArray], int, int]:
+    """These columns of a block of UTF-8, the number of rows, and the number skipped.
+
+    A good row has ``width`` cells, which are empty from ``used`` on.
+    """
+    wanted = torch.tensor(columns, dtype=torch.int64, device="cpu")
+    data, offsets, validity, counts = _ops.csv_block(
+        _tensor(block), wanted, ord(delimiter), _code(quote), width, used, skip_bad
+    )
+    (rows, skipped), shared = counts.tolist(), pa.py_buffer(data.numpy())
+    arrays = [
+        pa.Array.from_buffers(pa.string(), rows, [pa.py_buffer(bits), pa.py_buffer(ends), shared])
+        for bits, ends in zip(validity.numpy(), offsets.numpy(), strict=True)
+    ]
+    return arrays, rows, skipped
+
+
+def has_number_marks(cells: pa.StringArray, *, dots: bool) -> bool:
+    """A quick test that is false for most columns of plain numbers."""
+    data, offsets = _cells(cells)
+    ends = offsets.numpy()
+    return bool(_ops.has_number_marks(data[ends[0] : ends[-1]], dots))
+
+
+def number_forms(cells: pa.StringArray) -> np.ndarray:
+    """The ``Form`` of each cell."""
+    return _ops.number_forms(*_cells(cells)).numpy()
+
+
+def without_number_marks(
+    cells: pa.StringArray, decimal: str, thousands: str | None
+) -> pa.StringArray:
+    """The cells with their numbers spelled plainly. ``thousands=None`` allows any usual mark."""
+    group = -1 if thousands is None else _code(thousands)
+    data, offsets = _ops.without_number_marks(*_cells(cells), ord(decimal), group)
+    buffers = [cells.is_valid().buffers()[1], *(pa.py_buffer(t.numpy()) for t in (offsets, data))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
+def json_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
+    """These columns of a block of JSON Lines, with every item as text."""
+    return _records(_ops.json_block, block, columns, skip_bad)
+
+
+def tfrecord_cut(block: bytearray) -> int:
+    """The length of the longest start of ``block`` that is whole records."""
+    return int(_ops.tfrecord_cut(_tensor(block)))
+
+
+def tfrecord_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
+    """These columns of a block of records, with items of int64, float32 or bytes."""
+    return _records(_ops.tfrecord_block, block, columns, skip_bad)
+
+
+def _records(op: Any, block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
+    *parts, summary, key_data, key_offsets, many = op(
+        _tensor(block), *_cells(pa.array(columns, pa.string())), skip_bad
+    )
+    data, offsets, valid, lengths = (part.numpy() for part in parts)
+    rows, skipped, *sizes = summary.tolist()
+    found = []
+    for kinds, count in zip(sizes[::2], sizes[1::2], strict=True):
+        size = offsets[count]
+        own = pa.py_buffer(data[:size]), offsets[: count + 1], valid[:count].view(bool)
+        found.append(Items(Kind(kinds), *own, lengths[:rows]))
+        data, offsets = data[size:], offsets[count + 1 :]
+        valid, lengths = valid[count:], lengths[rows:]
+    keys = (key.decode(errors="replace") for key in _strings(key_data, key_offsets))
+    return Records(found, rows, skipped, dict(zip(keys, map(bool, many.tolist()), strict=True)))
+
+
+def _unsized(like: Tensor, *dtypes: torch.dtype) -> tuple[Tensor, ...]:
+    context = torch.library.get_ctx()
+    return tuple(like.new_empty(context.new_dynamic_size(), dtype=dtype) for dtype in dtypes)
+
+
+def _fake_number(data: Tensor, *options: Any) -> Tensor:
+    return data.new_empty(1, dtype=torch.int64)
+
+
+def _fake_records(data: Tensor, names: Tensor, offsets: Tensor, skip: bool) -> tuple[Tensor, ...]:
+    return (
+        *_unsized(data, torch.uint8, torch.int32, torch.uint8, torch.int32),
+        data.new_empty(2 * offsets.shape[0], dtype=torch.int64),
+        *_unsized(data, torch.uint8, torch.int32, torch.uint8),
+    )
+
+
+for _name in ("csv_cut", "has_number_marks", "tfrecord_cut"):
+    torch.library.register_fake(f"pdp::{_name}", _fake_number)
+for _name in ("json_block", "tfrecord_block"):
+    torch.library.register_fake(f"pdp::{_name}", _fake_records)
+
+
+@torch.library.register_fake("pdp::csv_head")
+def _(data: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return _unsized(data, torch.uint8, torch.int32, torch.int64)
+
+
+@torch.library.register_fake("pdp::csv_block")
+def _(data: Tensor, columns: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    size = torch.library.get_ctx().new_dynamic_size
+    return (
+        data.new_empty(size()),
+        data.new_empty((columns.shape[0], size()), dtype=torch.int32),
+        data.new_empty((columns.shape[0], size())),
+        data.new_empty(2, dtype=torch.int64),
+    )
+
+
+@torch.library.register_fake("pdp::number_forms")
+def _(data: Tensor, offsets: Tensor) -> Tensor:
+    return data.new_empty(offsets.shape[0] - 1)
+
+
+@torch.library.register_fake("pdp::without_number_marks")
+def _(data: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return *_unsized(data, torch.uint8), offsets.new_empty(offsets.shape)

@@ -1,0 +1,167 @@
+"""Files that are read in blocks of whole rows, which can then be decoded in any thread."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cached_property, partial
+from typing import BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from pdp.errors import DataError
+from pdp.ops.faults import cell_fault
+from pdp.sources.dataset import CHUNK_ROWS
+from pdp.sources.reader import LONGEST_ROW, Decoded, Part, Reader
+from pdp.sources.spool import Pieces, spooled
+
+# Detection looks at this much of a file, whatever the size of its blocks.
+SAMPLE_BYTES = 1 << 20
+CHUNK_BYTES = 16 << 20
+SPLIT_BYTES = 8 << 20
+_SPLIT_ROWS = 65_536
+
+
+class Block(NamedTuple):
+    start: int
+    data: bytearray
+    last: bool = False
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.data)
+
+
+class BlockReader(Reader):
+    """A part is block ``index``, which has the bytes from ``start`` to ``stop``."""
+
+    def _open(self) -> AbstractContextManager[BinaryIO]:
+        return self.file.open()
+
+    @property
+    def _seekable(self) -> bool:
+        """Whether the bytes of ``_open`` are those of the file."""
+        return self.file.compression is None
+
+    @property
+    def _data_start(self) -> int:
+        return 0
+
+    @abstractmethod
+    def _cut(self, data: bytearray) -> int:
+        """The length of the longest start of ``data`` whose rows are whole."""
+
+    @abstractmethod
+    def _decode(self, block: Block, columns: Sequence[str]) -> Decoded: ...
+
+    @abstractmethod
+    def _place(self, start: int, before: bytearray) -> str:
+        """Names the line or record that follows ``before``, the start of the block at ``start``."""
+
+    @property
+    @abstractmethod
+    def _sample_rows(self) -> int: ...
+
+    @contextmanager
+    def _locating(self, start: int, data: bytearray) -> Iterator[None]:
+        """Gives the fault that a parser finds in ``data`` its file and line."""
+        try:
+            yield
+        except RuntimeError as error:
+            if (fault := cell_fault(error)) is None:
+                raise
+            hint = "" if "limit" in fault.problem or self.source.skip_bad_rows else _SKIP_HINT
+            place = self._place(start, data[: fault.row])
+            raise DataError(f"{self.file.name}, {place}: {fault.problem}.{hint}") from None
+
+    def _blocks(self, size: int) -> Generator[Block]:
+        start, rest = self._data_start, bytearray()
+        with self._open() as stream:
+            stream.read(start)
+            while True:
+                # Doubling keeps the search for the end of a long row linear.
+                data = bytearray(max(size, min(2 * len(rest), LONGEST_ROW + SAMPLE_BYTES)))
+                data[: len(rest)] = rest
+                with memoryview(data) as view:
+                    filled = len(rest) + stream.readinto(view[len(rest) :])  # type: ignore[attr-defined]
+                if filled < len(data):
+                    if filled:
+                        yield Block(start, data[:filled], last=True)
+                    return
+                with self._locating(start, data):
+                    cut = self._cut(data)
+                rest = data[cut:]
+                if cut:
+                    del data[cut:]
+                    yield Block(start, data)
+                    start += cut
+                if len(rest) >= LONGEST_ROW + SAMPLE_BYTES:
+                    raise self._too_long(start)
+
+    def _too_long(self, start: int) -> DataError:
+        return DataError(
+            f"{self.file.name}, {self._place(start, bytearray())}: the row is longer than "
+            f"{LONGEST_ROW >> 20} MiB, the limit. Check the format, and for a quote left open."
+        )
+
+    def _sample(self) -> Block:
+        with closing(self._blocks(SAMPLE_BYTES)) as blocks:
+            return next(blocks, Block(self._data_start, bytearray(), last=True))
+
+    @cached_property
+    def _sample_size(self) -> tuple[int, bool]:
+        """The sample's length, and whether that is the whole file."""
+        sample = self._sample()
+        return len(sample.data), sample.last
+
+    def _block_size(self, rows: int, most: int) -> int:
+        size, whole = self._sample_size
+        if whole:
+            return min(most, size + 1)
+        return min(most, max(SAMPLE_BYTES // 4, rows * size // max(self._sample_rows, 1)))
+
+    def _all_blocks(self) -> closing[Generator[Block]]:
+        # A little short, so that a block seldom leaves a sliver for a second chunk.
+        return closing(self._blocks(self._block_size(CHUNK_ROWS * 7 // 8, CHUNK_BYTES)))
+
+    def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
+        with self._all_blocks() as blocks:
+            for block in blocks:
+                yield partial(self._decode, block, columns)
+
+    @cached_property
+    def _split_size(self) -> int:
+        return self._block_size(_SPLIT_ROWS, SPLIT_BYTES)
+
+    def parts(self) -> Sequence[Part]:
+        parts = []
+        with closing(self._blocks(self._split_size)) as blocks:
+            for index, block in enumerate(blocks):
+                table, skipped = self._decode(block, ())
+                parts.append(Part(len(table), index, block.start, block.stop, skipped))
+        return parts
+
+    def read(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table:
+        size = part.stop - part.start
+        if self._seekable or part.index == 0:
+            with self._open() as stream:
+                stream.seek(part.start) if self._seekable else stream.read(part.start)
+                data = bytearray(size)
+                del data[stream.readinto(data) :]  # type: ignore[attr-defined]
+        else:
+            piece = spooled((self.file, self.source, self._split_size), part.index, self._pieces)
+            data = bytearray(pa.decompress(piece, size, "lz4_raw"))
+        return self._decode(Block(part.start, data), columns).table
+
+    def _pieces(self) -> Pieces:
+        with closing(self._blocks(self._split_size)) as blocks:
+            for block in blocks:
+                yield pa.compress(block.data, "lz4_raw")
+
+    def estimated_rows(self) -> int | None:
+        size, whole = self._sample_size
+        if whole:
+            return self._sample_rows
+        return self._sample_rows * self.file.size // size if self._seekable else None
+
+
+_SKIP_HINT = " To leave such rows out, use Source(..., skip_bad_rows=True)."

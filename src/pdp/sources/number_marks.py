@@ -1,0 +1,128 @@
+"""Decides, for each column of a text file, what the commas and points in its numbers mean.
+
+The decision rests on the file's sample or, where that cannot tell, on the whole file, and so never
+on where a block ends.
+"""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pdp.ops.reading import Form, has_number_marks, number_forms
+
+
+class Marks(enum.Enum):
+    POINT = "."
+    COMMA = ","
+    KEEP = enum.auto()  # Not numbers, or numbers that need no change.
+    OPEN = enum.auto()  # Nothing has told yet.
+    AMBIGUOUS = enum.auto()
+
+
+AMBIGUOUS_FORMS = (Form.ONE_DOT, Form.ONE_COMMA)
+_DOTTED = (Form.POINT, Form.ONE_DOT, Form.DOT_GROUPS)
+
+
+def count_forms(cells: pa.StringArray) -> np.ndarray:
+    return np.bincount(number_forms(cells), minlength=len(Form))
+
+
+def _is_numeric(counts: np.ndarray) -> bool:
+    return not counts[Form.ODD] and counts[Form.WORD] <= counts[Form.PLAIN :].sum()
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What is known of a whole file's numbers.
+
+    Attributes:
+        shown: The decimal marks that the sample's columns prove.
+    """
+
+    delimiter: str
+    decimal: str | None
+    thousands: str | None
+    shown: frozenset[Marks] = frozenset()
+
+    def having_seen(self, columns: Iterable[np.ndarray]) -> "Convention":
+        shown = [self._proven(counts) for counts in columns if _is_numeric(counts)]
+        unmixed = frozenset().union(*(marks for marks in shown if len(marks) == 1))
+        return Convention(self.delimiter, self.decimal, self.thousands, unmixed)
+
+    def _proven(self, counts: np.ndarray) -> set[Marks]:
+        ungrouped = self.thousands == ""
+        proven = set()
+        if counts[Form.POINT] or counts[Form.POINT_GROUPED] or (ungrouped and counts[Form.ONE_DOT]):
+            proven.add(Marks.POINT)
+        # Elsewhere, 192.168.100.200 is more likely an address than a number.
+        grouped = counts[Form.DOT_GROUPS] and (self.delimiter == ";" or counts[Form.ONE_DOT])
+        if counts[Form.COMMA] or grouped or (ungrouped and counts[Form.ONE_COMMA]):
+            proven.add(Marks.COMMA)
+        return proven
+
+    @property
+    def _given(self) -> Marks | None:
+        decimal = self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
+        return Marks(decimal) if decimal else None
+
+    @property
+    def _dots_are_points(self) -> bool:
+        """Whether 1.234 is below two unless its own column says otherwise."""
+        return self.delimiter == "," and Marks.COMMA not in {*self.shown, self._given}
+
+    def needs_decision(self, cells: pa.StringArray) -> bool:
+        """Whether some decision could change one of these cells of an open column."""
+        if not has_number_marks(cells, dots=not self._dots_are_points):
+            return False
+        counts = count_forms(cells)
+        counts[list(_DOTTED if self._dots_are_points else [Form.POINT])] = 0
+        return bool(counts[Form.POINT :].any())
+
+    def decide(self, counts: np.ndarray, *, whole: bool, late: bool = False) -> Marks:
+        """The meaning of a column's marks, from the forms in its sample or in the ``whole`` file.
+
+        ``late`` says that blocks may have been read while the column was open.
+        """
+        if not _is_numeric(counts):
+            return Marks.KEEP
+        proven, marked = self._proven(counts), counts[Form.POINT :].any()
+        if not marked:
+            return Marks.KEEP if whole else Marks.OPEN
+        if self._given:
+            # Versions such as 1.10 keep their points in a file of decimal commas.
+            foreign = proven == {Marks.POINT} and not counts[Form.ONE_COMMA]
+            return Marks.KEEP if foreign and self._given is Marks.COMMA else self._given
+        if len(proven) == 1:
+            dotted = counts[Form.ONE_DOT] or counts[Form.DOT_GROUPS]
+            if late and dotted and Marks.COMMA in proven and self._dots_are_points:
+                return Marks.AMBIGUOUS
+            return proven.pop()
+        if proven:
+            return Marks.KEEP
+        found = self._borrowed(counts)
+        return (
+            found if whole or (len(self.shown) == 1 and found.value in (".", ",")) else Marks.OPEN
+        )
+
+    def _borrowed(self, counts: np.ndarray) -> Marks:
+        """For a column that proves nothing itself."""
+        shown = next(iter(self.shown)) if len(self.shown) == 1 else None
+        dots, commas = counts[Form.ONE_DOT], counts[Form.ONE_COMMA]
+        if not dots and not commas:
+            if counts[Form.DOT_GROUPS]:
+                return Marks.COMMA if shown is Marks.COMMA else Marks.KEEP
+            # Without a shorter number beside it, 555 123 456 may be a telephone number.
+            grouped = counts[Form.NEUTRAL] or counts[Form.PLAIN] or shown or self.thousands
+            return (shown or Marks.POINT) if grouped else Marks.KEEP
+        if shown is Marks.COMMA and dots and self.delimiter == ",":
+            return Marks.AMBIGUOUS  # The commas that were seen may be those of short lists.
+        if shown:
+            return shown
+        # Fixed decimals would give 12.000, so 12 beside 1.234 hints at thousands.
+        suspect = (
+            self.shown or self.delimiter == ";" or (counts[Form.PLAIN] and self.delimiter != ",")
+        )
+        return Marks.AMBIGUOUS if commas or suspect else Marks.POINT

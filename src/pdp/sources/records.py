@@ -1,0 +1,81 @@
+"""What JSON Lines and TFRecord share: rows that name their own columns."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from pdp.errors import DataError
+from pdp.ops.reading import Items, Records
+from pdp.sources.blocks import Block, BlockReader
+from pdp.sources.cells import Column, table_of
+from pdp.sources.names import Names
+from pdp.sources.reader import MOST_COLUMNS, Decoded
+
+
+class RecordReader(BlockReader):
+    sparse = True
+
+    @abstractmethod
+    def _parse(self, block: Block, columns: Sequence[str], skip_bad: bool) -> Records: ...
+
+    @abstractmethod
+    def _column(self, name: str, items: Items) -> Column: ...
+
+    @cached_property
+    def _sampled(self) -> Records:
+        return self._parse(self._sample(), (), self.source.skip_bad_rows)
+
+    @property
+    def _sample_rows(self) -> int:
+        return self._sampled.rows
+
+    @cached_property
+    def _sample_names(self) -> Names:
+        return Names(self._sampled.keys, self.file.name)
+
+    def column_names(self) -> Sequence[str]:
+        """Every key, though it first comes in the last row."""
+        keys: dict[str, bool] = {}
+        with self._all_blocks() as blocks:
+            for block in blocks:
+                keys |= self._parse(block, (), self.source.skip_bad_rows).keys
+                if len(keys) > MOST_COLUMNS:
+                    raise DataError(
+                        f"{self.file.name} has more than {MOST_COLUMNS:,} different keys, the "
+                        "limit. Keep values such as ids out of the keys."
+                    )
+        return list(keys)
+
+    def names_for(self, columns: Sequence[str]) -> Names:
+        return (
+            self._sample_names
+            if all(name in self._sampled.keys for name in columns)
+            else self.names
+        )
+
+    def _decode(self, block: Block, columns: Sequence[str]) -> Decoded:
+        found, rows, skipped, _ = self._parse(block, columns, self.source.skip_bad_rows)
+        built = [self._column(name, items) for name, items in zip(columns, found, strict=True)]
+        return Decoded(self.with_nulls(table_of(columns, built, rows)), skipped)
+
+
+def item_array(items: Items, kind: pa.DataType) -> pa.Array:
+    """All the items of a column, as strings or as numbers of fixed width."""
+    buffers = [pa.array(items.valid).buffers()[1], pa.py_buffer(items.offsets), items.data]
+    if kind not in (pa.string(), pa.binary()):
+        buffers[1:] = [pa.py_buffer(np.frombuffer(items.data, np.uint8).copy())]  # For alignment.
+    return pa.Array.from_buffers(kind, len(items.valid), buffers)
+
+
+def by_row(values: pa.Array, lengths: np.ndarray, *, lists: bool) -> pa.Array:
+    """A list of the items of each row, or else its only item."""
+    if not lists and len(values) == len(lengths):
+        return values
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(np.maximum(lengths, 0), out=offsets[1:])
+    if lists:
+        return pa.ListArray.from_arrays(offsets, values, mask=pa.array(lengths < 0))
+    return values.take(pa.array(offsets[:-1], mask=lengths <= 0))

@@ -1,0 +1,195 @@
+"""Text files: their encoding, and their line numbers."""
+
+import codecs
+import io
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from pdp.errors import DataError
+from pdp.sources.blocks import Block, BlockReader
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Encodings in which a file can be cut at the bytes of ASCII marks before it is decoded.
+_CUTTABLE = re.compile(r"utf-8$|ascii|cp125\d|iso8859|koi8|mac-|cp437|cp850")
+_UTF8_IN_CP1252 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_HIGH = re.compile(rb"[\x80-\xff]")
+_STEP = 1 << 20
+
+
+def count_lines(data: bytes | bytearray) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+class TextReader(BlockReader):
+    """Without a mark or an option, the first bytes beyond ASCII tell UTF-8 from cp1252.
+
+    They may come late in the file. Until then the two agree, so no block depends on the choice.
+    """
+
+    _guessed: str | None = None
+
+    @cached_property
+    def _declared(self) -> str | None:
+        if self.source.encoding:
+            return codecs.lookup(self.source.encoding).name.removesuffix("-sig")
+        start = self.file.head(4096)
+        if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
+            return marked
+        even, odd = start[::2].count(0), start[1::2].count(0)
+        if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
+            return "utf-16-le" if odd > even else "utf-16-be"
+        if len(re.findall(rb"[\0-\x08\x0e-\x19\x1c]", start)) > max(4, len(start) / 20):
+            raise DataError(
+                f"{self.file.name} is neither text nor a format that pdp reads. If it is text, "
+                "name its encoding with Source(..., encoding=...)."
+            )
+        return None
+
+    @property
+    def _transcoded(self) -> bool:
+        return self._declared is not None and not _CUTTABLE.match(self._declared)
+
+    @property
+    def _block_encoding(self) -> str:
+        return "utf-8" if self._transcoded else self._declared or self._guessed or "utf-8"
+
+    @property
+    def _seekable(self) -> bool:
+        return super()._seekable and not self._transcoded
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with self.file.open() as stream:
+            yield PieceStream.of(self._transcode(stream)) if self._transcoded else stream
+
+    def _transcode(self, stream: BinaryIO) -> Iterator[bytes]:
+        decoder, lines = codecs.getincrementaldecoder(self._declared or "")(), 1
+        while True:
+            piece = stream.read(_STEP // 16)
+            try:
+                text = decoder.decode(piece, final=not piece).encode()
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):
+                    lines += error.object[: error.start].count(b"\n")
+                raise self._undecodable(f"near line {lines}", f"is not {self._declared}") from None
+            lines += text.count(b"\n")
+            yield text
+            if not piece:
+                return
+
+    def _undecodable(self, place: str, problem: str) -> DataError:
+        return DataError(
+            f"{self.file.name}, {place}: the text {problem}. Save the file as UTF-8, or name its "
+            "encoding with Source(..., encoding=...)."
+        )
+
+    def _start(self, size: int) -> bytearray:
+        with self._open() as stream:
+            return bytearray(stream.read(size))
+
+    def _after_preamble(self) -> int:
+        """The offset past the byte order mark and ``skip_rows``."""
+        size, lines = 4096, self.source.skip_rows or 0
+        while True:
+            data = self._start(size)
+            start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+            skipped = re.compile(rb"(?:[^\r\n]*+(?:\r\n|\r|\n)){%d}+" % min(lines, size + 1))
+            found = skipped.match(data, start)
+            if len(data) < size or (found and found.end() < size):
+                return found.end() if found else len(data)
+            size *= 4
+
+    def _blocks(self, size: int) -> Generator[Block]:
+        with closing(super()._blocks(size)) as blocks:
+            for block in blocks:
+                self._guess_encoding(block)
+                yield block
+
+    def _guess_encoding(self, block: Block) -> None:
+        if self._declared or self._guessed or block.data.isascii():
+            return
+        first = _HIGH.search(block.data)
+        at = first.start() if first else 0
+        line = re.split(rb"[\r\n]", block.data[at : at + 1000], maxsplit=1)[0]
+        try:
+            codecs.utf_8_decode(line, None, len(line) < 1000)
+            self._guessed = "utf-8"
+        except UnicodeDecodeError:
+            # In Western European text, accented letters seldom come in runs.
+            if re.search(rb"[\x80-\xff]{4}", line):
+                place = self._place(block.start, block.data[:at])
+                raise self._undecodable(place, "is neither UTF-8 nor cp1252") from None
+            self._guessed = "cp1252"
+
+    def _utf8(self, block: Block) -> bytearray:
+        """The block as valid UTF-8."""
+        data, encoding = block.data, self._block_encoding
+        if self._transcoded or data.isascii() or (encoding == "utf-8" and _is_utf8(data)):
+            return data
+        if self._guessed == "cp1252" and (mixed := _UTF8_IN_CP1252.search(data)):
+            place = self._place(block.start, data[: mixed.start()])
+            raise self._undecodable(place, "looks like UTF-8 here, but earlier text is not")
+        try:
+            return bytearray(data.decode(encoding), "utf-8")
+        except UnicodeDecodeError as error:
+            place = self._place(block.start, data[: error.start])
+            problem = f"has the byte 0x{data[error.start]:02x}, which is not {encoding}"
+            raise self._undecodable(place, problem) from None
+
+    def _place(self, start: int, before: bytearray) -> str:
+        # Counting lines only now keeps it out of every read that goes well.
+        lines, last = 1 + count_lines(before), b""
+        with self._open() as stream:
+            while start > 0 and (piece := stream.read(min(start, _STEP))):
+                lines += count_lines(last + piece) - count_lines(last)
+                start, last = start - len(piece), piece[-1:]
+        return f"line {lines}"
+
+    def details(self) -> dict[str, object]:
+        self._sample()
+        return {"encoding": self._declared or self._block_encoding}
+
+
+def _is_utf8(data: bytearray) -> bool:
+    """As decoding would tell, but without a copy or the interpreter's lock."""
+    ends = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    try:
+        text = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(data)])
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+class PieceStream(io.RawIOBase):
+    """The bytes that an iterator yields, as a stream."""
+
+    def __init__(self, pieces: Iterator[Any]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    @classmethod
+    def of(cls, pieces: Iterator[Any]) -> BinaryIO:
+        return io.BufferedReader(cls(pieces))
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._rest:
+            if (piece := next(self._pieces, None)) is None:
+                return 0
+            self._rest = memoryview(piece).cast("B")
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
