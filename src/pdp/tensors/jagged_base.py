@@ -89,14 +89,15 @@ class JaggedBase(Container):
     def _take(self, index: Tensor, keys: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """The values, lengths and weights of some rows under each of ``keys`` keys."""
         offsets, weights = self.offsets().long(), self._weights
+        wide = self._lengths.dtype == torch.int64
         try:
-            values, lengths = ops.take(self._values, offsets, index, keys)
+            values, lengths = ops.take(self._values, offsets, index, keys, wide=wide)
         except (IndexError, RuntimeError):
             check_rows(index, self._lengths.shape[0] // keys)
             raise
         if weights is not None:
             weights = ops.take(weights, offsets, index, keys, values.shape[0])[0]
-        return values, lengths.to(self._lengths.dtype), weights
+        return values, lengths, weights
 
     def _pad(self, tensor: Tensor, length: int | None, fill: float) -> Tensor:
         if length is None:
