@@ -72,9 +72,8 @@ int64_t block_size(int64_t rows) { return std::clamp<int64_t>(rows / 32, 1, 4096
 template <class Body>
 void for_blocks(int64_t rows, int64_t work, const Body& body) {
   const int64_t block = std::max<int64_t>(block_size(rows), 32);
-  parallel_tasks(divide_up(rows, block), work, [&](int64_t task) {
-    body(task * block, std::min(block, rows - task * block));
-  });
+  parallel_tasks(divide_up(rows, block), work,
+                 [&](int64_t task) { body(task * block, std::min(block, rows - task * block)); });
 }
 
 template <class Body>
@@ -312,7 +311,8 @@ Tensor join_columns(const std::vector<Tensor>& sources, const std::vector<int64_
                 !__builtin_add_overflow(columns, width, &columns),
             "a run of columns is out of range");
     const Values& table = tables[source];
-    if (rows > 0) runs.push_back({table.items.at(start), table.size(1) * item_size, width * item_size});
+    if (rows > 0)
+      runs.push_back({table.items.at(start), table.size(1) * item_size, width * item_size});
   }
   const Tensor out = tables[0].allocate({rows, columns});
   if (out.numel() == 0) return out;

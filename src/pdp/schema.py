@@ -136,8 +136,7 @@ class Schema:
         """The schema that ``to_dict`` described."""
 
         def output(fields: dict[str, Any]) -> Output:
-            nested = {name: tuple(map(tuple, fields[name])) for name in ("knots", "scaling")}
-            return Output(**{**fields, **nested, "columns": tuple(fields["columns"])})
+            return Output(**{name: as_tuples(value) for name, value in fields.items()})
 
         return Schema(map(output, plain["outputs"]), map(output, plain["labels"]))
 
@@ -182,6 +181,11 @@ class Schema:
 
         features = "".join(line(output, output.kind) for output in self)
         return f"Schema(\n{features}{''.join(line(label, 'label') for label in self.labels)})"
+
+
+def as_tuples(item: Any) -> Any:
+    """``item`` with the tuples that JSON turned into lists."""
+    return tuple(map(as_tuples, item)) if isinstance(item, list | tuple) else item
 
 
 @functools.lru_cache(maxsize=16)

@@ -74,13 +74,13 @@ def _keep_offsets(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 def _keep_for_take(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     values, offsets, index, ctx.keys, _ = inputs
-    ctx.total = values.shape[0]
+    ctx.total, ctx.taken = values.shape[0], output[0].shape[0]
     ctx.save_for_backward(offsets, index)
 
 
 def _take_backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Any, ...]:
     offsets, index = ctx.saved_tensors
-    places = portable.positions(*portable.taken_ranges(offsets, index, ctx.keys), grad.shape[0])
+    places = portable.positions(*portable.taken_ranges(offsets, index, ctx.keys), ctx.taken)
     return _added_at(places, grad, ctx.total), None, None, None, None
 
 

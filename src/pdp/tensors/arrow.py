@@ -36,7 +36,7 @@ def _one_array(data: Any, copy: bool | None) -> pa.Array:
     return chunks[0] if len(chunks) == 1 else data.combine_chunks()
 
 
-def to_numpy(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
+def read_values(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
     """Numbers, or fixed-size lists of them, and whether they were copied. A view is read-only."""
     array = _one_array(data, copy)
     shape = [len(array)]
@@ -103,3 +103,7 @@ def write_lists(values: Tensor, offsets: Tensor) -> pa.LargeListArray:
     # Arrow trusts its offsets, so it gets a copy that nobody else can write to.
     own = offsets.to("cpu", torch.int64, copy=True)
     return pa.LargeListArray.from_arrays(write_values(own), write_values(values))
+
+
+def write_table(columns: list[tuple[str, pa.Array]]) -> pa.Table:
+    return pa.Table.from_arrays([array for _, array in columns], [name for name, _ in columns])

@@ -16,7 +16,7 @@ from pdp.tensors.keyed import take_dense
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
 
 if TYPE_CHECKING:
-    pass
+    import pyarrow as pa
 
 torch.serialization.add_safe_globals([Schema])
 
@@ -87,9 +87,18 @@ class Batch(Container, pytree_name="pdp.Batch"):
     def jagged(self) -> KeyedJaggedTensor:
         """The lists of ids, keyed by ``schema.jagged_keys``."""
         if self._jagged is not None:
+            self._tie_sizes()
             return self._jagged
         values, lengths = self.ids.new_empty(0), self.ids.new_empty(0, dtype=torch.int32)
         return KeyedJaggedTensor._trusted((), values, lengths, None, self.dense.shape[0])
+
+    def _tie_sizes(self) -> None:
+        """Tells a tracer that lists have the batch's rows, or its graph would refuse one row."""
+        lists = self._jagged
+        if not torch.compiler.is_compiling() or lists is None or lists._strides is not None:
+            return
+        if isinstance(self.dense, Tensor):  # Torch also puts other things in the leaves.
+            torch._check(lists._lengths.shape[0] == len(lists._keys) * self.dense.shape[0])
 
     @property
     def device(self) -> torch.device:
@@ -114,6 +123,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
     def _rebuilt(
         self, change: Callable[[Tensor], Any], change_jagged: Callable[..., Any]
     ) -> "Batch":
+        self._tie_sizes()
         return Batch(self.schema, **map_tensors(self._parts()[0], change, change_jagged))
 
     def slice_rows(self, start: int | None = None, stop: int | None = None) -> "Batch":
@@ -135,12 +145,28 @@ class Batch(Container, pytree_name="pdp.Batch"):
         parts = checks.parts_to_join(parts, Batch)
         schema = parts[0].schema
         for at, part in enumerate(parts):
+            part._tie_sizes()
             if part.schema != schema:
                 raise DataError(
                     f"Cannot join batches: part {at} has another schema than part 0. "
                     "Make them all with the same fitted preprocessor."
                 )
         return Batch(schema, **_cat("contents", [part._parts()[0] for part in parts]))
+
+    def dynamic_shapes(self) -> list[Any]:
+        """This argument's entry in the ``dynamic_shapes`` of ``torch.export.export``.
+
+        It leaves the number of rows and of values in lists open. The example batch needs two or
+        more of each, since torch takes a size of 0 or 1 for a constant.
+        """
+        rows, open_size = torch.export.Dim("rows", min=1), torch.export.Dim.DYNAMIC
+
+        def of_jagged(item: JaggedBase) -> list[Any]:
+            keys = len(item._keys) if isinstance(item, KeyedJaggedTensor) else 1
+            lengths = rows if keys == 1 else keys * rows
+            return [{0: lengths if name == "_lengths" else open_size} for name in item._tensors()]
+
+        return list(map_tensors(self._parts()[0], lambda _: {0: rows}, of_jagged).values())
 
     def to_torchrec(self, *, ids: bool = False) -> Any:
         """``jagged`` as TorchRec's own ``KeyedJaggedTensor``, on the same memory.
@@ -164,6 +190,31 @@ class Batch(Container, pytree_name="pdp.Batch"):
         return (
             KeyedJaggedTensor.concat([singles, lists]) if lists._keys else singles
         ).to_torchrec()
+
+    def to_arrow(self) -> "pa.Table":
+        """A table with a column for each feature and label.
+
+        A dense feature of width 1 gives numbers, a wider one lists of fixed size. The weights of a
+        list follow it as ``<name>_weights``. Lists, extras and labels share the batch's CPU memory.
+        """
+        from pdp.tensors.arrow import write_lists, write_table, write_values
+
+        columns = []
+        for output in self.schema:
+            item = self[output.name]
+            if isinstance(item, Tensor):
+                flat = output.kind == "dense" and output.width == 1
+                columns.append((output.name, write_values(item[:, 0] if flat else item)))
+                continue
+            columns.append((output.name, item.to_arrow()))
+            if output.weighted:
+                weights = write_lists(item.weights(), item.offsets())
+                columns.append((f"{output.name}_weights", weights))
+        labels = self.labels
+        if isinstance(labels, Tensor):
+            labels = {self.schema.labels[0].name if self.schema.labels else "label": labels}
+        columns += [(name, write_values(label)) for name, label in (labels or {}).items()]
+        return write_table(columns)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={_outline(part)}" for name, part in self._parts()[0].items())

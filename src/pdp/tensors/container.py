@@ -1,4 +1,4 @@
-"""What every holder of tensors can do: move, pin, pickle and be a pytree."""
+"""What every holder of tensors can do: move, pin, pickle, reach other libraries and be a pytree."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from pdp.errors import OptionError
+from pdp.schema import as_tuples
+from pdp.tensors import dlpack
 
 Device = torch.device | str | int
 
@@ -39,7 +41,7 @@ class Container:
 
     @staticmethod
     def _load_rest(dumped: Any) -> Any:
-        return _as_tuples(dumped)
+        return as_tuples(dumped)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         """A twin whose tensors went through ``change``, which must keep their values."""
@@ -89,6 +91,29 @@ class Container:
         """Keeps the memory from being reused until ``stream`` has done the work queued on it."""
         map_tensors(self._parts()[0], lambda tensor: tensor.record_stream(stream), _record(stream))
 
+    def to_numpy(self) -> dict[str, Any]:
+        """The tensors by name, as NumPy arrays that share CPU memory. Parts give inner dicts."""
+        return self._exported(dlpack.to_numpy, "")
+
+    def to_jax(self) -> dict[str, Any]:
+        """The same as ``to_numpy`` with JAX arrays. Do not write to the tensors afterwards.
+
+        Raises:
+            PdpError: If JAX is in its default 32-bit mode and would cut an integer short.
+        """
+        return self._exported(dlpack.to_jax, "")
+
+    def _exported(self, convert: Callable[[str, Tensor], Any], prefix: str) -> dict[str, Any]:
+        def export(item: Any, path: str) -> Any:
+            if isinstance(item, Container):
+                return item._exported(convert, f"{path}.")
+            if isinstance(item, dict):
+                return {name: export(part, f"{path}[{name!r}]") for name, part in item.items()}
+            return convert(path, item)
+
+        named = {name.lstrip("_"): part for name, part in self._parts()[0].items()}
+        return {name: export(part, prefix + name) for name, part in named.items()}
+
     def __getstate__(self) -> tuple[dict[str, Any], Any]:
         parts, rest = self._parts()
         return map_tensors(parts, _compact, lambda container: container), rest
@@ -100,7 +125,7 @@ class Container:
 def map_tensors(
     item: Any,
     change: Callable[[Tensor], Any],
-    change_container: Callable[[Container], Any] | None = None,
+    change_container: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Applies ``change`` to a tensor, or to those in a container or dict. Other things stay."""
     if isinstance(item, Tensor):
@@ -130,10 +155,6 @@ def _record(stream: torch.Stream) -> Callable[[Container], None]:
 def _compact(tensor: Tensor) -> Tensor:
     # A view would take all of the memory behind it along, and a loader's batches are views.
     return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
-
-
-def _as_tuples(item: Any) -> Any:
-    return tuple(map(_as_tuples, item)) if isinstance(item, list | tuple) else item
 
 
 def _register(cls: type[Container], name: str) -> None:

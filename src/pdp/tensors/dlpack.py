@@ -1,4 +1,4 @@
-"""Takes other libraries' arrays through DLPack, without a copy wherever that is safe."""
+"""Exchanges arrays with other libraries through DLPack, without a copy wherever that is safe."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdp.errors import DataError, OptionError
+from pdp.errors import DataError, OptionError, PdpError
 from pdp.tensors import capsule as capsules
 
 # Their arrays never change, but some releases cannot say so in a capsule.
@@ -59,6 +59,31 @@ def from_dlpack(x: Any, *, copy: bool | None = None, writable: bool = True) -> T
     return tensor.clone() if protect or (copy and not owned) else tensor
 
 
+def to_numpy(name: str, tensor: Tensor) -> np.ndarray:
+    """``tensor`` as an array, on the same memory if that is the CPU's."""
+    if tensor.dtype == torch.bfloat16:
+        raise DataError(f"NumPy has no bfloat16 for {name}. Call to(torch.float32) first.")
+    return tensor.numpy(force=True)
+
+
+def to_jax(name: str, tensor: Tensor) -> Any:
+    """``tensor`` as a JAX array, unless JAX would silently drop the high bits of an integer."""
+    try:
+        import jax
+    except ImportError as error:
+        raise PdpError("to_jax needs the package 'jax'. Install it: pip install jax") from error
+    narrow = {torch.int64: torch.int32, torch.uint64: torch.uint32}.get(tensor.dtype)
+    if narrow is not None and not jax.config.read("jax_enable_x64"):
+        wide, tensor = tensor, tensor.to(narrow)
+        if not torch.equal(tensor.to(wide.dtype), wide):
+            value = wide.flatten()[(tensor.to(wide.dtype) != wide).flatten().nonzero()[0, 0]].item()
+            raise DataError(
+                f"{name} holds {value}, which JAX would cut to 32 bits. "
+                "Call jax.config.update('jax_enable_x64', True) first."
+            )
+    return jax.dlpack.from_dlpack(tensor.detach().contiguous())
+
+
 def refuse_copy(copy: bool | None, reason: str, remedy: str = "Leave out copy=False") -> None:
     """Raises if the copy that ``reason`` calls for was forbidden."""
     if copy is not None and not copy:
@@ -80,9 +105,9 @@ def _exportable(x: Any, copy: bool | None) -> tuple[Any, bool]:
             refuse_copy(copy, "its bytes are swapped or not aligned")
             return x.astype(x.dtype.newbyteorder("=")), True
     elif hasattr(x, "__arrow_c_array__") or hasattr(x, "__arrow_c_stream__"):
-        from pdp.tensors.arrow import to_numpy
+        from pdp.tensors.arrow import read_values
 
-        return to_numpy(x, copy)
+        return read_values(x, copy)
     return x, False
 
 

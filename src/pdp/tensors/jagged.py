@@ -224,14 +224,14 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         return JaggedTensor._trusted(values, self._lengths, self._weights)
 
     def sum(self, *, weighted: bool = False) -> Tensor:
-        """The sum of each row, ``[B, ...]``; 0 if it is empty. Integers add up as int64.
+        """The sum of each row, ``[B, ...]``; 0 if it is empty.
+
+        Integers give int64, or float64 if they are weighted by floats.
 
         Args:
             weighted: Whether to multiply each value by its weight first.
         """
-        values = self._weighted() if weighted else self._values
-        total = ops.sum_rows(_widened(values), self.offsets().long())
-        return total.to(values.dtype) if values.is_floating_point() else total
+        return self._narrowed(self._total(weighted))
 
     def mean(self, *, weighted: bool = False) -> Tensor:
         """The mean of each row, ``[B, ...]``; 0 if it is empty. Integers give float64.
@@ -239,20 +239,30 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         Args:
             weighted: Whether to take the weighted mean, which is 0 where weights add up to 0.
         """
-        values, offsets = self._weighted() if weighted else self._values, self.offsets().long()
-        values = values if values.is_floating_point() else values.double()
-        total = ops.sum_rows(_widened(values), offsets)
-        count = ops.sum_rows(_widened(self.weights()), offsets) if weighted else self._lengths
+        floats = (
+            self if self._values.is_floating_point() else self.with_values(self._values.double())
+        )
+        total = floats._total(weighted)
+        count = self.with_values(_widened(self.weights())).sum() if weighted else self._lengths
         count = _beside(count, total)
-        mean = (total / count.masked_fill(count == 0, 1)).masked_fill(count == 0, 0)
-        return mean.to(values.dtype)
+        mean = total / count.masked_fill(count == 0, 1)
+        return floats._narrowed(mean.masked_fill(count == 0, 0) if weighted else mean)
 
     def max(self) -> Tensor:
         """The largest value of each row, ``[B, ...]``; 0 if it is empty, NaN if it holds one."""
         return ops.max_rows(_widened(self._values), self.offsets().long()).to(self._values.dtype)
 
-    def _weighted(self) -> Tensor:
-        return self._values * _beside(self.weights(), self._values)
+    def _total(self, weighted: bool) -> Tensor:
+        values = _widened(self._values)
+        if weighted:
+            weights = _beside(_widened(self.weights()), values)
+            if weights.is_floating_point() and not values.is_floating_point():
+                values = values.double()  # Torch would promote them to float32.
+            values = values * weights
+        return ops.sum_rows(values, self.offsets().long())
+
+    def _narrowed(self, pooled: Tensor) -> Tensor:
+        return pooled.to(self._values.dtype) if self._values.is_floating_point() else pooled
 
     def slice_rows(self, start: int | None = None, stop: int | None = None) -> "JaggedTensor":
         """The rows ``[start:stop]``, as views."""

@@ -1,5 +1,7 @@
 """What the two jagged classes share: flat values that lengths divide into rows."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from pdp.tensors.checks import can_read, check_rows, whole_number
 from pdp.tensors.container import Container, describe
 
 _ROWS_SHOWN, _VALUES_SHOWN = 6, 8
+_AS_IT_IS = nullcontext()
 
 
 class JaggedBase(Container):
@@ -51,7 +54,9 @@ class JaggedBase(Container):
         if torch.compiler.is_compiling():
             return ops.offsets_of(self._lengths)
         if self._offsets is None:
-            self._offsets = ops.offsets_of(self._lengths)
+            # They are kept, and a later training step could not use an inference tensor.
+            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS:
+                self._offsets = ops.offsets_of(self._lengths)
         return self._offsets
 
     def offsets_or_none(self) -> Tensor | None:
@@ -82,6 +87,10 @@ class JaggedBase(Container):
             tensors["_weights"] = self._weights
         return tensors
 
+    def _exported(self, convert: Callable[[str, Tensor], Any], prefix: str) -> dict[str, Any]:
+        offsets = convert(f"{prefix}offsets", self.offsets())
+        return {**super()._exported(convert, prefix), "offsets": offsets}
+
     def _set_tensors(self, parts: dict[str, Any]) -> None:
         self._values, self._lengths = parts["_values"], parts["_lengths"]
         self._weights, self._offsets = parts.get("_weights"), None
@@ -92,7 +101,7 @@ class JaggedBase(Container):
         wide = self._lengths.dtype == torch.int64
         try:
             values, lengths = ops.take(self._values, offsets, index, keys, wide=wide)
-        except (IndexError, RuntimeError):
+        except (IndexError, ValueError):
             check_rows(index, self._lengths.shape[0] // keys)
             raise
         if weights is not None:

@@ -180,7 +180,7 @@ def take_dense(tensors: list[Tensor], index: Tensor) -> list[Tensor]:
     """The same rows of several dense tensors."""
     try:
         return ops.take_dense(tensors, index)
-    except (IndexError, RuntimeError):
+    except (IndexError, ValueError):
         checks.check_rows(index, tensors[0].shape[0])
         raise
 

@@ -1,7 +1,7 @@
 """Several named jagged tensors in one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +11,13 @@ from pdp.ops import jagged as ops
 from pdp.schema import import_torchrec
 from pdp.tensors import checks
 from pdp.tensors.checks import Integers, running_totals
-from pdp.tensors.container import Device, cast_floats, describe
+from pdp.tensors.container import Device, describe
 from pdp.tensors.jagged import JaggedTensor
-from pdp.tensors.jagged_base import JaggedBase
+from pdp.tensors.keyed_layout import KeyedLayout
 from pdp.tensors.strides import Strides, checked_strides, joined_strides
 
 
-class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
+class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
     """The lists of several features for the same rows, in TorchRec's layout.
 
     All rows of the first key come first: ``lengths[k * B + b]`` belongs to key ``k`` and row
@@ -38,12 +38,7 @@ class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
         PdpError: If the arguments do not fit together.
     """
 
-    __slots__ = ("_keys", "_sizes", "_stride", "_strides")
-
-    _keys: tuple[str, ...]
-    _stride: int  # Read only when there are no keys, so that tracing leaves the batch size open.
-    _strides: Strides | None
-    _sizes: list[int] | None  # length_per_key, once it is known
+    __slots__ = ()
 
     def __init__(
         self,
@@ -99,36 +94,6 @@ class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
         new._strides = strides
         new._sizes = sizes
         return new
-
-    def _parts(self) -> tuple[dict[str, Any], Any]:
-        tensors, strides = self._tensors(), self._strides
-        if strides is not None and strides.inverse is not None:
-            tensors["_inverse"] = strides.inverse
-        per_rank = None if strides is None else strides.per_rank
-        return tensors, (self._keys, 0 if self._keys else self._stride, per_rank)
-
-    @property
-    def _inverse(self) -> Tensor | None:
-        return None if self._strides is None else self._strides.inverse
-
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
-        self._set_tensors(parts)
-        self._keys, self._stride, per_rank = rest
-        self._strides = None if per_rank is None else Strides(per_rank, parts.get("_inverse"))
-        self._sizes = None
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        twin = super()._map(change)
-        if not torch.compiler.is_compiling():
-            # Counting the values now spares the accelerator a wait later.
-            leaves_cpu = self._lengths.is_cpu and not twin._lengths.is_cpu
-            twin._sizes = self.length_per_key() if leaves_cpu else self._sizes
-        return twin
-
-    def _cast(self, dtype: torch.dtype) -> Self:
-        twin = self._map(lambda tensor: tensor)
-        twin._weights = None if self._weights is None else cast_floats(self._weights, dtype)
-        return twin
 
     @staticmethod
     def from_lengths_sync(
@@ -190,101 +155,26 @@ class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
         """No keys, with the stride, dtypes and device of ``kjt``."""
         return kjt.permute([])
 
-    def keys(self) -> list[str]:
-        """The names, in order."""
-        return list(self._keys)
-
-    def stride(self) -> int:
-        """The number of rows. With variable stride and no inverse indices, the most of any key."""
-        if not self._keys:
-            return self._stride
-        if self._strides is None:
-            return self._lengths.shape[0] // len(self._keys)
-        inverse = self._strides.inverse
-        return max(self._strides.per_key()) if inverse is None else inverse.shape[1]
-
-    def stride_per_key(self) -> list[int]:
-        """The number of stored rows of each key."""
-        strides = self._strides
-        return [self.stride()] * len(self._keys) if strides is None else strides.per_key()
-
-    def stride_per_key_per_rank(self) -> list[list[int]]:
-        """With variable stride, each key's rows on each rank; otherwise an empty list."""
-        return [] if self._strides is None else [list(row) for row in self._strides.per_rank]
-
-    def variable_stride_per_key(self) -> bool:
-        """Whether each key has its own number of rows."""
-        return self._strides is not None
-
-    def inverse_indices(self) -> tuple[list[str], Tensor]:
-        """The keys, and for each the stored row behind each row. An error if there are none."""
-        if self._inverse is None:
-            raise DataError("There are no inverse indices. Use inverse_indices_or_none().")
-        return self.keys(), self._inverse
-
-    def inverse_indices_or_none(self) -> tuple[list[str], Tensor] | None:
-        """The same as ``inverse_indices()``, or None."""
-        return None if self._inverse is None else self.inverse_indices()
-
-    def length_per_key(self) -> list[int]:
-        """The number of values of each key. The first call waits for the device."""
-        tracing = torch.compiler.is_compiling()
-        if not tracing and self._sizes is not None:
-            return list(self._sizes)
-        if len(self._keys) < 2:
-            return [self._values.shape[0]] * len(self._keys)
-        sizes: list[int] = self._key_offsets().diff().tolist()
-        if not tracing:
-            self._sizes = list(sizes)
-        return sizes
-
-    def offset_per_key(self) -> list[int]:
-        """Where each key's values start, and then where the last ones end."""
-        return running_totals(self.length_per_key())
-
-    def lengths_offset_per_key(self) -> list[int]:
-        """Where each key's lengths start, and then where the last ones end."""
-        return running_totals(self.stride_per_key())
-
-    def index_per_key(self) -> dict[str, int]:
-        """The position of each key; the last one if it is repeated."""
-        return {key: at for at, key in enumerate(self._keys)}
-
-    def _key_offsets(self) -> Tensor:
-        if self._strides is None:
-            rows = torch.arange(len(self._keys) + 1, device=self.device()) * self.stride()
-        else:
-            rows = torch.tensor(self.lengths_offset_per_key(), device=self.device())
-        return self.offsets().index_select(0, rows).long()
-
-    def sync(self) -> Self:
-        """Counts each key's values now, so that no later call waits for the device."""
-        self.length_per_key()
-        return self
-
-    def unsync(self) -> Self:
-        """Forgets the counts and offsets that were derived from the lengths."""
-        self._sizes = self._offsets = None
-        return self
-
-    def flatten_lengths(self) -> Self:
-        """This tensor itself: its lengths are always flat."""
-        return self
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys
-
     def __getitem__(self, key: str) -> JaggedTensor:
         """The rows of one key, as views."""
         if key not in self._keys:
             raise OptionError(f"There is no key {key!r}. {suggest(key, self._keys)}")
-        at, sizes, rows = self.index_per_key()[key], self.length_per_key(), self.stride_per_key()
-        start, weights = sum(sizes[:at]), self._weights
-        return JaggedTensor._trusted(
-            self._values.narrow(0, start, sizes[at]),
-            self._lengths.narrow(0, sum(rows[:at]), rows[at]),
-            None if weights is None else weights.narrow(0, start, sizes[at]),
-        )
+        at, rows, weights = self.index_per_key()[key], self.stride_per_key(), self._weights
+        if len(self._keys) == 1:
+            return JaggedTensor._trusted(self._values, self._lengths, weights)
+        first_row = sum(rows[:at])
+        lengths = self._lengths.narrow(0, first_row, rows[at])
+        if torch.compiler.is_compiling():
+            start: Any = self._lengths.narrow(0, 0, first_row).sum().item()
+            size: Any = lengths.sum().item()
+            torch._check(start >= 0)
+            torch._check(size >= 0)
+            torch._check(start + size <= self._values.shape[0])
+        else:
+            sizes = self.length_per_key()
+            start, size = sum(sizes[:at]), sizes[at]
+        weights = None if weights is None else weights.narrow(0, start, size)
+        return JaggedTensor._trusted(self._values.narrow(0, start, size), lengths, weights)
 
     def _pieces(self, sizes: list[int], rows: list[int]) -> list[tuple[Tensor, Tensor, Any]]:
         """Views of the values, lengths and weights, cut into so many values and rows."""
@@ -340,18 +230,18 @@ class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
         indices = [checks.whole_number("A key's position", at, least=0) for at in indices]
         if any(at >= count for at in indices):
             raise OptionError(f"Cannot permute by {indices}: there are only {count} keys.")
-        order = (
-            torch.tensor(indices, dtype=torch.int64) if indices_tensor is None else indices_tensor
-        )
-        if indices_tensor is not None and order.is_cpu and checks.can_read(order):
-            if order.tolist() != indices:
+        if indices_tensor is None:
+            order = torch.tensor(indices, dtype=torch.int64, device=device)
+        else:
+            order = checks.as_integers("indices_tensor", indices_tensor, self._values).long()
+            if order.is_cpu and checks.can_read(order) and order.tolist() != indices:
                 raise OptionError(f"indices_tensor is {order.tolist()}, but indices is {indices}.")
-        order = order.to(device, torch.int64)
-        sizes = total = None
-        if not torch.compiler.is_compiling() and self._sizes is not None:
-            sizes = [self._sizes[at] for at in indices]
-            total = sum(sizes)
-        bounds, weights, strides = self._key_offsets(), self._weights, self._strides
+        known, weights, strides = self._known_sizes(), self._weights, self._strides
+        if known is None:
+            sizes, total, bounds = None, None, self._key_offsets()
+        else:
+            sizes = [known[at] for at in indices]
+            total, bounds = sum(sizes), torch.tensor(running_totals(known), device=device)
         values = ops.take(self._values, bounds, order, 1, total)[0]
         if weights is not None:
             weights = ops.take(weights, bounds, order, 1, values.shape[0])[0]
@@ -436,12 +326,9 @@ class KeyedJaggedTensor(JaggedBase, pytree_name="pdp.KeyedJaggedTensor"):
             lengths=self._lengths,
             stride=None if varies else self.stride(),
             stride_per_key_per_rank=self.stride_per_key_per_rank() if varies else None,
-            length_per_key=None if torch.compiler.is_compiling() else self._known_sizes(),
+            length_per_key=self._known_sizes(),
             inverse_indices=self.inverse_indices_or_none(),
         )
-
-    def _known_sizes(self) -> list[int] | None:
-        return None if self._sizes is None else list(self._sizes)
 
     @staticmethod
     def from_torchrec(kjt: Any) -> "KeyedJaggedTensor":

@@ -1,0 +1,143 @@
+"""Which rows and values of a keyed jagged tensor belong to which key."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError
+from pdp.tensors.checks import running_totals
+from pdp.tensors.container import cast_floats
+from pdp.tensors.jagged_base import JaggedBase
+from pdp.tensors.strides import Strides
+
+
+class KeyedLayout(JaggedBase):
+    """The state of a ``KeyedJaggedTensor``, and the methods that only describe it."""
+
+    __slots__ = ("_keys", "_sizes", "_stride", "_strides")
+
+    _keys: tuple[str, ...]
+    _stride: int  # Read only when there are no keys, so that tracing leaves the batch size open.
+    _strides: Strides | None
+    _sizes: list[int] | None  # length_per_key, once it is known
+
+    def _parts(self) -> tuple[dict[str, Any], Any]:
+        tensors, strides = self._tensors(), self._strides
+        if strides is not None and strides.inverse is not None:
+            tensors["_inverse"] = strides.inverse
+        per_rank = None if strides is None else strides.per_rank
+        return tensors, (self._keys, 0 if self._keys else self._stride, per_rank)
+
+    @property
+    def _inverse(self) -> Tensor | None:
+        return None if self._strides is None else self._strides.inverse
+
+    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+        self._set_tensors(parts)
+        self._keys, self._stride, per_rank = rest
+        self._strides = None if per_rank is None else Strides(per_rank, parts.get("_inverse"))
+        self._sizes = None
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        twin = super()._map(change)
+        if not torch.compiler.is_compiling():
+            # Counting the values now spares the accelerator a wait later.
+            twin._sizes = self._sizes if twin._lengths.is_cpu else self._known_sizes()
+        return twin
+
+    def _cast(self, dtype: torch.dtype) -> Self:
+        twin = self._map(lambda tensor: tensor)
+        twin._weights = None if self._weights is None else cast_floats(self._weights, dtype)
+        return twin
+
+    def keys(self) -> list[str]:
+        """The names, in order."""
+        return list(self._keys)
+
+    def stride(self) -> int:
+        """The number of rows. With variable stride and no inverse indices, the most of any key."""
+        if not self._keys:
+            return self._stride
+        if self._strides is None:
+            return self._lengths.shape[0] // len(self._keys)
+        inverse = self._strides.inverse
+        return max(self._strides.per_key()) if inverse is None else inverse.shape[1]
+
+    def stride_per_key(self) -> list[int]:
+        """The number of stored rows of each key."""
+        strides = self._strides
+        return [self.stride()] * len(self._keys) if strides is None else strides.per_key()
+
+    def stride_per_key_per_rank(self) -> list[list[int]]:
+        """With variable stride, each key's rows on each rank; otherwise an empty list."""
+        return [] if self._strides is None else [list(row) for row in self._strides.per_rank]
+
+    def variable_stride_per_key(self) -> bool:
+        """Whether each key has its own number of rows."""
+        return self._strides is not None
+
+    def inverse_indices(self) -> tuple[list[str], Tensor]:
+        """The keys, and for each the stored row behind each row. An error if there are none."""
+        if self._inverse is None:
+            raise DataError("There are no inverse indices. Use inverse_indices_or_none().")
+        return self.keys(), self._inverse
+
+    def inverse_indices_or_none(self) -> tuple[list[str], Tensor] | None:
+        """The same as ``inverse_indices()``, or None."""
+        return None if self._inverse is None else self.inverse_indices()
+
+    def length_per_key(self) -> list[int]:
+        """The number of values of each key. The first call waits for the device."""
+        tracing = torch.compiler.is_compiling()
+        if not tracing and self._sizes is not None:
+            return list(self._sizes)
+        if len(self._keys) < 2:
+            return [self._values.shape[0]] * len(self._keys)
+        sizes: list[int] = self._key_offsets().diff().tolist()
+        if not tracing:
+            self._sizes = list(sizes)
+        return sizes
+
+    def offset_per_key(self) -> list[int]:
+        """Where each key's values start, and then where the last ones end."""
+        return running_totals(self.length_per_key())
+
+    def lengths_offset_per_key(self) -> list[int]:
+        """Where each key's lengths start, and then where the last ones end."""
+        return running_totals(self.stride_per_key())
+
+    def index_per_key(self) -> dict[str, int]:
+        """The position of each key; the last one if it is repeated."""
+        return {key: at for at, key in enumerate(self._keys)}
+
+    def _known_sizes(self) -> list[int] | None:
+        """``length_per_key()`` if that needs neither a wait for the device nor tracing."""
+        if torch.compiler.is_compiling() or (self._sizes is None and not self._lengths.is_cpu):
+            return None
+        return self.length_per_key()
+
+    def _key_offsets(self) -> Tensor:
+        if self._strides is None:
+            rows = torch.arange(len(self._keys) + 1, device=self.device()) * self.stride()
+        else:
+            rows = torch.tensor(self.lengths_offset_per_key(), device=self.device())
+        return self.offsets().index_select(0, rows).long()
+
+    def sync(self) -> Self:
+        """Counts each key's values now, so that no later call waits for the device."""
+        self.length_per_key()
+        return self
+
+    def unsync(self) -> Self:
+        """Forgets the counts and offsets that were derived from the lengths."""
+        self._sizes = self._offsets = None
+        return self
+
+    def flatten_lengths(self) -> Self:
+        """This tensor itself: its lengths are always flat."""
+        return self
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
