@@ -94,7 +94,8 @@ class Schema:
     ) -> list[Any]:
         """TorchRec's ``EmbeddingBagConfig`` for each table that ``batch.to_torchrec()`` needs.
 
-        Features that share a table share a config.
+        Features that share a table share a config. It has the table's name, with ``_`` for a dot
+        and after a name that a module cannot have, such as ``items``.
 
         Args:
             embedding_dim: The width of every table, or of each by its name.
@@ -115,10 +116,10 @@ class Schema:
             hint = " Pass ids=True to cover single ids." if self.id_columns else ""
             raise OptionError(f"No feature gives lists of ids, so there are no tables.{hint}")
         widths = _table_widths(embedding_dim, list(tables))
-        torchrec = import_torchrec()
+        torchrec, names = import_torchrec(), _module_names(list(tables))
         return [
             torchrec.EmbeddingBagConfig(
-                name=_module_name(name, tables),
+                name=names[name],
                 num_embeddings=max(output.cardinality or 0 for output in outputs),
                 embedding_dim=widths[name],
                 feature_names=[output.name for output in outputs],
@@ -219,11 +220,16 @@ def _table_widths(embedding_dim: int | Mapping[str, int], tables: list[str]) -> 
     return widths
 
 
-def _module_name(name: str, tables: Mapping[str, object]) -> str:
-    """A name that TorchRec can give the table's module: no dots, and no attribute of a module."""
+def _module_names(tables: list[str]) -> dict[str, str]:
+    """Names that TorchRec can give to modules: distinct, without dots, and not an attribute."""
     from torch import nn
 
-    usable = name.replace(".", "_")
-    while hasattr(nn.ModuleDict(), usable) or not usable or (usable != name and usable in tables):
-        usable += "_"
-    return usable
+    module = nn.ModuleDict()
+    names: dict[str, str] = {}
+    for table in tables:
+        taken = {"", *names.values(), *(set(tables) - {table})}
+        name = table.replace(".", "_")
+        while name in taken or hasattr(module, name):
+            name += "_"
+        names[table] = name
+    return names

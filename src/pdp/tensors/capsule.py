@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from pdp.errors import DataError
 
@@ -95,7 +95,7 @@ def consume(capsule: Any) -> Tensor:
     array, _ = _contents(capsule)
     strides = array.strides[: array.ndim] if array.strides else []
     if min(strides, default=0) >= 0:
-        return torch.from_dlpack(capsule)
+        return from_dlpack(capsule)
     # Torch aborts on a negative stride, so it is shown the same memory from the other end.
     shape, before = array.shape[: array.ndim], bytes(array)
     if 0 not in shape:
@@ -105,7 +105,7 @@ def consume(capsule: Any) -> Tensor:
     array.strides = (ctypes.c_int64 * array.ndim)(*map(abs, strides))
     tensor = None
     try:
-        tensor = torch.from_dlpack(capsule)
+        tensor = from_dlpack(capsule)
         return tensor
     finally:
         # The producer's deleter must find its own pointers, unless it has run already.

@@ -72,7 +72,8 @@ class Container:
         if isinstance(device, torch.dtype):
             device, dtype = None, device
         if isinstance(non_blocking, torch.dtype):
-            non_blocking, dtype = False, non_blocking
+            dtype = non_blocking
+            non_blocking = False
         if dtype is not None and not dtype.is_floating_point:
             raise OptionError(
                 f"{type(self).__name__}.to casts only floating values, so it needs a floating "

@@ -35,7 +35,7 @@ def from_dlpack(x: Any, *, copy: bool | None = None, writable: bool = True) -> T
     if isinstance(x, Tensor):
         return x.clone() if copy else x
     x, fresh = _exportable(x, copy)
-    capsule = x if capsules.is_capsule(x) else _export(x)
+    capsule = x if capsules.is_capsule(x) else _export(x, copy)
     layout = capsules.layout_of(capsule)
     if layout.copied:
         refuse_copy(copy, "its library could only export a copy")
@@ -111,7 +111,7 @@ def _exportable(x: Any, copy: bool | None) -> tuple[Any, bool]:
     return x, False
 
 
-def _export(x: Any) -> Any:
+def _export(x: Any, copy: bool | None) -> Any:
     if not hasattr(x, "__dlpack__"):
         raise DataError(
             f"from_dlpack needs an object with __dlpack__, or a DLPack capsule; got "
@@ -124,6 +124,12 @@ def _export(x: Any) -> Any:
         except TypeError:  # A producer from before DLPack 1.0.
             return x.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        # Before DLPack 1.0 there was no way to export read-only memory.
+        if isinstance(error, BufferError) and isinstance(x, np.ndarray) and not x.flags.writeable:
+            own = np.array(x)
+            capsule = _export(own, copy)
+            refuse_copy(copy, "it is read-only, and this release of NumPy cannot export it so")
+            return capsule
         raise DataError(
             f"This {type(x).__name__} cannot be exported through DLPack: {error}. "
             "Convert it to a plain array of numbers first."
