@@ -148,7 +148,7 @@ class Schema:
         return self._text
 
     def __setstate__(self, text: str) -> None:
-        self.__dict__.update(_parsed(text).__dict__)
+        self.__dict__.update(_parsed(text).__dict__, _text=text)
 
     def __getitem__(self, name: str) -> Output:
         if name not in self._outputs:
@@ -165,9 +165,13 @@ class Schema:
         return len(self._outputs)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Schema) and (*self, self.labels) == (*other, other.labels)
-        )
+        if self is other:
+            return True
+        if not isinstance(other, Schema):
+            return False
+        # A compiled model compares each batch's schema with its own copy, whose text is at hand.
+        same_text = self._text is not None and self._text == other._text
+        return same_text or (*self, self.labels) == (*other, other.labels)
 
     def __hash__(self) -> int:
         return hash(tuple(self._outputs))

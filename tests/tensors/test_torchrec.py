@@ -62,14 +62,13 @@ def test_a_batch_converts_without_a_copy(torchrec):
 def test_torchrec_pools_ids_and_lists_as_plain_torch_does(torchrec):
     batch = batch_of(range(9))
     bags = torchrec.EmbeddingBagCollection(SCHEMA.torchrec_tables(4, ids=True), is_weighted=True)
-    pooled, table = bags(batch.to_torchrec(ids=True)), bags.embedding_bags["items_"].weight
+    lists = batch.to_torchrec(ids=True)
+    pooled, table = bags(lists), bags.embedding_bags["items_"].weight
     history = batch["history"]
     torch.testing.assert_close(pooled["item"], table[batch["item"]])
     expected = history.with_values(table[history.values()]).sum(weighted=True)
     torch.testing.assert_close(pooled["history"], expected)
-    torch.testing.assert_close(
-        bags(batch.jagged.from_torchrec(batch.to_torchrec(ids=True))).values(), pooled.values()
-    )
+    assert torch.equal(bags(batch.jagged.from_torchrec(lists)).values(), pooled.values())
 
 
 def test_ids_alone_convert_on_request(torchrec):

@@ -1,5 +1,6 @@
 """The tensor classes inside torch.compile and torch.export, at sizes that were not traced."""
 
+import copy
 import io
 
 import pytest
@@ -43,6 +44,11 @@ class Rearranging(nn.Module):
         )
 
 
+class Cutting(nn.Module):
+    def forward(self, batch):
+        return batch.slice_rows(0, 1)
+
+
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
@@ -57,7 +63,7 @@ def test_a_compiled_model_trains_and_does_not_recompile_for_new_rows(device):
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     compiled(batch_of(range(7)).to(device))
     for rows in (range(7), range(20, 31)):
-        batch = batch_of(rows).to(device)
+        batch = copy.deepcopy(batch_of(rows)).to(device)  # With a schema of its own.
         with torch.compiler.set_stance("fail_on_recompile"):
             torch.testing.assert_close(compiled(batch), model(batch))
             actual = gradient(model, compiled, batch)
@@ -70,10 +76,13 @@ def test_compiled_code_returns_containers():
         assert_same(compiled(batch_of(rows)), Rearranging()(batch_of(rows)))
 
 
-@pytest.mark.parametrize("kind", [Pooling, Rearranging])
-def test_an_exported_program_is_saved_and_serves_other_sizes(kind):
+@pytest.mark.parametrize(
+    ("kind", "strict"), [(Pooling, False), (Rearranging, False), (Cutting, True)]
+)
+def test_an_exported_program_is_saved_and_serves_other_sizes(kind, strict):
     model, example, file = kind(), batch_of(range(7)), io.BytesIO()
-    program = torch.export.export(model, (example,), dynamic_shapes=[example.dynamic_shapes()])
+    sizes = [example.dynamic_shapes()]
+    program = torch.export.export(model, (example,), dynamic_shapes=sizes, strict=strict)
     torch.export.save(program, file)
     file.seek(0)
     loaded = torch.export.load(file).module()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from pdp.errors import DataError
 from pdp.schema import Schema
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 torch.serialization.add_safe_globals([Schema])
+# Strict export can return a batch only if the schema in its structure counts as a constant.
+pytree.register_constant(Schema)
 
 
 class Batch(Container, pytree_name="pdp.Batch"):
