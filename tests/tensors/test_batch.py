@@ -82,6 +82,7 @@ def test_gathering_keeps_gradients_to_the_tensors_that_had_them():
     [
         (lambda b: b.take_rows([0, 3]), r"index\[1\] is 3"),
         (lambda b: b.slice_rows(0.5), "start must be an integer"),
+        (lambda b: b.extras.update(names=["a", "b", "c"]) or b.take_rows([1]), "is a list"),
         (lambda b: b.cat_rows(b), "list of one or more Batch"),
         (lambda b: b.cat_rows([b, plain_batch()]), "another schema"),
         (lambda b: b.cat_rows([b, batch_of([1], "none")]), "'labels'"),

@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import torch
 from hypothesis import given
@@ -230,6 +231,12 @@ def test_shapes_follow_on_the_meta_device():
     assert repr(tensor) == "JaggedTensor(float32[5, 3], weights=float32[5])"
 
 
+def test_row_numbers_and_lists_as_arrow_makes_them():
+    order = pc.sort_indices(pa.array([9, 3])).to_numpy()
+    assert jagged([[1], [2, 3]])[order].tolist() == [[2, 3], [1]]
+    assert_holds(JaggedTensor.from_arrow(pa.array([None, None])), [[], []])
+
+
 def test_repr_and_empty():
     assert repr(jagged([[7, 8], []], True)) == "JaggedTensor([[7, 8], []], weights=[[2, 2.25], []])"
     assert repr(jagged([[1] * 9] * 7)).endswith("1, ...], ...])")
@@ -270,6 +277,7 @@ def test_bad_layouts_are_refused(layout, message):
         (lambda t: JaggedTensor([1, 2], lengths=[2]), "must be a tensor"),
         (lambda t: t.take_rows([0, 2]), r"index\[1\] is 2, but there are only 2"),
         (lambda t: t.take_rows([-3]), "is -3"),
+        (lambda t: t.take_rows(np.array([2**64 - 1], np.uint64)), "only 2 rows"),
         (lambda t: t.take_rows([0.5]), "must be integers"),
         (lambda t: t.take_rows([True]), "one flag for each"),
         (lambda t: t[2], "no row 2"),

@@ -72,6 +72,8 @@ def _refuse_nulls(array: pa.Array) -> Any:
 def read_lists(data: Any, *, copy: bool | None, writable: bool) -> tuple[Tensor, Tensor]:
     """The values and the int32 lengths of an array of lists."""
     array = _one_array(data, copy)
+    if pa.types.is_null(array.type):  # What Arrow infers when every list is missing.
+        array = array.cast(pa.list_(pa.int64()))
     if not isinstance(array.type, _LISTS):
         raise DataError(f"from_arrow needs an array of lists; got one of {array.type}.")
     lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())

@@ -123,9 +123,18 @@ class Batch(Container, pytree_name="pdp.Batch"):
             return self.ids.select(1, self.schema.start(name))
         return self.jagged[name] if output.kind == "jagged" else self.extras[name]
 
+    def _check_extras(self) -> None:
+        for name, extra in self.extras.items():
+            if not isinstance(extra, Tensor | Container):
+                raise DataError(
+                    f"extras[{name!r}] is a {type(extra).__name__}, whose rows cannot follow the "
+                    "batch's. Store a tensor or a JaggedTensor."
+                )
+
     def _rebuilt(
         self, change: Callable[[Tensor], Any], change_jagged: Callable[..., Any]
     ) -> "Batch":
+        self._check_extras()
         self._tie_sizes()
         return Batch(self.schema, **map_tensors(self._parts()[0], change, change_jagged))
 
@@ -148,6 +157,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         parts = checks.parts_to_join(parts, Batch)
         schema = parts[0].schema
         for at, part in enumerate(parts):
+            part._check_extras()
             part._tie_sizes()
             if part.schema != schema:
                 raise DataError(

@@ -35,7 +35,9 @@ def as_integers(name: str, item: Integers, like: Tensor, dims: int = 1) -> Tenso
     """``item`` as an int32 or int64 tensor beside ``like``."""
     if not isinstance(item, Tensor):
         item = _as_tensor(name, item).to(like.device)
-    if item.dtype in _NARROW or (item.dtype not in _WIDE and item.numel() == 0):
+    if item.dtype == torch.uint64:  # What Arrow sorts into. A huge one must not turn negative.
+        item = item.long().masked_fill(item.long() < 0, torch.iinfo(torch.int64).max)
+    elif item.dtype in _NARROW or (item.dtype not in _WIDE and item.numel() == 0):
         item = item.long()
     if item.dtype not in _WIDE or item.dim() != dims:
         raise DataError(f"{name} must be integers in {dims} dimension(s); got {describe(item)}.")
