@@ -36,3 +36,18 @@ def single_threaded() -> Iterator[None]:
         yield
     finally:
         native.pdp_set_serial(before)
+
+
+def empty_output(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """An uninitialised CPU tensor, on huge pages if it is large enough for them."""
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    if tensor.nbytes >= 1 << 22:
+        native.pdp_advise_huge_pages(
+            ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+        )
+    return tensor
+
+
+def unknown_size() -> int:
+    """In a fake kernel, a size that depends on the data."""
+    return torch.library.get_ctx().new_dynamic_size()  # type: ignore[return-value]

@@ -1,0 +1,92 @@
+"""Packed keys as Arrow arrays, and as the values that they spell."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from pdp.ops.vocabulary import Counted
+from pdp.sources.dataset import is_untyped
+
+# The type of keys from a file without types, or from a column that held no value.
+OPEN = "open"
+
+
+def key_type(field: pa.Field) -> str:
+    """The name of the type that a column's values, or its lists' items, decode to."""
+    kind = field.type
+    while hasattr(kind, "value_type") or hasattr(kind, "storage_type"):
+        kind = kind.value_type if hasattr(kind, "value_type") else kind.storage_type
+    name = str(kind)
+    if is_untyped(field) or name == "null":
+        return OPEN
+    if "string" in name:
+        return "string"
+    if "binary" in name:
+        return "binary"
+    if name.startswith("timestamp"):
+        return "timestamp" if kind.tz is None else "timestamp_utc"
+    for family in ("bool", "date", "int", "uint"):
+        if name.startswith(family):
+            return family
+    return "float"
+
+
+_TYPES = {
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "uint": pa.uint64(),
+    "float": pa.float64(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamp_utc": pa.timestamp("us", "UTC"),
+}
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    offsets = lengths.new_zeros(len(lengths) + 1, dtype=torch.int64)
+    torch.cumsum(lengths, 0, out=offsets[1:])
+    return offsets
+
+
+def key_array(data: Tensor, offsets: Tensor) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets.numpy()), pa.py_buffer(data.numpy())]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def decoded(keys: pa.Array, kind: str, spells_values: bool) -> list[Any]:
+    """The keys as values of their type, or as text or bytes where that cannot hold them all."""
+    try:
+        text = keys if kind == "binary" else keys.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return keys.to_pylist()
+    tried = [kind] if kind in _TYPES else []
+    if spells_values:
+        truths = pc.all(pc.is_in(text, pa.array(["true", "false"], text.type))).as_py()
+        whole = not pc.any(pc.match_substring(text, ".")).as_py()
+        # Integers too large for either type stay text: a float would merge them.
+        tried += ["bool"] if truths else ["int", "uint"] if whole else ["float"]
+    for name in tried:
+        try:
+            values = text.cast(_TYPES[name]).to_pylist()
+        except pa.ArrowInvalid:
+            continue
+        if len(set(values)) == len(values):
+            return values
+    return text.to_pylist()
+
+
+def selected(keys: Counted, mask: Tensor) -> Counted:
+    return Counted(keys.data[mask.repeat_interleave(keys.lengths)], *(t[mask] for t in keys[1:]))
+
+
+def split_keys(keys: Counted, sizes: list[int]) -> list[Counted]:
+    lengths = keys.lengths.split(sizes)
+    data = keys.data.split([int(part.sum()) for part in lengths])
+    return [Counted(*parts) for parts in zip(data, lengths, keys.counts.split(sizes), strict=True)]
+
+
+def joined(parts: list[Counted]) -> Counted:
+    return Counted(*map(torch.cat, zip(*parts, strict=True)))

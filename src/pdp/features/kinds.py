@@ -1,0 +1,84 @@
+"""Feature kinds by name, and specs to and from plain dicts."""
+
+import dataclasses
+import importlib
+import json
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+from pdp.errors import OptionError, suggest
+from pdp.features.base import REGISTERED, Feature
+
+# Each has a module of its name in this package, which is imported when the kind is first used.
+BUILT_IN = (
+    "numerical",
+    "categorical",
+    "list",
+    "vector",
+    "text",
+    "date",
+    "cross",
+    "target_encoded",
+    "time_series",
+    "passthrough",
+)
+
+
+class FeatureType(StrEnum):
+    """A feature kind with its default options. The members' values work too, as in ``"text"``."""
+
+    NUMERICAL = "numerical"
+    CATEGORICAL = "categorical"
+    TEXT = "text"
+    DATETIME = "datetime"
+    LIST = "list"
+    PASSTHROUGH = "passthrough"
+
+
+def kind_named(name: object) -> type[Feature]:
+    if isinstance(name, str) and name not in REGISTERED:
+        name = "date" if name.lower() == FeatureType.DATETIME else name.lower()
+        if name in BUILT_IN:
+            importlib.import_module(f"pdp.features.{name}")
+    if not isinstance(name, str) or name not in REGISTERED:
+        raise OptionError(
+            f"There is no feature kind {name!r}. {suggest(name, {*BUILT_IN, *REGISTERED})} If it "
+            "is a kind of your own, import the module that defines it first."
+        )
+    return REGISTERED[name]
+
+
+def to_feature(name: str, spec: object) -> Feature:
+    """A spec from itself, the name of its kind, or a dict of ``kind`` and options."""
+    try:
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise OptionError("its name must be text that is not empty.")
+        if isinstance(spec, Feature):
+            return spec
+        if isinstance(spec, str):
+            spec = {"kind": spec}
+        if not isinstance(spec, Mapping) or "kind" not in spec:
+            raise OptionError(
+                f"expected a spec such as pdp.NumericalFeature(), the name of a kind such as "
+                f"'numerical', or a dict of 'kind' and options; got {spec!r:.80}."
+            )
+        options = dict(spec)
+        kind = kind_named(options.pop("kind"))
+        for field in dataclasses.fields(kind):
+            unset = field.default is field.default_factory is dataclasses.MISSING
+            if unset and field.name not in options:
+                raise OptionError(f"{kind.__name__} needs the option {field.name!r}.")
+        return kind(**options)
+    except OptionError as error:
+        raise OptionError(f"Feature {name!r}: {error}") from None
+
+
+def to_dict(feature: Feature) -> dict[str, Any]:
+    """What ``to_feature`` reads back, as JSON values."""
+    return {"kind": feature.kind, **feature.saved_options()}
+
+
+def same_spec(feature: Feature, saved: object) -> bool:
+    """Whether ``saved`` is what ``to_dict(feature)`` reads as after a trip through JSON."""
+    return json.loads(json.dumps(to_dict(feature))) == saved

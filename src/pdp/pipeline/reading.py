@@ -1,0 +1,96 @@
+"""Runs a pipeline over whatever the user passed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from torch import Tensor
+
+from pdp.packing.packer import Packer
+from pdp.pipeline.assembly import concatenate
+from pdp.pipeline.pipeline import Pipeline, positions_from
+from pdp.progress import tracked
+from pdp.sources.dataset import Chunk, Dataset
+from pdp.sources.frames import Frame
+from pdp.sources.opening import open_data
+from pdp.tensors.batch import Batch
+
+
+def open_rows(data: Any, packer: Packer) -> Dataset:
+    """As ``open_data``, but also for a dict that is one row."""
+    return open_data([data] if isinstance(data, Mapping) and packer.is_row(data) else data)
+
+
+def whole_chunk(dataset: Dataset, columns: list[str]) -> Chunk:
+    """All rows at once."""
+    if isinstance(dataset, Frame):
+        return Chunk(dataset.table(columns))
+    chunks = list(dataset.chunks(columns))
+    if not chunks:
+        return Chunk(pa.table({name: pa.nulls(0) for name in columns}))
+    return chunks[0] if len(chunks) == 1 else _Joined.of(chunks)
+
+
+def batches(pipeline: Pipeline, dataset: Dataset, *, training: bool = False) -> Iterator[Batch]:
+    """At least one batch, and one per chunk where rows do not depend on each other."""
+    columns, position = pipeline.columns(dataset), 0
+
+    def transform(chunk: Chunk) -> Batch:
+        nonlocal position
+        positions: Tensor | None = None
+        if training and pipeline.uses_positions:
+            positions = positions_from(position, chunk.table.num_rows)
+        position += chunk.table.num_rows
+        return pipeline.transform(chunk, positions, columns)
+
+    if not isinstance(dataset, Frame) and not pipeline.reads_other_rows:
+        with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
+            made = (transform(chunk) for chunk in chunks if chunk.table.num_rows)
+            yield from tracked(made, "Transforming", dataset, len)
+    if position == 0:
+        yield transform(whole_chunk(dataset, columns))
+
+
+def transform(pipeline: Pipeline, data: Any, *, training: bool = False) -> Batch:
+    """One batch of all rows."""
+    dataset = open_rows(data, pipeline.runner.packer)
+    if isinstance(dataset, Frame) and not training:
+        columns = pipeline.columns(dataset)
+        return pipeline.transform(Chunk(dataset.table(columns)), None, columns)
+    return concatenate(batches(pipeline, dataset, training=training))
+
+
+def pack(packer: Packer, data: Any) -> tuple[Tensor, ...]:
+    """The packed tensors of all rows."""
+    if type(data) is dict and packer.is_row(data) and (tensors := packer.pack_row(data)):
+        return tuple(tensors)
+    dataset = open_rows(data, packer)
+    return tuple(packer.pack(whole_chunk(dataset, packer.columns(dataset))))
+
+
+@dataclass(frozen=True)
+class _Joined(Chunk):
+    """Chunks as one, whose rows are still named by their own files."""
+
+    parts: tuple[Chunk, ...] = ()
+
+    @classmethod
+    def of(cls, chunks: list[Chunk]) -> "_Joined":
+        tables = [chunk.table for chunk in chunks]
+        for index, name in enumerate(tables[0].column_names):
+            kinds = {table.field(index).type for table in tables} - {pa.null()}
+            if len(kinds) > 1:
+                # Text holds any value exactly, and the packer reads numbers from it.
+                lists = any(map(pa.types.is_nested, kinds))
+                text = pa.large_list(pa.large_string()) if lists else pa.large_string()
+                tables = [t.set_column(index, name, t.column(index).cast(text)) for t in tables]
+        return cls(pa.concat_tables(tables, promote_options="default"), parts=tuple(chunks))
+
+    def place(self, row: int) -> str:
+        for part in self.parts:
+            if row < part.table.num_rows:
+                break
+            row -= part.table.num_rows
+        return part.place(row)

@@ -1,0 +1,263 @@
+"""The fitted half: raw rows in, tensors out."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from pdp import saving
+from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
+from pdp.features.base import Feature
+from pdp.features.kinds import to_feature
+from pdp.features.label import LabelSpec, to_labels
+from pdp.pipeline import Pipeline, fitting, inverting, reading
+from pdp.packing.packer import Packer
+from pdp.schema import Schema
+from pdp.sources.dataset import Dataset
+from pdp.tensors.batch import Batch
+
+if TYPE_CHECKING:
+    from pdp.pipeline.stream import Stream
+
+FeatureSpecs = Mapping[str, Feature | str | Mapping[str, Any]]
+
+
+class Preprocessor(torch.nn.Module):
+    """Turns raw tables into tensors, the same way in training and in serving.
+
+    It has no trainable parameters. It works on the CPU and keeps its statistics in float64
+    whatever its parent is cast to; ``to(device)`` sets where its batches are put.
+
+    ``data`` below is a path, a ``Source``, a pandas, Polars or Arrow table, a dict of columns, a
+    list of row dicts, or one row.
+
+    Args:
+        features: A spec, or the name of a kind, for each feature. None infers them at fit.
+        label: The column to predict, a list of them, or a dict that gives each its task:
+            ``"number"`` (float32), ``"class"`` (an int64 index) or ``"classes"`` (multi-hot).
+            By default numbers are numbers, text is a class and lists are classes.
+        infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
+    """
+
+    def __init__(
+        self,
+        features: FeatureSpecs | None = None,
+        *,
+        label: LabelSpec = None,
+        infer_rest: bool = False,
+        **unknown: object,
+    ) -> None:
+        super().__init__()
+        for name in unknown:
+            hint = suggest(name, ["features", "label", "infer_rest"])
+            raise OptionError(f"Preprocessor has no option {name!r}. {hint}")
+        self._infers = features is None or infer_rest
+        if not isinstance(features, Mapping | None) or not (features or self._infers):
+            raise OptionError(
+                "features must be a dict such as {'price': 'numerical'}, or None to infer them; "
+                f"got {features!r:.80}."
+            )
+        self._declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
+        self._labels = to_labels(label)
+        self._device = torch.device("cpu")
+        self._pipeline: Pipeline | None = None
+        if not self._infers:
+            draft = fitting.draft(self._declared, self._labels)
+            self._packer = Packer([block for stage in draft.stages for block in stage.inputs])
+            decided = all(label.task != "auto" for label in self._labels.values())
+            if decided and all(stage.fitted for stage in draft.all_stages):
+                draft.seal()
+                self._pipeline = draft
+
+    def _open(self, data: Any) -> Dataset:
+        if self._pipeline is not None:
+            return reading.open_rows(data, self._pipeline.runner.packer)
+        return reading.open_rows(data, Packer([]) if self._infers else self._packer)
+
+    def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+        """Fits on the data, and forgets any earlier fit. If it fails, nothing changes.
+
+        Args:
+            data: The rows. Files stream through in bounded memory.
+            service: A ``DataService`` whose cluster does the work.
+        """
+        dataset = self._open(data)
+        features, notes = self._declared, {}
+        if self._infers:
+            from pdp.inference import infer_features
+
+            features, notes = infer_features(dataset, self._declared, list(self._labels))
+        pipeline = fitting.fit(features, self._labels, dataset, _checked(service))
+        pipeline.notes = notes
+        self._pipeline = pipeline
+        return self
+
+    def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+        """Adds the data to the fit.
+
+        New categories are appended, so no id changes. Scales follow all the data seen, while bin
+        edges, learned transforms and inferred features stay as the first fit set them.
+        """
+        if self._pipeline is None:
+            return self.fit(data, service=service)
+        self._pipeline = fitting.extend(self._pipeline, self._open(data), _checked(service))
+        return self
+
+    def fit_transform(self, data: Any) -> Batch:
+        """Fits, and returns the same rows as training rows: target encodings are out of fold."""
+        dataset = self._open(data)
+        batch = reading.transform(pipeline_of(self.fit(dataset)), dataset, training=True)
+        return self._placed(batch)
+
+    def forward(self, data: Any, *packed: Tensor) -> Batch:
+        """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned."""
+        pipeline = self._pipeline or pipeline_of(self)
+        if type(data) is dict and (batch := self._row(pipeline, data)) is not None:
+            return self._placed(batch)
+        if isinstance(data, Tensor):
+            data = (data, *packed)
+        if isinstance(data, tuple) and data and isinstance(data[0], Tensor):
+            pipeline.runner.packer.check(data)
+            return self._placed(pipeline.run(data))
+        return self._placed(reading.transform(pipeline, data))
+
+    @staticmethod
+    def _row(pipeline: Pipeline, data: dict[str, Any]) -> Batch | None:
+        return pipeline.transform_row(data) if pipeline.runner.packer.is_row(data) else None
+
+    def _placed(self, batch: Batch) -> Batch:
+        return batch if self._device.type == "cpu" else batch.to(self._device)
+
+    def pack(self, data: Any) -> tuple[Tensor, ...]:
+        """The rows as a flat tuple of plain tensors, with strings as bytes and without labels.
+
+        This is what an exported program takes, and ``forward`` takes it too.
+        """
+        return reading.pack(pipeline_of(self).runner.packer, data)
+
+    def stream(self) -> "Stream":
+        """A stream, which remembers each entity's earlier rows for time series features."""
+        from pdp.pipeline.stream import Stream
+
+        return Stream(pipeline_of(self), self._device)
+
+    def inverse_transform(self, batch: Batch | Mapping[str, Any]) -> dict[str, list[Any]]:
+        """The values and categories behind a batch, as a list per feature and label.
+
+        Unknown and missing categories come back as None, and imputed numbers as their stand-in
+        unless the feature has an indicator. A batch's features that have no inverse, such as
+        hashed ones, are left out.
+
+        Args:
+            batch: A batch, or a dict of outputs by name, such as predicted class indexes.
+        """
+        return inverting.invert(pipeline_of(self), batch)
+
+    @property
+    def schema(self) -> Schema:
+        """Each output's name, kind, and width or cardinality, in the declared order."""
+        return pipeline_of(self).schema
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """The spec of each feature, inferred ones included once it is fitted."""
+        return dict(self._declared if self._pipeline is None else self._pipeline.features)
+
+    def vocabulary(self, name: str) -> dict[Any, int]:
+        """The id of each value of a feature, or the index of each class of a label."""
+        found = pipeline_of(self).stage_of(name).vocabulary(name)
+        if found is None:
+            raise OptionError(
+                f"{name!r} has no vocabulary. Only categories, lists, text and class labels that "
+                "are not hashed have one."
+            )
+        return found
+
+    def statistics(self, name: str) -> dict[str, Any]:
+        """What the fit found out about a feature, such as its mean or its chosen transform."""
+        return pipeline_of(self).stage_of(name).describe(name)
+
+    def save(self, path: saving.FilePath) -> None:
+        """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
+        config = {"declared": list(self._declared), "infers": self._infers}
+        saving.write(path, saving.Saved("Preprocessor", config, pipeline_of(self).snapshot()))
+
+    @classmethod
+    def _from_saved(cls, saved: saving.Saved) -> Self:
+        pipeline = Pipeline.restored(saved.tensors)
+        new = cls(label={name: label.task for name, label in pipeline.labels.items()})
+        with saving.refusing_damage():
+            new._declared = {name: pipeline.features[name] for name in saved.config["declared"]}
+            new._infers = bool(saved.config["infers"])
+        new._pipeline = pipeline
+        return new
+
+    def extra_repr(self) -> str:
+        lines = [f"{name}: {feature!r:.200}" for name, feature in self.features.items()]
+        lines += [f"label: {', '.join(self._labels)}"] * bool(self._labels)
+        return "\n".join(lines + ["not fitted"] * (self._pipeline is None))
+
+    def _repr_html_(self) -> str | None:
+        from pdp.pipeline.display import pipeline_html
+
+        return None if self._pipeline is None else pipeline_html(self._pipeline)
+
+    # The fitted tensors are not buffers: casts must not round them, moves must not take them from
+    # the CPU's operators, and DDP must not broadcast them at every step.
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._device = fn(torch.empty(0, device=self._device)).device
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if self._pipeline is not None:
+            destination.update({prefix + n: t for n, t in self._pipeline.snapshot().items()})
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        if "spec" not in own:
+            missing_keys += [prefix + "spec"] * (self._pipeline is not None)
+            unexpected_keys += [prefix + name for name in own]
+            return
+        with saving.loading("this state_dict"), saving.refusing_damage():
+            copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in own.items()}
+            pipeline = Pipeline.restored(copies, self._declared)
+            self._check_twin(pipeline)
+        unexpected_keys += [prefix + name for name in own.keys() - pipeline.snapshot().keys()]
+        self._pipeline = pipeline
+
+    def _check_twin(self, saved: Pipeline) -> None:
+        remedy = "Build the preprocessor with the same features, or with none to take the saved ones"
+        for name, feature in self._declared.items():
+            if saved.features.get(name) != feature:
+                found = saved.features.get(name, "absent")
+                raise SavedFileError(f"its {name!r} is {found}, not {feature}. {remedy}")
+        if not self._infers and list(saved.features) != list(self._declared):
+            raise SavedFileError(f"its features are {list(saved.features)}. {remedy}")
+        if self._labels and list(saved.labels) != list(self._labels):
+            raise SavedFileError(f"its labels are {list(saved.labels)}. Pass the same label=")
+
+
+def pipeline_of(preprocessor: Preprocessor) -> Pipeline:
+    """The fitted engine of a preprocessor, for the layers above."""
+    if preprocessor._pipeline is None:
+        raise NotFittedError(
+            "This Preprocessor is not fitted. Call fit(data) first, or load one with pdp.load."
+        )
+    return preprocessor._pipeline
+
+
+def _checked(service: Any) -> fitting.Scanner | None:
+    if service is not None and not hasattr(service, "_scan"):
+        raise OptionError(f"service must be a pdp.DataService or None, got {service!r:.80}.")
+    return service
