@@ -1,4 +1,4 @@
-// Errors that kernels and ops throw. Both reach Python as RuntimeError.
+// Errors that kernels and ops throw. Python sees RuntimeError for a cell, and ValueError otherwise.
 #pragma once
 
 #include <cstdint>

@@ -26,4 +26,6 @@ def load(path: saving.FilePath) -> Any:
 
             with saving.refusing_damage():
                 return PreprocessingModel._from_saved(saved)
-        raise SavedFileError(f"it holds a {saved.kind!r}, which this pdp does not know. Upgrade pdp")
+        raise SavedFileError(
+            f"it holds a {saved.kind!r}, which this pdp does not know. Upgrade pdp"
+        )

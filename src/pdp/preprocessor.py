@@ -11,8 +11,8 @@ from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
-from pdp.pipeline import Pipeline, fitting, inverting, reading
 from pdp.packing.packer import Packer
+from pdp.pipeline import Pipeline, fitting, inverting, reading
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
@@ -237,7 +237,7 @@ class Preprocessor(torch.nn.Module):
         self._pipeline = pipeline
 
     def _check_twin(self, saved: Pipeline) -> None:
-        remedy = "Build the preprocessor with the same features, or with none to take the saved ones"
+        remedy = "Give the preprocessor the same features, or none to take the saved ones"
         for name, feature in self._declared.items():
             if saved.features.get(name) != feature:
                 found = saved.features.get(name, "absent")

@@ -152,7 +152,7 @@ class Stage(ABC, Generic[F]):
     def fit_inputs(self) -> Sequence[Input]:
         return self.inputs
 
-    def prepare(self, sample: pa.Table) -> None:  # noqa: B027
+    def prepare(self, sample: pa.Table) -> None:
         """Sees the first chunk of a fit, for what packing hides: the columns' types."""
 
     def summarize(self, *tensors: Tensor) -> Statistic:
@@ -175,7 +175,7 @@ class Stage(ABC, Generic[F]):
         """All that was fitted, as CPU tensors and JSON values."""
         return {}
 
-    def restore(self, state: State) -> None:  # noqa: B027
+    def restore(self, state: State) -> None:
         """Takes back ``state()``, and checks whatever a kernel relies on."""
 
     def invert(self, name: str, output: Any) -> list[Any] | None:

@@ -64,7 +64,9 @@ class BinnedStage(Stage[Any]):
             self._histograms = self._histograms.merge(statistic)
             return False
         self._histograms, edges = statistic, []
-        for (name, feature), histogram in zip(self.features.items(), statistic.columns, strict=True):
+        for (name, feature), histogram in zip(
+            self.features.items(), statistic.columns, strict=True
+        ):
             if isinstance(feature.bins, tuple):
                 edges.append(list(feature.bins))
                 continue
@@ -79,7 +81,9 @@ class BinnedStage(Stage[Any]):
             Output(name=name, kind="id", cardinality=size, table=name, oov_buckets=0)
             if feature.output == "id"
             else one_hot_output(name, 1, (f"[{low}, {high})" for low, high in self._ranges(name)))
-            for (name, feature), size in zip(self.features.items(), self._cardinalities, strict=True)
+            for (name, feature), size in zip(
+                self.features.items(), self._cardinalities, strict=True
+            )
         ]
 
     def transform(self, *tensors: Tensor) -> Parts:

@@ -60,7 +60,9 @@ class TableFeature(Feature):
         if self.vocabulary is not None:
             options.check_unset(self, _FITTED_OPTIONS, "with a given vocabulary")
             values = self.vocabulary if isinstance(self.vocabulary, tuple) else ()
-            if not values or not all(isinstance(v, str | bool) or options.is_number(v) for v in values):
+            if not values or not all(
+                isinstance(v, str | bool) or options.is_number(v) for v in values
+            ):
                 options.refuse(self, "vocabulary", "a list of strings or finite numbers")
 
     def rule(self) -> Rule:
@@ -233,7 +235,7 @@ class LookupStage(Stage[LookupFeature]):
         dense, ids, jagged = [], None, None
         for block in self.blocks:
             own, tensors = tensors[: block.tensor_count], tensors[block.tensor_count :]
-            result = block.values(*own) if block.form == Form.TEXT else block.lists(*own)
+            result: Any = block.values(*own) if block.form == Form.TEXT else block.lists(*own)
             if block.dense:
                 dense.append(result)
             elif block.form == Form.TEXT:
@@ -264,7 +266,9 @@ class LookupStage(Stage[LookupFeature]):
 
     def vocabulary(self, name: str) -> dict[Any, int] | None:
         table = self.table_of[name]
-        return None if self.vocabularies.rules[table].max_size == 0 else self.vocabularies.ids(table)
+        return (
+            None if self.vocabularies.rules[table].max_size == 0 else self.vocabularies.ids(table)
+        )
 
     def describe(self, name: str) -> dict[str, Any]:
         return self.vocabularies.describe(self.table_of[name])

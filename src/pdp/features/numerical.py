@@ -103,9 +103,9 @@ class NumericalFeature(Feature, kind="numerical"):
         return NumberStage if self.bins is None else BinnedStage
 
 
-def _rises(values: object, count: int) -> bool:
+def _rises(values: Any, count: int) -> bool:
     numbers = isinstance(values, tuple) and all(map(options.is_number, values))
-    return numbers and len(values) == count and all(a < b for a, b in pairwise(values))  # type: ignore[arg-type]
+    return numbers and len(values) == count and all(a < b for a, b in pairwise(values))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from pdp.errors import OptionError, suggest
 def refuse(spec: object, option: str, wanted: str, hint: str = "") -> NoReturn:
     """Raises the error for an option that is not what it must be."""
     got = f"{getattr(spec, option)!r:.80}"
-    raise OptionError(f"{type(spec).__name__}: {option} must be {wanted}, got {got}. {hint}".strip())
+    raise OptionError(
+        f"{type(spec).__name__}: {option} must be {wanted}, got {got}. {hint}".strip()
+    )
 
 
 def is_number(value: object) -> TypeGuard[float]:

@@ -10,8 +10,16 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError, OptionError
-from pdp.features.keys import OPEN, decoded, joined, key_array, key_type, offsets_of
-from pdp.features.keys import selected, split_keys
+from pdp.features.keys import (
+    OPEN,
+    decoded,
+    joined,
+    key_array,
+    key_type,
+    offsets_of,
+    selected,
+    split_keys,
+)
 from pdp.features.state import State
 from pdp.ops import vocabulary as ops
 from pdp.ops.vocabulary import Counted, Tables
@@ -243,7 +251,8 @@ class Vocabularies:
     def restore(self, state: State) -> None:
         count = len(self.rules)
         self.sizes, waiting_sizes, self._cells, self._present = (
-            state.values(name, int, count) for name in ("sizes", "waiting_sizes", "cells", "present")
+            state.values(name, int, count)
+            for name in ("sizes", "waiting_sizes", "cells", "present")
         )
         self._types = state.values("types", str, count)
         self._respell = state.values("respell", bool, count)

@@ -62,6 +62,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 Block = tuple[Form, Sequence[tuple[str, str | None]]]
 
 
+def _unplaced(rows: int) -> Tensor:
+    return torch.full((rows,), -1, device="cpu")
+
+
 class ArrowPacker:
     """Packs blocks of columns, each given as a name and a list separator, in two native calls.
 
@@ -108,7 +112,8 @@ class ArrowPacker:
     def _allocate(
         self, rows: int, sizes: list[int], positions: Tensor | None
     ) -> tuple[list[Tensor], object]:
-        tensors, pointers = [], self._pointers()
+        tensors: list[Tensor] = []
+        pointers = self._pointers()
         for index, (form, columns) in enumerate(self._blocks):
             shapes = {
                 "cells": (len(columns), rows),
@@ -117,9 +122,8 @@ class ArrowPacker:
             }
             for place, dtype, follows in TENSORS[form]:
                 if place is None:
-                    absent = positions is None
-                    tensors.append(torch.full((rows,), -1, device="cpu") if absent else positions)
+                    tensors.append(_unplaced(rows) if positions is None else positions)
                 else:
                     tensors.append(empty_output(shapes[follows], dtype))
                     pointers[5 * index + place] = tensors[-1].data_ptr()
-        return tensors, pointers  # type: ignore[return-value]
+        return tensors, pointers

@@ -16,12 +16,15 @@ class Column:
         feature: The feature or label that reads it, for messages.
         separator: In a list form, what delimits the items of a text cell.
         optional: Whether the data may lack it, in which case every cell is missing.
+        verbatim: Whether a file's text must arrive as written even if it looks like a number
+            with a decimal comma. Lists always do.
     """
 
     name: str
     feature: str
     separator: str | None = None
     optional: bool = False
+    verbatim: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pdp.ops.faults import cell_fault
 from pdp.ops.pack import TENSORS, ArrowPacker
 from pdp.packing.inputs import Column, Form, Input
 from pdp.packing.rows import RowPacker, is_sequence
-from pdp.sources.dataset import Chunk, Dataset
+from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.frames import dict_frame
 
 
@@ -42,14 +42,18 @@ class Packer:
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.inputs = tuple(inputs)
         self._columns = [column for block in inputs for column in block.columns]
-        self.required = list(dict.fromkeys(c.name for c in self._columns if not c.optional))
-        self._optional = sorted({column.name for column in self._columns} - set(self.required))
+        lists = (Form.TEXT_LIST, Form.NUMBER_LIST)
+        scalars = [c for block in inputs if block.form not in lists for c in block.columns]
+        self._scalars = [column.name for column in scalars]
+        numbers = {column.name for column in scalars if not column.verbatim}
+        names = {c.name: c.name if c.name in numbers else Verbatim(c.name) for c in self._columns}
+        needed = {column.name for column in self._columns if not column.optional}
+        self.required = [name for name in names.values() if name in needed]
+        self._optional = [name for name in names.values() if name not in needed]
         self._arrow = ArrowPacker(
             [(block.form, [(c.name, c.separator) for c in block.columns]) for block in inputs]
         )
         self.pack_row = RowPacker(self.inputs)
-        lists = (Form.TEXT_LIST, Form.NUMBER_LIST)
-        self._scalars = [c.name for b in inputs if b.form not in lists for c in b.columns]
 
     def columns(self, dataset: Dataset) -> list[str]:
         """The columns to read."""

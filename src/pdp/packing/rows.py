@@ -66,7 +66,9 @@ def _number(values: Sequence[Any]) -> tuple[Tensor, ...]:
 
 def _exact(values: Sequence[Any]) -> tuple[Tensor, ...]:
     reals = _reals(values).unsqueeze_(1)
-    whole = [0 if v is None or (type(v) is float and not abs(v) < 2**53) else int(v) for v in values]
+    whole = [
+        0 if v is None or (type(v) is float and not abs(v) < 2**53) else int(v) for v in values
+    ]
     return reals, _flat(array("q", whole), torch.int64).unsqueeze_(1)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdp.features.base import Parts
-from pdp.ops.columns import join_columns
+from pdp.ops.jagged import join_columns
 from pdp.ops.library import empty_output
 from pdp.schema import Output, OutputKind, Schema
 from pdp.tensors.batch import Batch
@@ -18,7 +18,9 @@ from pdp.tensors.keyed_jagged import KeyedJaggedTensor
 class _Columns:
     """Joins the dense parts, or the id parts."""
 
-    def __init__(self, schema: Schema, staged: Sequence[Sequence[Output]], kind: OutputKind) -> None:
+    def __init__(
+        self, schema: Schema, staged: Sequence[Sequence[Output]], kind: OutputKind
+    ) -> None:
         self._dtype = torch.float32 if kind == "dense" else torch.int64
         self._field = Parts._fields.index("dense" if kind == "dense" else "ids")
         self._stages = [i for i, own in enumerate(staged) if any(o.kind == kind for o in own)]
@@ -35,8 +37,7 @@ class _Columns:
                 runs[-1][2] += output.width
             else:
                 runs.append([part, first, output.width])
-        self._runs = torch.tensor(runs, device="cpu") if len(runs) > 1 else None
-        self._width = sum(run[2] for run in runs)
+        self._runs = list(chain.from_iterable(runs)) if len(runs) > 1 else None
 
     def __call__(self, parts: Sequence[Any], rows: int) -> Tensor:
         if not self._stages:
@@ -44,7 +45,7 @@ class _Columns:
         if self._runs is None:
             return parts[self._stages[0]][self._field]
         own = [parts[stage][self._field] for stage in self._stages]
-        return join_columns(own, self._runs, self._width)
+        return join_columns(own, self._runs)
 
 
 class Assembler:

@@ -13,6 +13,7 @@ from pdp.errors import DataError
 from pdp.features.base import Feature, Stage
 from pdp.features.label import Label
 from pdp.packing.inputs import Form
+from pdp.packing.packer import Packer
 from pdp.pipeline.pipeline import Pipeline, positions_from, slice_chunk
 from pdp.pipeline.runner import Runner
 from pdp.progress import tracked
@@ -120,14 +121,8 @@ def _fit(
 
 def _columns(pipeline: Pipeline, dataset: Dataset) -> list[str]:
     """All that the stages read, so that an absent column fails the fit and not the first batch."""
-    names = [
-        column.name
-        for stage in pipeline.all_stages
-        for block in (*stage.inputs, *stage.fit_inputs)
-        for column in block.columns
-        if not column.optional or dataset.has_column(column.name)
-    ]
-    return list(dict.fromkeys(names))
+    inputs = [block for s in pipeline.all_stages for block in (*s.inputs, *s.fit_inputs)]
+    return Packer(inputs).columns(dataset)
 
 
 def fit(

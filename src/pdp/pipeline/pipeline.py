@@ -9,14 +9,21 @@ from torch import Tensor
 
 from pdp.errors import OptionError, suggest
 from pdp.features.base import Context, Feature, Stage
-from pdp.features.label import Label, to_labels
 from pdp.features.kinds import same_spec, to_dict, to_feature
+from pdp.features.label import Label, to_labels
 from pdp.features.state import State, prefixed
-from pdp.saving import FORMAT_VERSION, check_version, checksum, json_tensor, refusing_damage, tensor_json
 from pdp.ops.pack import TENSORS
 from pdp.packing.inputs import Form
 from pdp.pipeline.assembly import Assembler, concatenate
 from pdp.pipeline.runner import Runner
+from pdp.saving import (
+    FORMAT_VERSION,
+    check_version,
+    checksum,
+    json_tensor,
+    refusing_damage,
+    tensor_json,
+)
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.tensors.batch import Batch
@@ -71,7 +78,9 @@ class Pipeline:
         staged = [stage.outputs() for stage in self.stages]
         outputs = {output.name: output for own in staged for output in own}
         labels = {o.name: o for stage in self.label_stages for o in stage.outputs()}
-        self.schema = Schema(map(outputs.__getitem__, self.features), map(labels.__getitem__, self.labels))
+        self.schema = Schema(
+            map(outputs.__getitem__, self.features), map(labels.__getitem__, self.labels)
+        )
         self.reads_other_rows = any(stage.reads_other_rows for stage in self.stages)
         self._assemble = Assembler(self.schema, staged)
         self.runner = Runner([(stage.transform, stage.inputs) for stage in self.stages])
@@ -136,7 +145,7 @@ class Pipeline:
         return self.assemble(runner(tensors, chunk), tensors[self._row_tensor].shape[-1])
 
     def assemble(self, parts: Sequence[Any], rows: int) -> Batch:
-        """The batch of one ``Parts`` per stage, followed by one per label stage if there are any."""
+        """The batch of one ``Parts`` per stage, and then, if given, one per label stage."""
         count = len(self.stages)
         batch = self._assemble(parts[:count], rows)
         if len(parts) > count:
@@ -198,7 +207,9 @@ def positions_from(first: int, rows: int) -> Tensor:
 
 
 def slice_chunk(chunk: Chunk, start: int, rows: int) -> Chunk:
-    return _Slice(chunk.table.slice(start, rows), chunk.origin, chunk.first_row + start, chunk, start)
+    return _Slice(
+        chunk.table.slice(start, rows), chunk.origin, chunk.first_row + start, chunk, start
+    )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from pdp.packing.packer import Packer, cell_error
 from pdp.sources.dataset import Chunk
 
 
-
 class Runner:
     """Calls a method of each of some stages.
 

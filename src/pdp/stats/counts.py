@@ -35,7 +35,7 @@ class KeyCounts:
     def of(
         cls, data: Tensor, lengths: Tensor, sizes: Tensor, tables: Sequence[int], table_count: int
     ) -> "KeyCounts":
-        """Counts columns of packed text: column i has ``sizes[i]`` cells and feeds ``tables[i]``."""
+        """Counts packed text, whose column i has ``sizes[i]`` cells and feeds ``tables[i]``."""
         parts: list[tuple[Counted, ...]] = [()] * table_count
         cells = [0] * table_count
         counted = count_keys(data, lengths.reshape(-1), sizes)

@@ -131,7 +131,9 @@ def _likeliest_power(name: str, histogram: Histogram) -> float:
     def likelihood(power: float) -> float:
         transformed = Transform(name, power)(values)
         variance = weights @ (transformed - weights @ transformed) ** 2
-        return (power - 1) * mean_log - math.log(variance) / 2 if 0 < variance < math.inf else -1e300
+        return (
+            (power - 1) * mean_log - math.log(variance) / 2 if 0 < variance < math.inf else -1e300
+        )
 
     low, high = _power_limits(name, logs, mean_log)
     golden = (math.sqrt(5) - 1) / 2
