@@ -39,12 +39,12 @@ def whole(case, pre):
 
 def write_csv(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        for row in rows:
-            writer.writerow(
-                {k: json.dumps(v) if isinstance(v, list) else v for k, v in row.items()}
-            )
+        # The row numbers keep a row of missing values from reading as a blank line.
+        writer = csv.writer(file)
+        writer.writerow(["row number", *rows[0]])
+        for number, row in enumerate(rows):
+            cells = (json.dumps(v) if isinstance(v, list) else v for v in row.values())
+            writer.writerow([number, *cells])
     return path
 
 

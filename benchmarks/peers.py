@@ -1,0 +1,144 @@
+"""The fastest hand-written baselines found for the tables of tables.py.
+
+Each is fitted by its constructor and returns torch tensors when called.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pyarrow.compute as pc
+import torch
+
+from benchmarks.tables import CATEGORIES, NUMBERS, ORDER_CATEGORIES, ORDER_NUMBERS
+
+POOL = ThreadPoolExecutor(2)
+
+
+def stacked(columns, dtype):
+    return torch.from_numpy(np.ascontiguousarray(np.stack(list(columns)).T, dtype=dtype))
+
+
+def selected(frame, expressions, dtype):
+    matrix = frame.select(expressions).to_numpy(order="c", writable=True)
+    return torch.from_numpy(matrix.astype(dtype, copy=False))
+
+
+def vector(series):
+    return torch.from_numpy(series.to_numpy(writable=True))
+
+
+def enum_lookup(expression, vocabulary):
+    """An Enum keeps its hash table; replace_strict and join rebuild theirs on every call."""
+    enum = pl.Enum(pl.concat([pl.Series(["\0unknown"]), vocabulary]))
+    return expression.cast(enum, strict=False).to_physical().fill_null(0)
+
+
+def enum_lookups(frame, names):
+    plans = [frame.lazy().select(name).drop_nulls().unique() for name in names]
+    found = pl.collect_all(plans, engine="streaming")
+    return [enum_lookup(pl.col(name), f.to_series()) for name, f in zip(names, found, strict=True)]
+
+
+class ArrowClicks:
+    """Fastest at fitting and in one large call."""
+
+    def __init__(self, table):
+        logs = POOL.map(lambda name: self.log(table[name]), NUMBERS)
+        self.moments = [(x.mean(), x.std()) for x in logs]
+        self.vocabularies = list(
+            POOL.map(lambda name: pc.unique(table[name]).drop_null(), CATEGORIES)
+        )
+
+    @staticmethod
+    def log(column):
+        return np.log1p(column.fill_null(0).to_numpy(), dtype=np.float32)
+
+    def __call__(self, table):
+        def lookup(name, vocabulary):
+            return pc.index_in(table[name], value_set=vocabulary).fill_null(-1).to_numpy() + 1
+
+        ids = POOL.map(lookup, CATEGORIES, self.vocabularies)
+        dense = (
+            (self.log(table[name]) - m) / s
+            for name, (m, s) in zip(NUMBERS, self.moments, strict=True)
+        )
+        return stacked(dense, np.float32), stacked(ids, np.int64)
+
+
+class PolarsClicks:
+    """Fastest in batches and as a loader."""
+
+    def __init__(self, frame):
+        log = {name: pl.col(name).fill_null(0).cast(pl.Float32).log1p() for name in NUMBERS}
+        logs = frame.select(**log)
+        self.dense = [(log[name] - logs[name].mean()) / logs[name].std(0) for name in NUMBERS]
+        self.ids = enum_lookups(frame, CATEGORIES)
+
+    def __call__(self, frame):
+        return selected(frame, self.dense, np.float32), selected(frame, self.ids, np.int64)
+
+    def epoch(self, path, batch_size=4096, group=125_000):
+        """Shuffles the order of row groups, and the rows within each."""
+        rng, scan = np.random.default_rng(0), pl.scan_parquet(path)
+        for start in rng.permutation(np.arange(0, scan.select(pl.len()).collect().item(), group)):
+            frame = scan.slice(int(start), group).collect()
+            tensors = (*self(frame), vector(frame["label"]))
+            for index in torch.from_numpy(rng.permutation(len(frame))).split(batch_size):
+                yield [t.index_select(0, index) for t in tensors]
+
+
+class DictClicks:
+    """Fastest for one row."""
+
+    def __init__(self, frame):
+        logs = {name: frame[name].fill_null(0).log1p() for name in NUMBERS}
+        self.moments = [(name, x.mean(), x.std(0)) for name, x in logs.items()]
+        self.tables = [
+            (name, {v: i for i, v in enumerate(frame[name].drop_nulls().unique().to_list(), 1)})
+            for name in CATEGORIES
+        ]
+
+    def __call__(self, row):
+        dense = [(math.log1p(row[name] or 0) - m) / s for name, m, s in self.moments]
+        ids = [table.get(row[name], 0) for name, table in self.tables]
+        return torch.from_numpy(np.array(dense, np.float32)), torch.from_numpy(
+            np.array(ids, np.int64)
+        )
+
+
+class PolarsOrders:
+    """Fastest at fitting and in batches. Its item table works only because the ids are small."""
+
+    words = pl.col("review").str.to_lowercase().str.split(" ")
+
+    def __init__(self, frame):
+        self.dense = [
+            ((pl.col(name) - frame[name].mean()) / frame[name].std(0)).fill_null(0).cast(pl.Float32)
+            for name in ORDER_NUMBERS
+        ]
+        when = pl.col("ordered_at").dt
+        for part, period in ((when.month(), 12), (when.weekday(), 7), (when.hour(), 24)):
+            angle = part.cast(pl.Float32) * (math.tau / period)
+            self.dense += [angle.sin().alias(f"sin{period}"), angle.cos().alias(f"cos{period}")]
+        self.ids = enum_lookups(frame, ORDER_CATEGORIES)
+        counts = frame.lazy().select(self.words).explode("review").group_by("review").len()
+        top = counts.top_k(20_000, by=["len", "review"]).collect(engine="streaming")["review"]
+        self.tokens = enum_lookup(pl.col("review").explode(empty_as_null=False), top).cast(pl.Int64)
+        items = frame["history"].explode(empty_as_null=False).unique().to_numpy()
+        self.items = np.zeros(items.max() + 2, np.int64)
+        self.items[items] = np.arange(1, len(items) + 1)
+
+    def __call__(self, frame):
+        parsed = pl.col("ordered_at").str.to_datetime("%Y-%m-%d %H:%M:%S", cache=False)
+        frame = frame.with_columns(parsed, self.words)
+        history = frame["history"].explode(empty_as_null=False).to_numpy()
+        return (
+            selected(frame, self.dense, np.float32),
+            selected(frame, self.ids, np.int64),
+            vector(frame.lazy().select(self.tokens).collect().to_series()),
+            vector(frame["review"].list.len().cast(pl.Int32)),
+            torch.from_numpy(self.items.take(history, mode="clip")),
+            vector(frame["history"].list.len().cast(pl.Int32)),
+        )
