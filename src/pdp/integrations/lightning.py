@@ -1,0 +1,201 @@
+"""A Lightning data module around a preprocessor and its loaders."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pdp.errors import NotFittedError, OptionError, PdpError, import_extra, suggest
+from pdp.loading.loader import Loader
+from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.tensors.batch import Batch
+
+if TYPE_CHECKING:
+    from lightning import pytorch as pl
+else:
+    pl = import_extra("lightning.pytorch", extra="lightning", purpose="pdp's DataModule")
+
+_ONLY_TRAINING = {
+    "shuffle",
+    "shuffle_buffer",
+    "drop_last",
+    "weights",
+    "newest_first",
+    "out_of_fold",
+}
+_NOT_PREDICTING = {"filter", "filter_columns"}
+_LEFT_TO_LIGHTNING = {"repeat", "rank", "world_size"}
+
+
+class DataModule(pl.LightningDataModule):
+    """Fits once, gives that fit to every rank, and keeps it and the position in checkpoints.
+
+    A model can size itself from ``trainer.datamodule.preprocessor.schema`` in its own ``setup``.
+
+    Args:
+        preprocessor: It is fitted on ``train`` unless it is fitted or a checkpoint holds a fit.
+        train: The training data, as for ``Loader``.
+        val: The validation data.
+        test: The test data.
+        predict: The data to predict on. No filter applies to it.
+        **options: Those of ``Loader``, such as ``batch_size``. ``shuffle`` is on by default. It and
+            the other options of order apply to ``train`` alone.
+    """
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        train: Any = None,
+        *,
+        val: Any = None,
+        test: Any = None,
+        predict: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        known = list(inspect.signature(Loader).parameters)[2:]
+        for name in options:
+            if name in _LEFT_TO_LIGHTNING:
+                raise OptionError(f"DataModule: leave {name} out; the Trainer decides it.")
+            if name not in known:
+                raise OptionError(f"DataModule has no option {name!r}. {suggest(name, known)}")
+        self.preprocessor = preprocessor
+        self._data = {"train": train, "val": val, "test": test, "predict": predict}
+        self._options: dict[str, Any] = {"shuffle": True} | options
+        self._shared = False
+        self._training = _TrainingBatches(self)
+        # Lightning takes the presence of a method to mean that there is such data.
+        for stage in ("val", "test", "predict"):
+            hook = f"{stage}_dataloader"
+            if self._data[stage] is None and getattr(type(self), hook) is getattr(DataModule, hook):
+                setattr(self, hook, None)
+
+    def setup(self, stage: str | None = None) -> None:
+        """Fits on the first rank, if that is still to do, and shares the fit."""
+        trainer = self.trainer
+        if trainer is None or trainer.world_size == 1:
+            self._fit_once()
+        elif not self._shared:
+            outcome: Any = None
+            if trainer.is_global_zero:
+                try:
+                    self._fit_once()
+                    outcome = self.preprocessor.state_dict()
+                except Exception as error:  # The other ranks must not be left waiting.
+                    trainer.strategy.broadcast(f"{type(error).__name__}: {error}")
+                    raise
+            outcome = trainer.strategy.broadcast(outcome)
+            if isinstance(outcome, str):
+                raise PdpError(f"The fit failed on rank 0 with {outcome}")
+            if not trainer.is_global_zero:
+                self.preprocessor.load_state_dict(outcome)
+            self._shared = True
+
+    def _is_fitted(self) -> bool:
+        try:
+            pipeline_of(self.preprocessor)
+        except NotFittedError:
+            return False
+        return True
+
+    def _fit_once(self) -> None:
+        if self._is_fitted():
+            return
+        if fit := _checkpoint_to_come().get(type(self).__qualname__, {}).get("preprocessor"):
+            self.preprocessor.load_state_dict(fit)
+            return
+        if self._data["train"] is None:
+            raise NotFittedError(
+                "DataModule: the preprocessor is not fitted, and there is no train data or "
+                "checkpoint to take a fit from."
+            )
+        service = self._options.get("service")
+        mixed = self._options.get("weights") is not None
+        first, *others = self._data["train"] if mixed else [self._data["train"]]
+        self.preprocessor.fit(first, service=service)
+        for source in others:
+            self.preprocessor.partial_fit(source, service=service)
+
+    def _loader(self, stage: str) -> Loader:
+        if self._data[stage] is None:
+            raise OptionError(f"DataModule: there is no {stage} data. Pass {stage}=.")
+        left_out = set() if stage == "train" else set(_ONLY_TRAINING)
+        left_out |= _NOT_PREDICTING if stage == "predict" else set()
+        options = {name: value for name, value in self._options.items() if name not in left_out}
+        # With model parallelism, these count only the ranks that need different rows.
+        if self.trainer is not None and (ranks := self.trainer.distributed_sampler_kwargs):
+            options |= {"rank": ranks["rank"], "world_size": ranks["num_replicas"]}
+        return Loader(self._data[stage], self.preprocessor, **options)
+
+    def train_dataloader(self) -> "_TrainingBatches":
+        return self._training
+
+    def val_dataloader(self) -> Loader:
+        return self._loader("val")
+
+    def test_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Loader:
+        return self._loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        fit = dict(self.preprocessor.state_dict()) if self._is_fitted() else None
+        return {"preprocessor": fit, "loader": self._training.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["preprocessor"] is not None:
+            self.preprocessor.load_state_dict(state_dict["preprocessor"])
+        self._training.load_state_dict(state_dict["loader"])
+
+
+class _TrainingBatches:
+    """The training loader, which takes up a saved position once Lightning's own is restored."""
+
+    def __init__(self, module: DataModule) -> None:
+        self._module = module
+        self._loader: Loader | None = None
+        self._saved: dict[str, Any] = {}
+
+    @property
+    def loader(self) -> Loader:
+        if self._loader is None:
+            self._loader = self._module._loader("train")
+        return self._loader
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Batch]:
+        saved, trainer = self._saved, self._module.trainer
+        if saved and trainer and not trainer.fit_loop.epoch_loop.batch_progress.current.ready:
+            # Between epochs there is no position to keep, so data and ranks are free to change.
+            self.loader.set_epoch(saved["epoch"] + (saved["step"] > 0))
+        elif saved:
+            self.loader.load_state_dict(saved)
+        self._saved = {}
+        yield from self.loader
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._saved if self._saved or self._loader is None else self._loader.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._saved = state
+
+
+def _checkpoint_to_come() -> dict[str, Any]:
+    """What the Trainer is about to restore, if it is a single file.
+
+    Lightning calls ``setup`` first and tells no hook the path, so it is read off the call stack.
+    Without it, a resumed run would fit again only to have that fit replaced.
+    """
+    from lightning.fabric.utilities.cloud_io import get_filesystem
+
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code is not pl.Trainer._run.__code__:
+        frame = frame.f_back
+    path = frame and frame.f_locals.get("ckpt_path")
+    if not path or not get_filesystem(path).isfile(str(path)):
+        return {}
+    trust = {name: frame.f_locals[name] for name in ("weights_only",) if name in frame.f_locals}
+    return pl.plugins.TorchCheckpointIO().load_checkpoint(path, **trust)

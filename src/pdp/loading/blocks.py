@@ -1,0 +1,191 @@
+"""Processed splits, in the form from which rows are picked and in which they travel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pdp.errors import DataError
+from pdp.ops.batching import pick_lists, pick_rows
+from pdp.schema import Schema
+from pdp.tensors.batch import Batch
+from pdp.tensors.container import describe
+from pdp.tensors.jagged import JaggedTensor
+from pdp.tensors.keyed_jagged import KeyedJaggedTensor
+
+# An argument of Batch, and the key within it if that is a dict.
+Path = tuple[str, str | None]
+
+
+class _Lists(NamedTuple):
+    keys: tuple[str, ...] | None
+    values: Tensor
+    weights: Tensor | None
+    offsets: Tensor
+
+
+@dataclass(frozen=True)
+class Block:
+    """A batch taken apart. Its tensors may be shared or read-only, and are only ever copied from.
+
+    Attributes:
+        place: Names its first row in a message.
+    """
+
+    schema: Schema
+    tensors: dict[Path, Tensor]
+    lists: dict[Path, _Lists]
+    place: str
+
+    @classmethod
+    def of(cls, batch: Batch, place: str) -> "Block":
+        rows, block = len(batch), cls(batch.schema, {}, {}, place)
+        for path, item in _contents(batch):
+            if isinstance(item, Tensor) and item.is_cpu and item.shape[:1] == (rows,):
+                block.tensors[path] = _plain(item)
+            elif isinstance(item, JaggedTensor | KeyedJaggedTensor) and _has_rows(item, rows):
+                keys = tuple(item.keys()) if isinstance(item, KeyedJaggedTensor) else None
+                weights = item.weights_or_none()
+                weights = None if weights is None else _plain(weights)
+                block.lists[path] = _Lists(
+                    keys, _plain(item.values()), weights, _plain(item.offsets().long())
+                )
+            else:
+                raise DataError(
+                    f"A loader can batch only CPU tensors and jagged tensors with an entry for "
+                    f"each of the {rows:,} rows, but {_name(path)} is {describe(item)}."
+                )
+        return block
+
+    def map(self, change: Callable[[Any], Any]) -> "Block":
+        """A twin whose tensors went through ``change``."""
+        lists = {
+            path: _Lists(
+                keys, change(values), None if weights is None else change(weights), change(offsets)
+            )
+            for path, (keys, values, weights, offsets) in self.lists.items()
+        }
+        tensors = {path: change(tensor) for path, tensor in self.tensors.items()}
+        return replace(self, tensors=tensors, lists=lists)
+
+    @property
+    def nbytes(self) -> int:
+        sizes: list[int] = []
+        self.map(lambda tensor: sizes.append(tensor.nbytes))
+        return sum(sizes)
+
+    def layout(self) -> dict[Path, str]:
+        """What must agree between blocks whose rows are to share a batch."""
+        found = {path: _row_type(tensor) for path, tensor in self.tensors.items()}
+        for path, (keys, values, weights, _) in self.lists.items():
+            weighted = "" if weights is None else f" with {_row_type(weights)} weights"
+            found[path] = f"lists of {_row_type(values)}{weighted} {keys or ''}".strip()
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Ray hands over NumPy arrays through shared memory, but would copy tensors twice.
+        bare = self.map(_to_bytes)
+        return _revive, (bare.schema, bare.tensors, bare.lists, bare.place)
+
+
+class Picker:
+    """Makes batches out of any rows of some blocks."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        first, layout = blocks[0], blocks[0].layout()
+        for block in blocks[1:]:
+            if (other := block.layout()) != layout:
+                path = next(path for path in layout | other if layout.get(path) != other.get(path))
+                raise DataError(
+                    f"{_name(path)} is {layout.get(path, 'absent')} from {first.place}, but "
+                    f"{other.get(path, 'absent')} from {block.place}. Give all files the same "
+                    "columns and types."
+                )
+        self._schema, self._paths = first.schema, list(first.tensors)
+        self._parts = [block.tensors[path] for path in self._paths for block in blocks]
+        self._lists: dict[Path, Any] = {
+            path: list(map(list, zip(*(block.lists[path] for block in blocks), strict=True)))
+            for path in first.lists
+        }
+
+    def pick(self, picks: Tensor) -> Batch:
+        """A batch in memory of its own. See ``pdp.ops.batching`` for what a pick is."""
+        tensors = pick_rows(self._parts, len(self._paths), picks)
+        items: list[tuple[Path, Any]] = list(zip(self._paths, tensors, strict=True))
+        for path, ((keys, *_), values, weights, offsets) in self._lists.items():
+            count = len(keys) if keys else 1
+            values, lengths = pick_lists(values, offsets, count, picks)
+            weights = None if weights[0] is None else pick_lists(weights, offsets, count, picks)[0]
+            if keys is None:
+                items.append((path, JaggedTensor._trusted(values, lengths, weights)))
+            else:
+                rows = picks.shape[0]
+                items.append(
+                    (path, KeyedJaggedTensor._trusted(keys, values, lengths, weights, rows))
+                )
+        arguments: dict[str, Any] = {}
+        for (group, key), item in items:
+            if key is None:
+                arguments[group] = item
+            else:
+                arguments.setdefault(group, {})[key] = item
+        return Batch(self._schema, **arguments)
+
+
+def _contents(batch: Batch) -> Iterator[tuple[Path, Any]]:
+    for group, item in batch._parts()[0].items():
+        if isinstance(item, dict):
+            yield from (((group, key), part) for key, part in item.items())
+        else:
+            yield (group, None), item
+
+
+def _has_rows(lists: JaggedTensor | KeyedJaggedTensor, rows: int) -> bool:
+    keys = len(lists.keys()) if isinstance(lists, KeyedJaggedTensor) else 1
+    return keys > 0 and lists.values().is_cpu and lists.lengths().shape[0] == keys * rows
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().contiguous()
+
+
+def _name(path: Path) -> str:
+    return f"batch.{path[0]}" + ("" if path[1] is None else f"[{path[1]!r}]")
+
+
+def _row_type(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape[1:]) or ''}"
+
+
+_Bytes = tuple[NDArray[np.uint8] | None, torch.dtype, tuple[int, ...]]
+
+
+def _to_bytes(tensor: Tensor) -> _Bytes:
+    count = tensor.numel()
+    data = tensor.as_strided((count,), (1,)).view(torch.uint8).numpy() if count else None
+    return data, tensor.dtype, tuple(tensor.shape)
+
+
+class _Unlocked:
+    """Presents a read-only array as writable: torch has no read-only tensors, and would warn."""
+
+    def __init__(self, array: NDArray[np.uint8]) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+def _from_bytes(packed: _Bytes) -> Tensor:
+    data, dtype, shape = packed
+    if data is None:
+        return torch.empty(shape, dtype=dtype)
+    if data.ctypes.data % dtype.itemsize:
+        data = data.copy()
+    return torch.from_numpy(np.asarray(_Unlocked(data))).view(dtype).view(shape)
+
+
+def _revive(*fields: Any) -> Block:
+    return Block(*fields).map(_from_bytes)

@@ -1,0 +1,75 @@
+"""The splits of all of a loader's sources, numbered once."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pdp.errors import DataError, OptionError
+from pdp.sources.dataset import Split
+from pdp.sources.opening import open_data
+
+
+class Catalog:
+    """The splits of some sources.
+
+    Attributes:
+        datasets: One per source.
+        splits: All splits, source by source.
+        sources: The numbers of each source's splits.
+        positions: The index of each split's first row within its source.
+        ages: If the newest folder comes first, how many folders sort after each split's own.
+    """
+
+    def __init__(self, sources: Sequence[Any], newest_first: bool = False) -> None:
+        self.datasets = [open_data(source) for source in sources]
+        self.splits: list[Split] = []
+        self.sources: list[range] = []
+        self.positions: list[int] = []
+        ages: list[int] = []
+        for dataset in self.datasets:
+            splits = dataset.splits()
+            firsts = list(itertools.accumulate((split.rows for split in splits), initial=0))
+            of_splits = _ages(splits) if newest_first else [0] * len(splits)
+            order = sorted(range(len(splits)), key=of_splits.__getitem__)
+            self.sources.append(range(len(self.splits), len(self.splits) + len(splits)))
+            self.splits += [splits[at] for at in order]
+            self.positions += [firsts[at] for at in order]
+            ages += sorted(of_splits)
+        self.ages = ages if newest_first else None
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        return [dataset.fingerprint() for dataset in self.datasets]
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the data, and with how it is cut and ordered."""
+        cuts = [split.rows for split in self.splits], self.positions, self.ages
+        return hashlib.sha256(repr((self.fingerprints, cuts)).encode()).hexdigest()[:32]
+
+    def check_weights(self, weights: Sequence[float], rows: Sequence[int]) -> None:
+        for at, (splits, weight) in enumerate(zip(self.sources, weights, strict=True)):
+            if weight and not any(rows[split] for split in splits):
+                raise DataError(
+                    f"Source {at} has the weight {weight}, but no rows to give. Set its weight to "
+                    "0, or check the filter."
+                )
+
+
+def _ages(splits: Sequence[Split]) -> list[int]:
+    if any(split.origin is None for split in splits):
+        raise OptionError("Loader: newest_first orders folders, so it needs files.")
+    folders = [os.path.dirname(split.origin or "") for split in splits]
+    newest_first = sorted(set(folders), key=_natural, reverse=True)
+    ages = {folder: age for age, folder in enumerate(newest_first)}
+    return [ages[folder] for folder in folders]
+
+
+def _natural(folder: str) -> tuple[list[Any], str]:
+    """Sorts day=9 before day=10."""
+    parts = re.split(r"([0-9]+)", folder)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], folder

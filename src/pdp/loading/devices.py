@@ -1,0 +1,70 @@
+"""Pins batches and copies them to a device ahead of their use."""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+
+from pdp.errors import OptionError
+from pdp.tensors.batch import Batch
+
+
+def checked_device(device: torch.device | str | int | None) -> torch.device | None:
+    """The device, if tensors can be put there."""
+    if device is None:
+        return None
+    try:
+        found = torch.device(device)
+        if found.type != "cuda":
+            torch.empty(0, device=found)
+        elif (found.index or 0) >= torch.cuda.device_count():
+            raise RuntimeError(f"torch finds {torch.cuda.device_count()} CUDA devices")
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        said = str(error).partition("\n")[0]
+        raise OptionError(f"Loader: device={device!r} cannot be used: {said}.") from error
+    return None if found.type == "cpu" else found
+
+
+def checked_pinning(pin_memory: bool) -> bool:
+    """Whether to pin. As with DataLoader, the same script must run without a GPU."""
+    if pin_memory and not torch.cuda.is_available():
+        warnings.warn("Loader: pin_memory=True has no effect without CUDA.", stacklevel=3)
+        return False
+    return pin_memory
+
+
+class Sent(NamedTuple):
+    """A batch whose copy may still be under way."""
+
+    batch: Batch
+    copied: torch.cuda.Event | None = None
+
+    def receive(self) -> Batch:
+        """The batch, safe to use on the caller's stream."""
+        if self.copied is not None:
+            stream = torch.cuda.current_stream(self.batch.dense.device)
+            stream.wait_event(self.copied)
+            # Or its memory could go to the next copy while the caller's kernels still read it.
+            self.batch.record_stream(stream)
+        return self.batch
+
+
+class Sender:
+    """Is made in the consumer's thread, whose current device it takes, and used in another."""
+
+    def __init__(self, device: torch.device | None, pin_memory: bool) -> None:
+        self._device, self._pin_memory = device, pin_memory
+        self._stream = None
+        if pin_memory or (device is not None and device.type == "cuda"):
+            self._stream = torch.cuda.Stream(device if device and device.type == "cuda" else None)
+
+    def send(self, batch: Batch) -> Sent:
+        if self._stream is None:
+            return Sent(batch if self._device is None else batch.to(self._device))
+        # Without the device set, pinning in this thread would start a context on device 0.
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            batch = batch.pin_memory()
+            if self._device is None or self._device.type != "cuda":
+                return Sent(batch if self._device is None else batch.to(self._device))
+            batch = batch.to(self._stream.device, non_blocking=True)
+            return Sent(batch, self._stream.record_event())

@@ -1,0 +1,352 @@
+"""Streams files or a frame as ready batches."""
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from pdp.errors import DataError, OptionError
+from pdp.loading import options, state
+from pdp.loading.batching import Batcher
+from pdp.loading.catalog import Catalog
+from pdp.loading.devices import Sender, Sent, checked_device, checked_pinning
+from pdp.loading.filtering import Condition
+from pdp.loading.plan import Plan
+from pdp.loading.position import MOST_EPOCHS, Cursor, Position, SharedInts
+from pdp.loading.prefetch import in_background, in_order, with_blocks
+from pdp.loading.service import DataService
+from pdp.loading.sharding import Sharding
+from pdp.loading.stats import LoaderStats
+from pdp.loading.supplier import Recipe, Supplier
+from pdp.loading.work import RETRIES, Postprocessor
+from pdp.preprocessor import pipeline_of
+from pdp.tensors.batch import Batch
+
+if TYPE_CHECKING:
+    from pdp.preprocessor import Preprocessor
+
+_MOST_DEFAULT_THREADS = 8
+
+
+class Loader(IterableDataset[Batch]):
+    """An iterable of batches, from data of any size, in bounded memory.
+
+    Each pass over it is one epoch, in which every row comes once across all ranks, and all ranks
+    take the same number of steps. The batches follow from the data, the settings and the epoch
+    alone, not from timing, threads or where the work runs.
+
+    Args:
+        source: Anything that ``Preprocessor.fit`` takes; with ``weights``, a list of such.
+        preprocessor: A fitted preprocessor.
+        batch_size: The rows per batch on each rank.
+        global_batch_size: The rows per step over all ranks, instead of ``batch_size``.
+        shuffle: Whether to mix files, splits and rows anew for each epoch.
+        shuffle_buffer: The rows to draw from at a time, rounded up to at least two whole splits.
+            By default 250,000 rows and at least four splits.
+        seed: Fixes the shuffled order. It must be the same on all ranks.
+        drop_last: Whether to drop rows so that all batches are full.
+        repeat: Whether a pass goes on from epoch to epoch without end.
+        weights: Each source's share of the rows. Sources are repeated or continued in the next
+            epoch to meet it.
+        newest_first: Whether to take folders in falling order of their names.
+        filter: A ``pyarrow.compute`` expression, or a function from a ``pyarrow.Table`` of raw
+            rows to a boolean mask. It must give a row the same answer every time.
+        filter_columns: The columns that the filter sees. By default those that an expression
+            names, or for a function, those that the preprocessor reads.
+        postprocessors: Functions from ``Batch`` to ``Batch``, each treating rows one by one. They
+            are applied to whole splits, before shuffling and caching.
+        out_of_fold: Whether target encodings treat these rows as the training rows. By default,
+            exactly if the preprocessor was fitted on this data.
+        rank: This trainer's number. By default from ``torch.distributed``.
+        world_size: The number of trainers. By default from ``torch.distributed``.
+        shard: If False, every rank gets all rows.
+        cache: Whether to keep processed splits in memory for later epochs, or up to how many bytes.
+        num_threads: The threads that process splits. By default this process's share of the cores,
+            at most 8.
+        prefetch: The finished batches to keep ready.
+        pin_memory: Whether to put batches in page-locked memory.
+        device: Where to copy batches ahead of their use.
+        retries: How often to repeat a read that fails with an ``OSError``.
+        service: A cluster on which to read, parse and filter.
+        offload_preprocessing: Whether the service also runs the preprocessor and postprocessors.
+        debug: Whether to hand out the first batch at every step, which takes input out of a timing.
+
+    Attributes:
+        stats: How long the latest pass in this process waited for batches.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        preprocessor: "Preprocessor",
+        batch_size: int | None = None,
+        *,
+        global_batch_size: int | None = None,
+        shuffle: bool = False,
+        shuffle_buffer: int | None = None,
+        seed: int = 0,
+        drop_last: bool = False,
+        repeat: bool = False,
+        weights: Sequence[float] | None = None,
+        newest_first: bool = False,
+        filter: Condition | None = None,
+        filter_columns: Sequence[str] | None = None,
+        postprocessors: Sequence[Postprocessor] = (),
+        out_of_fold: bool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        shard: bool = True,
+        cache: bool | int = False,
+        num_threads: int | None = None,
+        prefetch: int = 8,
+        pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
+        retries: int = RETRIES,
+        service: DataService | None = None,
+        offload_preprocessing: bool = False,
+        debug: bool = False,
+    ) -> None:
+        options.check_flags(
+            "Loader",
+            shuffle=shuffle,
+            drop_last=drop_last,
+            repeat=repeat,
+            newest_first=newest_first,
+            out_of_fold=out_of_fold or False,
+            shard=shard,
+            pin_memory=pin_memory,
+            offload_preprocessing=offload_preprocessing,
+            debug=debug,
+        )
+        if shuffle_buffer is not None and not shuffle:
+            raise OptionError("Loader: shuffle_buffer needs shuffle=True.")
+        self._sharding = Sharding(batch_size, global_batch_size, rank, world_size, shard)
+        self._recipe = Recipe(
+            filter=filter,
+            filter_columns=filter_columns,
+            postprocessors=postprocessors,
+            out_of_fold=out_of_fold,
+            retries=retries,
+            cache=cache,
+            service=service,
+            offload=offload_preprocessing,
+        )
+        self._order: dict[str, Any] = {
+            "shuffle": bool(shuffle),
+            "shuffle_buffer": options.whole_or_none("Loader", "shuffle_buffer", shuffle_buffer, 1),
+            "seed": options.whole("Loader", "seed", seed, 0),
+            "drop_last": bool(drop_last),
+            "weights": None if weights is None else options.checked_weights(source, weights),
+        }
+        self._repeat, self._debug = bool(repeat), debug
+        self._num_threads = options.whole_or_none("Loader", "num_threads", num_threads, 1)
+        self._prefetch = options.whole("Loader", "prefetch", prefetch, 1)
+        self._device, self._pin_memory = checked_device(device), checked_pinning(pin_memory)
+
+        self._preprocessor = preprocessor
+        pipeline = pipeline_of(preprocessor)
+        self._catalog = Catalog([source] if weights is None else source, newest_first)
+        self._latest = Supplier(self._catalog, pipeline, self._recipe)
+        self._kept = None if filter is None else SharedInts(len(self._catalog.splits), -1)
+        self._position = Position()
+        self.stats = LoaderStats()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker is in no process group, so it is told its rank.
+        return self.__dict__ | {"_sharding": self._sharding.settled()}
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress; before or after a whole pass, the one that comes next."""
+        return self._position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass this epoch. A position just restored within it is kept."""
+        self._position.set_epoch(options.whole("Loader", "epoch", epoch, 0, MOST_EPOCHS // 2))
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, which is the same on every rank."""
+        if self._repeat:
+            raise TypeError("A Loader with repeat=True has no length.")
+        return self._plan().steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def state_dict(self, batches: int | None = None) -> dict[str, Any]:
+        """The position, as a few plain values. Any rank's state serves all ranks.
+
+        Args:
+            batches: Only inside a ``DataLoader`` with workers: the number of batches that the
+                current loop has taken.
+        """
+        cursor = self._position.next_step(options.whole_or_none("Loader", "batches", batches, 0))
+        counted = self._kept is not None and (self._kept.values >= 0).all()
+        return state.save(cursor, self._settings(), self._rows() if counted else None)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass give just the batches that were still to come.
+
+        Raises:
+            PdpError: If the data, the fit or a setting that affects batches has changed.
+        """
+        rows = [split.rows for split in self._catalog.splits]
+        cursor, kept = state.load(state_dict, self._settings(), rows)
+        if kept is not None and self._kept is not None:
+            self._kept.values[:] = kept
+        self._position.restore(cursor)
+
+    def _settings(self) -> dict[str, Any]:
+        supplier, recipe = self._supplier(), self._recipe
+        return {
+            "data": self._catalog.digest,
+            "preprocessor": supplier.fingerprint,
+            "batch_size": self._sharding.batch_size(),
+            "world_size": self._sharding.ranks()[1],
+            **self._order,
+            "repeat": self._repeat,
+            "newest_first": self._catalog.ages is not None,
+            "filter": None if recipe.filter is None else options.signature(recipe.filter),
+            "postprocessors": list(map(options.signature, recipe.postprocessors)),
+            "out_of_fold": list(supplier.out_of_fold),
+        }
+
+    def _supplier(self) -> Supplier:
+        """The supplier for the preprocessor as it is fitted now."""
+        pipeline = pipeline_of(self._preprocessor)
+        if pipeline is not self._latest.pipeline:
+            self._latest = Supplier(self._catalog, pipeline, self._recipe)
+        return self._latest
+
+    def _threads(self) -> int:
+        if self._num_threads is not None:
+            return self._num_threads
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        worker = get_worker_info()
+        sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * (worker.num_workers if worker else 1)
+        return max(1, min(_MOST_DEFAULT_THREADS, (cores or 1) // sharers))
+
+    def _rows(self) -> list[int]:
+        """The rows that each split gives. With a filter, the first call counts them."""
+        if self._kept is None:
+            return [split.rows for split in self._catalog.splits]
+        kept = self._kept.values
+        if (kept < 0).any():
+            supplier, worker = self._supplier(), get_worker_info()
+            # DataLoader workers start in different places, and skip what the others have counted.
+            first = len(kept) * worker.id // worker.num_workers if worker else 0
+            order = [*range(first, len(kept)), *range(first)]
+            count = supplier.counter()
+
+            def fill(split: int, stop: threading.Event) -> None:
+                if kept[split] < 0:
+                    kept[split] = count(split, stop)
+
+            list(in_order(fill, order, supplier.threads(self._threads())))
+        return kept.tolist()
+
+    def _plan(self) -> Plan:
+        rows = self._rows()
+        if self._order["weights"] is not None:
+            self._catalog.check_weights(self._order["weights"], rows)
+        return Plan(
+            rows=rows,
+            sources=self._catalog.sources,
+            ages=self._catalog.ages,
+            batch_size=self._sharding.batch_size(),
+            world_size=self._sharding.ranks()[1],
+            **self._order,
+        )
+
+    def __iter__(self) -> Iterator[Batch]:
+        if get_worker_info() is None:
+            # The pass begins with its first batch: frameworks call iter() just to see if it works.
+            return self._pass(None)
+        for name, value in (
+            ("service", self._recipe.service),
+            ("device", self._device),
+            ("pin_memory", self._pin_memory),
+        ):
+            if value:
+                raise OptionError(
+                    f"Loader: {name} cannot be used inside DataLoader workers. Iterate over the "
+                    "loader itself, which has threads of its own, or set num_workers=0."
+                )
+        return self._pass(self._position.begin())
+
+    def _pass(self, cursor: Cursor | None) -> Generator[Batch]:
+        asked = handed = time.perf_counter()
+        plan, rank = self._plan(), self._sharding.ranks()[0]
+        self._check_steps(plan)
+        cursor = cursor or self._position.begin()
+        stats = self.stats = LoaderStats()
+        stop = threading.Event()
+        made = self._batches(plan, rank, replace(cursor), stop)
+        with closing(in_background(made, self._prefetch, stop)) as ready:
+            for epoch, step, sent in ready:
+                batch, now = sent.receive(), time.perf_counter()
+                cursor.epoch, cursor.step = epoch, step + cursor.lanes
+                stats._record(len(batch), busy=asked - handed, waited=now - asked)
+                handed = now
+                yield batch
+                asked = time.perf_counter()
+        self._position.finish(cursor)
+
+    def _check_steps(self, plan: Plan) -> None:
+        rows, ranks = sum(plan.rows), plan.world_size
+        if not plan.steps:
+            problem = (
+                f"The loader has no batches: {rows:,} rows do not fill a batch of "
+                f"{plan.batch_size:,} on each of {ranks} rank(s). Check the data, the filter and "
+                "drop_last."
+            )
+            if self._repeat:
+                raise DataError(problem)
+            warnings.warn(problem, stacklevel=3)
+        elif rows // ranks < plan.steps:
+            warnings.warn(
+                f"{rows:,} rows cannot give each of {ranks} ranks {plan.steps:,} batches, so some "
+                "ranks end with an empty one. Set drop_last=True to avoid that.",
+                stacklevel=3,
+            )
+
+    def _batches(
+        self, plan: Plan, rank: int, start: Cursor, stop: threading.Event
+    ) -> Generator[tuple[int, int, Sent]]:
+        """Sets up in the consumer's thread, and returns what runs in the background."""
+        supplier, threads = self._supplier(), self._threads()
+        load = supplier.loader(plan.rows, threads)
+        sender, batcher = Sender(self._device, self._pin_memory), Batcher(plan)
+        if self._repeat:
+            start.epoch, start.step = divmod(start.epoch * plan.steps + start.step, plan.steps)
+        epochs = plan.steps_from(start.epoch, start.step, start.lanes, self._repeat)
+
+        def real() -> Generator[tuple[int, int, Sent]]:
+            supply = with_blocks(
+                (window for epoch, steps in epochs for window in plan.windows(epoch, rank, steps)),
+                load,
+                threads=supplier.threads(threads),
+                width=plan.width * len(plan.sources),
+                stop=stop,
+            )
+            with closing(supply):
+                for window, blocks in supply:
+                    first = start.step if window.epoch == start.epoch else 0
+                    for step, batch in batcher.batches(window, blocks, first):
+                        yield window.epoch, step, sender.send(batch)
+
+        def first_again() -> Generator[tuple[int, int, Sent]]:
+            with closing(real()) as batches:
+                first = next(batches, None)
+            if first is not None:
+                again = plan.steps_from(start.epoch, start.step, start.lanes, self._repeat)
+                yield from ((epoch, step, first[2]) for epoch, steps in again for step in steps)
+
+        return first_again() if self._debug else real()

@@ -1,0 +1,163 @@
+"""The actor through which the trainers of one job share its workers.
+
+It knows nothing of epochs or order. Each trainer follows its own plan and asks for one split at a
+time, and doing a split twice gives the same result. So whatever dies, the trainer asks again.
+"""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+import pdp
+from pdp.loading.errors import ServiceError
+from pdp.loading.remote.pool import Pool, last_line
+
+ATTEMPTS = 4
+_TICK_SECONDS = 0.25
+
+
+@dataclass
+class _Trainer:
+    seen: float = field(default_factory=time.monotonic)
+    programs: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Result:
+    """A split that is under way or done. ``task`` gives a reference, and a size if it went well."""
+
+    task: asyncio.Task[tuple[Any, int | None]]
+    taken_by: set[str] = field(default_factory=set)
+
+
+class Dispatcher:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._pool = Pool(settings["workers"], settings["resources"], settings["timeout"])
+        self._trainers: dict[str, _Trainer] = {}
+        self._code: dict[str, Any] = {}
+        self._results: dict[tuple[str, bytes], _Result] = {}
+        self._reused = 0
+        self._closed = False
+        self._tending: asyncio.Task[None] | None = None
+
+    async def hello(self, trainer: str) -> dict[str, Any] | None:
+        """Lets a trainer in, unless this is closing. Every version of pdp must keep this."""
+        if self._closed:
+            return None
+        self._tending = self._tending or asyncio.create_task(self._tend())
+        self._seen(trainer)
+        self._pool.problem = None  # The user may have mended it since.
+        return {"version": pdp.__version__, "settings": self._settings}
+
+    def _seen(self, trainer: str) -> _Trainer:
+        found = self._trainers.setdefault(trainer, _Trainer())
+        found.seen = time.monotonic()
+        return found
+
+    async def beat(self, trainer: str, dropped: list[str]) -> None:
+        """A sign of life, with the programs that the trainer no longer needs."""
+        self._seen(trainer).programs.difference_update(dropped)
+
+    async def leave(self, trainer: str) -> None:
+        self._trainers.pop(trainer, None)
+
+    async def knows(self, program: str) -> bool:
+        return program in self._code
+
+    async def upload(self, trainer: str, program: str, code: bytes) -> None:
+        self._seen(trainer).programs.add(program)
+        # Owned here, it outlives the trainer that sent it.
+        self._code.setdefault(program, ray.put(code))
+
+    async def run(
+        self, trainer: str, program: str, argument: bytes, again: bool
+    ) -> list[Any] | ServiceError | None:
+        """A reference to the result in a list, or None if the program must be uploaded first."""
+        self._seen(trainer).programs.add(program)
+        if program not in self._code:
+            return None
+        key = (program, hashlib.sha256(argument).digest())
+        result = self._results.get(key)
+        if result is None or (again and result.task.done()):
+            work = self._process(program, self._code[program], argument)
+            result = self._results[key] = _Result(asyncio.create_task(work))
+        elif trainer not in result.taken_by:
+            self._reused += 1
+        result.taken_by.add(trainer)
+        try:
+            reference, _ = await result.task
+        except ServiceError as error:
+            return error
+        finally:
+            self._trim()
+        return [reference]
+
+    async def _process(self, program: str, code: Any, argument: bytes) -> tuple[Any, int | None]:
+        for _ in range(ATTEMPTS):
+            while True:
+                member = await self._pool.borrow()
+                try:  # One that died while it was idle is no fault of this split.
+                    await member.actor.__ray_ready__.remote()
+                    break
+                except RayError:
+                    self._pool.discard(member)
+            call = member.actor.run.options(num_returns=2)
+            note, reference = call.remote(program, [code], [program, *self._code], argument)
+            try:
+                size, fetched = await note
+            except RayError as error:
+                self._pool.discard(member)
+                cause = last_line(error)
+                continue
+            member.splits += 1
+            member.programs_fetched += fetched
+            self._pool.give_back(member)
+            return reference, size
+        raise ServiceError(
+            f"{ATTEMPTS} workers in a row died on one split, the last with: {cause}. If they ran "
+            "out of memory, use fewer workers or smaller row groups."
+        )
+
+    def _trim(self) -> None:
+        """Keeps the newest results that another trainer with the same program may still ask for."""
+        room = self._settings["reuse_bytes"]
+        for key, result in reversed(list(self._results.items())):
+            if not result.task.done():
+                continue
+            size = None if result.task.exception() else result.task.result()[1]
+            others = self._trainers.keys() - result.taken_by
+            wanted = any(key[0] in self._trainers[name].programs for name in others)
+            # Even a result of no size costs something to keep.
+            if size is not None and wanted and (size := size + 65_536) <= room:
+                room -= size
+            else:
+                del self._results[key]
+
+    async def status(self) -> dict[str, Any]:
+        started = (member for member in self._pool.members if member.about)
+        workers = [
+            {name: member.about[name] for name in ("host", "node", "pid")}
+            | {"splits": member.splits, "programs_fetched": member.programs_fetched}
+            for member in started
+        ]
+        return {"trainers": len(self._trainers), "workers": workers, "reused": self._reused}
+
+    async def _tend(self) -> None:
+        while self._trainers:
+            self._pool.tend()
+            await asyncio.sleep(_TICK_SECONDS)
+            oldest = time.monotonic() - self._settings["timeout"]
+            self._trainers = {name: t for name, t in self._trainers.items() if t.seen > oldest}
+            in_use = {name for trainer in self._trainers.values() for name in trainer.programs}
+            self._code = {name: code for name, code in self._code.items() if name in in_use}
+            self._trim()
+        self._closed = True
+        for member in self._pool.members:
+            ray.kill(member.actor)
+        ray.kill(ray.get_runtime_context().current_actor)

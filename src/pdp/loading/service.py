@@ -1,0 +1,226 @@
+"""Runs a loader's work, or a fit, on a Ray cluster."""
+
+import hashlib
+import itertools
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from pdp.errors import DataError, OptionError, import_extra
+from pdp.loading.errors import ServiceError
+from pdp.loading.options import is_amount, whole, whole_or_none
+from pdp.loading.prefetch import in_order
+from pdp.loading.work import Task
+from pdp.progress import tracked
+from pdp.sources.dataset import Dataset
+
+if TYPE_CHECKING:
+    from pdp.loading.remote.session import Session
+    from pdp.pipeline import FitPass
+
+_DEFAULT_IN_FLIGHT = 8
+_MOST_SPLITS_PER_SUMMARY = 16
+
+
+class DataService:
+    """A pool of workers on a running Ray cluster, for ``Loader`` and ``Preprocessor.fit``.
+
+    It connects at its first use and never starts a cluster. The workers are released when the last
+    trainer of the job has closed its service, dropped it, ended or died.
+
+    Args:
+        address: The head's ``host:port``; ``ray://host:port`` from outside the cluster; or
+            ``"auto"`` for the cluster that this process or machine has joined.
+        job_name: Trainers that give the same name share one pool, and each other's results. By
+            default the pool is this object's own.
+        workers: The most workers in the pool. By default as many as are needed and fit.
+        resources: The Ray resources that each worker reserves, such as ``{"CPU": 2}``. By default
+            there is at most one worker per CPU of each node, and it reserves nothing.
+        max_in_flight: The splits that one loader or fit has under way at a time. By default 8 for
+            a loader, and one per CPU of the cluster for a fit.
+        reuse_bytes: How much of its results the job keeps for trainers that lag behind others.
+        timeout: The seconds to wait for the cluster to answer and for a first worker to start, and
+            after which a silent trainer counts as dead.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        job_name: str | None = None,
+        workers: int | None = None,
+        resources: Mapping[str, float] | None = None,
+        max_in_flight: int | None = None,
+        reuse_bytes: int = 1 << 29,
+        timeout: float = 45.0,
+    ) -> None:
+        import_extra("ray", extra="ray", purpose="DataService")
+        from pdp.loading.remote.cluster import endpoint
+
+        if not isinstance(address, str) or not (address == "auto" or endpoint(address)):
+            raise OptionError(
+                f'DataService: address must be "host:port", "ray://host:port" or "auto", got '
+                f"{address!r}. pdp never starts a cluster: run `ray start --head` first."
+            )
+        if job_name is not None and not (isinstance(job_name, str) and job_name):
+            raise OptionError(f"DataService: job_name must be a name or None, got {job_name!r}.")
+        if not is_amount(timeout) or not timeout:
+            raise OptionError(f"DataService: timeout must be above 0 seconds, got {timeout!r}.")
+        self.address, self.job_name = address, job_name
+        self._in_flight = whole_or_none("DataService", "max_in_flight", max_in_flight, 1)
+        self._settings: dict[str, Any] = {
+            "workers": whole_or_none("DataService", "workers", workers, 1),
+            "resources": None if resources is None else _checked_resources(resources),
+            "reuse_bytes": whole("DataService", "reuse_bytes", reuse_bytes, 0),
+            "timeout": float(timeout),
+        }
+        self._start_unconnected()
+
+    def _start_unconnected(self) -> None:
+        self._lock = threading.Lock()
+        self._current: Session | None = None
+        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_lock", "_current", "_programs")
+        return {name: value for name, value in self.__dict__.items() if name not in own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ |= state
+        self._start_unconnected()
+
+    def __repr__(self) -> str:
+        return f"DataService({self.address!r}, job_name={self.job_name!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leaves the job. A later use joins it again."""
+        if self._current is not None:
+            self._current.close()
+
+    def status(self) -> dict[str, Any]:
+        """What the job is doing.
+
+        Returns:
+            ``trainers``, their number; ``reused``, how many results went to a further trainer; and
+            ``workers``, with each one's ``host``, ``node``, ``pid``, ``splits`` done and
+            ``programs_fetched``.
+        """
+        return self._session().status()
+
+    def _session(self) -> "Session":
+        from pdp.loading.remote.session import Session
+
+        with self._lock:
+            if self._current is None or not self._current.alive:
+                self.close()
+                names = partial(_names, self._programs)
+                self._current = Session(self.address, self.job_name, self._settings, names)
+                weakref.finalize(self, self._current.close)
+            return self._current
+
+    def _splits_at_once(self) -> int:
+        return self._in_flight or _DEFAULT_IN_FLIGHT
+
+    def _program(self, function: Callable[[Any], Any], identity: Any = None) -> "Program":
+        """Makes a function callable on the workers. Equal identities mean equal results."""
+        program = Program(self, function, function if identity is None else identity)
+        self._session()
+        self._programs.add(program)
+        return program
+
+    def _scan(self, dataset: Dataset, job: "FitPass") -> Any:
+        """One pass of a fit: the merged summaries of all splits."""
+        splits = dataset.splits()
+        if not splits:
+            raise DataError("The data has no rows to fit on.")
+        firsts = itertools.accumulate((split.rows for split in splits), initial=0)
+        tasks = [
+            Task(split=split, columns=tuple(job.columns), position=first)
+            for split, first in zip(splits, firsts, strict=False)
+        ]
+        program = self._program(partial(_summarize, job))
+        at_once = self._in_flight or max(2, self._settings["workers"] or self._session().cpus())
+        # Workers merge runs of splits themselves, which spares this process most of the merging.
+        run = max(1, min(_MOST_SPLITS_PER_SUMMARY, len(tasks) // (2 * at_once)))
+        runs = [tasks[first : first + run] for first in range(0, len(tasks), run)]
+        sizes = (sum(task.split.rows for task in run) for run in runs)
+        with (
+            closing(in_order(program, runs, at_once)) as results,
+            closing(tracked(results, "Fitting", dataset, lambda _: next(sizes))) as watched,
+        ):
+            return _merged(map(pickle.loads, watched))
+
+
+class Program:
+    """A function that runs on the service's workers. It is sent to each of them once."""
+
+    def __init__(self, service: DataService, function: Callable[[Any], Any], identity: Any) -> None:
+        self._service, self._function = service, function
+        self.name = hashlib.sha256(_pickled(identity)).hexdigest()
+
+    def __call__(self, task: Task | Sequence[Task], stop: threading.Event) -> Any:
+        code = partial(_pickled, self._function)
+        try:
+            return self._service._session().run(self.name, code, _pickled(task), stop)
+        except ServiceError as error:
+            first = task if isinstance(task, Task) else task[0]
+            error.add_note(f"The work in hand starts at {first.place}.")
+            raise
+
+
+def _names(programs: "weakref.WeakSet[Program]") -> set[str]:
+    # Copying the set of references is atomic; iterating over the WeakSet is not.
+    return {program.name for ref in programs.data.copy() if (program := ref())}  # type: ignore[attr-defined]
+
+
+def _pickled(item: Any) -> bytes:
+    from ray import cloudpickle
+
+    try:
+        return cloudpickle.dumps(item)
+    except (TypeError, pickle.PicklingError) as error:
+        raise OptionError(
+            f"A filter, postprocessor or custom feature cannot be sent to the service: {error}. "
+            "Let it refer only to things that can be pickled."
+        ) from error
+
+
+def _summarize(job: "FitPass", tasks: Sequence[Task]) -> bytes:
+    summaries = (job.summarize(task.read(task.columns), task.position or 0) for task in tasks)
+    # As bytes, so that what the caller merges is its own memory and not Ray's.
+    return _pickled(_merged(summaries))
+
+
+def _merged(summaries: Any) -> Any:
+    """Merges in order, and like with like: one long fold would copy a vocabulary each time."""
+    stack: list[Any] = []
+    for count, summary in enumerate(summaries, 1):
+        while count % 2 == 0:
+            summary, count = stack.pop().merge(summary), count // 2
+        stack.append(summary)
+    summary = stack.pop()
+    while stack:
+        summary = stack.pop().merge(summary)
+    return summary
+
+
+def _checked_resources(resources: Any) -> dict[str, float]:
+    if not isinstance(resources, Mapping) or not all(
+        isinstance(name, str) and is_amount(amount) and (amount < 1 or amount == int(amount))
+        for name, amount in resources.items()
+    ):
+        raise OptionError(
+            "DataService: resources must give each Ray resource a whole amount or one below 1, "
+            f'such as {{"CPU": 2}}; got {resources!r}.'
+        )
+    return {name: float(amount) for name, amount in resources.items()}

@@ -1,0 +1,43 @@
+"""How long training waited for its batches."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class LoaderStats:
+    """The latest pass over a loader, so far.
+
+    Attributes:
+        batches: The batches handed out.
+        rows: The rows in them.
+        startup_seconds: The wait for the first batch.
+        wait_seconds: The waits for all later batches.
+        total_seconds: The time from the first batch to the latest, waits included.
+    """
+
+    batches: int = 0
+    rows: int = 0
+    startup_seconds: float = 0.0
+    wait_seconds: float = 0.0
+    total_seconds: float = 0.0
+
+    @property
+    def wait_fraction(self) -> float:
+        """The share of the time since the first batch that faster input could have saved."""
+        return self.wait_seconds / self.total_seconds if self.total_seconds else 0.0
+
+    def _record(self, rows: int, *, busy: float, waited: float) -> None:
+        if self.batches:
+            self.wait_seconds += waited
+            self.total_seconds += busy + waited
+        else:
+            self.startup_seconds = waited
+        self.batches += 1
+        self.rows += rows
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows:,} rows in {self.batches:,} batches; first batch after "
+            f"{self.startup_seconds:.2f} s; then waited {self.wait_seconds:.2f} s of "
+            f"{self.total_seconds:.2f} s ({self.wait_fraction:.0%})"
+        )

@@ -1,0 +1,134 @@
+import io
+import json
+from itertools import islice
+
+import pyarrow.compute as pc
+import pytest
+import torch
+
+from pdp import Loader, PdpError
+from tests.loading.helpers import assert_same, flat, numbers, table, unfitted, write
+
+pytestmark = pytest.mark.usefixtures("small_windows")
+
+
+def state_after(loader, steps):
+    for _ in islice(loader, steps):
+        pass
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shuffle": True},
+        {"shuffle": True, "drop_last": True, "rank": 1, "world_size": 2},
+        {"shuffle": True, "filter": pc.field("x") > 0},
+        {"shuffle": True, "weights": [1, 2]},
+    ],
+)
+def test_resuming_gives_exactly_the_remaining_batches(files, pre, options):
+    def make():
+        return Loader(
+            [files, table(90, 5000)] if "weights" in options else files, pre, 70, **options
+        )
+
+    whole = make()
+    _, second, third = (list(whole) for _ in range(3))
+    for steps in (0, 1, len(second) // 2, len(second)):
+        before, after = make(), make()
+        before.set_epoch(1)
+        after.load_state_dict(state_after(before, steps))
+        after.set_epoch(after.epoch)
+        assert_same(after, second[steps:])
+        assert_same(after, third)
+
+
+def test_a_state_after_the_loop_starts_the_next_epoch(files, pre):
+    before, after = (Loader(files, pre, 100, shuffle=True) for _ in range(2))
+    list(before)
+    after.load_state_dict(before.state_dict())
+    assert after.epoch == 1
+    assert flat(after) == flat(before)
+
+
+def test_resuming_twice_across_repeated_epochs(files, pre):
+    loaders = [Loader(files, pre, 300, shuffle=True, repeat=True) for _ in range(4)]
+    expected = numbers(islice(loaders[0], 14))
+    loaders[2].load_state_dict(state_after(loaders[1], 4))
+    loaders[3].load_state_dict(state_after(loaders[2], 5))
+    assert numbers(islice(loaders[3], 5)) == expected[9:]
+
+
+@pytest.mark.parametrize("options", [{}, {"filter": pc.field("x") > -0.9}])
+def test_earlier_splits_are_not_read_again(tmp_path, pre, reads, options):
+    files = write(tmp_path, *[50] * 24)
+    before, after = (Loader(files, pre, 10, shuffle=True, **options) for _ in range(2))
+    state = state_after(before, len(before) - 5)
+    reads.clear()
+    after.load_state_dict(state)
+    assert len(list(after)) == 5
+    assert len(reads) <= 4
+
+
+def test_the_state_is_small_plain_and_serves_every_rank(files, pre):
+    first, second, resumed = (
+        Loader(files, pre, 50, shuffle=True, rank=r, world_size=2) for r in (0, 1, 1)
+    )
+    state = state_after(first, 3)
+    assert len(json.dumps(state)) < 600
+    torch.save(first.state_dict(), file := io.BytesIO())
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert numbers(resumed) == numbers(second)[3:]
+
+
+def above(limit):
+    return lambda rows: pc.greater(rows["x"], limit)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"batch_size": 20}, "batch_size was 10 and is now 20"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"shuffle": False}, "shuffle was True"),
+        ({"rank": 0, "world_size": 2}, "world_size was 1 and is now 2"),
+        ({"filter": above(0.5)}, "filter was"),
+        ({"filter": None}, "filter was"),
+        ({"postprocessors": [lambda batch: batch]}, "postprocessors was"),
+    ],
+)
+def test_changed_settings_are_refused(files, pre, change, reason):
+    options = {"batch_size": 10, "shuffle": True}
+    state = state_after(Loader(files, pre, filter=above(0), **options), 2)
+    Loader(files, pre, filter=above(0), num_threads=3, cache=True, **options).load_state_dict(state)
+    with pytest.raises(PdpError, match=reason):
+        Loader(files, pre, **options | {"filter": above(0)} | change).load_state_dict(state)
+
+
+def test_changed_files_or_fit_are_refused_but_moved_files_are_not(tmp_path, pre):
+    state = state_after(Loader(write(tmp_path / "a", 20, 20), pre, 10), 1)
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    Loader(moved, pre, 10).load_state_dict(state)
+    with pytest.raises(PdpError, match="fitted differently"):
+        Loader(moved, unfitted().fit(table(50)), 10).load_state_dict(state)
+    with pytest.raises(PdpError, match="data or its reading options have changed"):
+        Loader(write(moved, 20, 20, first=1), pre, 10).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"version": 99},
+        {"settings": None},
+        {"step": -1},
+        {"epoch": "1"},
+        {"workers": 0},
+        {"kept_rows": [11]},
+    ],
+)
+def test_a_damaged_state_is_refused(pre, damage):
+    loader = Loader(table(10), pre, 2, filter=pc.field("x") > 0)
+    with pytest.raises(PdpError, match="state"):
+        loader.load_state_dict(loader.state_dict() | damage)

@@ -1,0 +1,107 @@
+"""Real training runs: torchrun with DDP, and Lightning."""
+
+import json
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pytest
+import torch
+
+from pdp import PdpError
+from tests.loading.helpers import table, torchrun, unfitted, write
+
+lightning = pytest.importorskip("lightning")
+from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
+
+from pdp.integrations.lightning import DataModule  # noqa: E402
+from tests.loading.models import QUIET, Recorder, counting_fits  # noqa: E402
+
+
+def test_two_ranks_over_uneven_files(tmp_path):
+    write(tmp_path / "data", 30, 2, 9)
+    torchrun(Path(__file__).with_name("two_ranks.py"), tmp_path)
+    first, second = (json.loads((tmp_path / f"rank-{r}.json").read_text()) for r in range(2))
+    of_ranks = ([*rank["epochs"], rank["lightning"]] for rank in (first, second))
+    for one, other in zip(*of_ranks, strict=True):
+        assert len(one) == len(other) == 6
+        assert sorted(row for batch in one + other for row in batch) == list(range(41))
+    assert first["epochs"][0] != first["epochs"][1]
+    assert first["weight"] == second["weight"]
+    assert (first["fits"], second["fits"]) == (1, 0)
+    assert first["encoded"] == second["encoded"]
+
+
+def train(folder, *, saver=None, resume=None, val=None, sizes=(25, 15), limits=None, **options):
+    model = Recorder()
+    data = DataModule(unfitted(), write(folder / "data", *sizes), val=val, batch_size=10, **options)
+    trainer = lightning.Trainer(
+        callbacks=[saver] if saver else [],
+        enable_checkpointing=bool(saver),
+        default_root_dir=folder,
+        **QUIET | {"max_epochs": 3} | (limits or {}),
+    )
+    with counting_fits() as fits:
+        trainer.fit(model, data, ckpt_path=resume)
+    assert len(fits) == (resume is None)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:You defined a `validation_step`")
+@pytest.mark.parametrize(
+    ("every", "steps", "options"),
+    [
+        (1, [2, 4, 7], {}),
+        (1, [5, 8], {"val": table(5)}),
+        (None, [4], {}),
+        (None, [8], {"val": table(5)}),
+        (None, [3], {"limits": {"limit_train_batches": 3}}),
+    ],
+)
+def test_lightning_resumes_exactly_and_without_a_second_fit(tmp_path, every, steps, options):
+    saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=every, save_top_k=-1)
+    whole = train(tmp_path, saver=saver, **options)
+    assert len(set(map(tuple, whole.seen))) == len(whole.seen)
+    for step in steps:
+        resumed = train(tmp_path, resume=tmp_path / f"step={step}.ckpt", **options)
+        assert resumed.seen == whole.seen[step:]
+        assert torch.equal(resumed.head.weight, whole.head.weight)
+
+
+def test_data_may_change_between_epochs_but_not_within_one(tmp_path):
+    options = {"val": table(5), "limits": {"max_epochs": 2}}
+    train(
+        tmp_path,
+        saver=ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2, save_top_k=-1),
+        **options,
+    )
+    assert (
+        len(train(tmp_path, resume=tmp_path / "step=4.ckpt", sizes=(20, 20), **options).seen) == 4
+    )
+    with pytest.raises(PdpError, match="data or its reading options have changed"):
+        train(tmp_path, resume=tmp_path / "step=2.ckpt", sizes=(20, 20), **options)
+
+
+def test_evaluation_is_whole_and_in_order(tmp_path):
+    data = DataModule(
+        unfitted(),
+        [table(20), table(5, 100)],
+        test=table(9),
+        predict=table(5).drop_columns("y"),
+        batch_size=4,
+        weights=[1, 1],
+        drop_last=True,
+        filter=pc.field("y") > 0,
+    )
+    model, trainer = Recorder(), lightning.Trainer(default_root_dir=tmp_path, **QUIET)
+    trainer.test(model, data, verbose=False)
+    assert model.validated == [1, 3, 5, 7]
+    assert torch.cat(trainer.predict(model, data)).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_mistakes_are_named():
+    with pytest.raises(PdpError, match="Did you mean 'batch_size'"):
+        DataModule(unfitted(), table(3), batchsize=2)
+    with pytest.raises(PdpError, match="leave repeat out"):
+        DataModule(unfitted(), table(3), batch_size=2, repeat=True)
+    with pytest.raises(PdpError, match="not fitted"):
+        DataModule(unfitted(), val=table(3), batch_size=2).setup()
