@@ -281,7 +281,7 @@ class TestState:
         state = Encoder(FIRST).state_dict()
         with pytest.raises(pdp.PdpError, match="from another encoder"):
             Encoder(EVERY_KIND).load_state_dict(state)
-        with pytest.raises(pdp.PdpError, match="damaged"):
+        with pytest.raises(pdp.PdpError, match="state: its contents are not valid"):
             Encoder(FIRST).load_state_dict({**state, "_extra_state": state["_extra_state"][:-9]})
 
     @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

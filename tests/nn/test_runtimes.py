@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import pdp
 from pdp.nn import ContrastivePretrainer, Encoder
+from pdp.schema import Schema
 from tests.nn.helpers import EVERY_KIND, full_encoder, random_batch, shake
 from tests.nn.rank import make_job
 
@@ -41,6 +42,15 @@ def test_new_sizes_and_lengths_neither_break_nor_recompile_the_graph():
         batch = random_batch(EVERY_KIND, rows, seed=rows)
         assert_close(compiled(batch).values(), encoder(batch).values())
     assert len(graphs) == 1
+
+
+def test_sparse_gradients_compile():
+    schema = Schema([EVERY_KIND["item"], EVERY_KIND["history"]])
+    encoder, batch = Encoder(schema, sparse=True, id_dropout=0), random_batch(schema, 9)
+    compiled = torch.compile(encoder, fullgraph=True, backend="aot_eager")
+    (ours,), (eager,) = (gradients(encoder, forward, batch)[1] for forward in (compiled, encoder))
+    assert ours.is_sparse
+    assert_close(ours.to_dense(), eager.to_dense())
 
 
 def test_pretraining_compiles_to_one_graph():

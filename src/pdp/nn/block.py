@@ -1,6 +1,5 @@
 """Blocks map one token per feature, ``[B, F, dim]``, to the same shape, so they stack."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -103,7 +102,7 @@ class Block(Layer):
         if self.is_sized:
             self.feature_names = tokens.names
             return self
-        block = copy.deepcopy(self)
+        block = self.twin()
         block._size(tokens)
         return block
 

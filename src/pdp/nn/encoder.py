@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from pdp import saving
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.nn import schemas
 from pdp.nn.block import Tokens, check_blocks, size_blocks
@@ -202,12 +203,14 @@ class Encoder(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         """Takes the sizes and knots of the weights that are about to be loaded."""
-        origin, current = schemas.unpack_schemas(state)
-        if how := schemas.other_features(self.schema, origin) or schemas.lost_in(origin, current):
-            raise SavedFileError(
-                f"This state is from another encoder: {how}. Make the encoder from the schema of "
-                "the preprocessor that the state was trained with."
-            )
+        with saving.loading("the encoder's state"):
+            origin, current = schemas.unpack_schemas(state)
+            how = schemas.other_features(self.schema, origin) or schemas.lost_in(origin, current)
+            if how:
+                raise SavedFileError(
+                    f"it is from another encoder: {how}. Make this one from the schema of the "
+                    "preprocessor that the state was trained with"
+                )
         # Batches carry the very object, and comparing it by identity is free.
         current = self.schema if current == self.schema else current
         if origin != self._origin:

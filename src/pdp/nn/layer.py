@@ -50,6 +50,10 @@ class Layer(ExactBuffers):
         self.options = options
         self.is_sized = False
 
+    def twin(self) -> Self:
+        """A new layer with the same options."""
+        return type(self)(**self.options)
+
     def require_sized(self, sizes: str) -> None:
         """Refuses to run a template."""
         if not self.is_sized:
@@ -91,8 +95,7 @@ def from_json(value: Any) -> Any:
         return {key: from_json(item) for key, item in value["items"]}
     if value["layer"] not in Layer.kinds:
         raise SavedFileError(
-            f"The saved model has a layer {value['layer']!r} that this version of pdp lacks. "
-            "Upgrade pdp."
+            f"it has a layer {value['layer']!r}, which this pdp does not know. Upgrade pdp"
         )
     return Layer.kinds[value["layer"]](**from_json(value["options"]))
 

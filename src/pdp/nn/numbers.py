@@ -1,6 +1,5 @@
 """Embeddings of numbers: ``[B, N]`` to ``[B, N, dim]``, with separate weights for each column."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -49,7 +48,7 @@ class NumberEmbedding(Layer):
     def sized_for(self, knots: Knots) -> Self:
         """This layer if it has weights, or else a copy with weights for these columns."""
         if not self.is_sized:
-            layer = copy.deepcopy(self)
+            layer = self.twin()
             layer._size(knots)
             return layer
         if self.num_features != len(knots):

@@ -1,33 +1,24 @@
 """The schemas behind an encoder's weights: stored beside them, and compared with a batch's."""
 
-import json
 import math
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from pdp.errors import SavedFileError
+from pdp import saving
 from pdp.schema import Output, Schema
 
 
-def pack_schemas(*schemas: Schema) -> Tensor:
-    """Schemas as bytes of JSON, so that a ``state_dict`` holds only plain tensors."""
-    described = [schema.to_dict() for schema in schemas]
-    return torch.from_numpy(np.frombuffer(json.dumps(described).encode(), np.uint8).copy())
+def pack_schemas(origin: Schema, current: Schema) -> Tensor:
+    """The schema that an encoder was made for and the one that it grew to, as a plain tensor."""
+    return saving.json_tensor([origin.to_dict(), None if current == origin else current.to_dict()])
 
 
 def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
-    """The two schemas of an encoder's state: the one it was made for and the one it grew to."""
-    try:
-        # Tools that convert checkpoints may have changed the dtype.
-        text = packed.cpu().to(torch.uint8).numpy().tobytes()
-        origin, current = map(Schema.from_dict, json.loads(text))
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise SavedFileError(
-            f"The encoder's state is damaged or from a newer pdp: {error}. Load an unchanged copy."
-        ) from error
-    return origin, current
+    """The inverse of `pack_schemas`."""
+    with saving.refusing_damage():
+        first, later = saving.tensor_json(packed)
+        origin = Schema.from_dict(first)
+        return origin, origin if later is None else Schema.from_dict(later)
 
 
 def scaling(output: Output, column: int) -> tuple[float, float]:

@@ -122,7 +122,9 @@ class TableGroup(ExactBuffers):
             # Dropping the other groups' values would give shapes that depend on the data.
             reads = self.reads[keys]
             rows, weights = rows * reads, weights * reads
-        vectors = self.embedding(rows) if self.queries is not None or is_exporting() else None
+        # Other runtimes lack embedding_bag, and the compiler cannot trace its sparse gradient.
+        unfused = is_exporting() or (self.embedding.sparse and torch.compiler.is_compiling())
+        vectors = self.embedding(rows) if unfused or self.queries is not None else None
         if self.queries is not None and vectors is not None:
             scores = (vectors * F.embedding(keys, self.queries)).sum(1).float() * self.attends[keys]
             weights = weights * (_SCORE_LIMIT * (scores / _SCORE_LIMIT).tanh()).exp()

@@ -1,0 +1,271 @@
+"""Both halves as one module: raw rows in, a model's input out."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pdp import describing, saving
+from pdp.errors import NotFittedError, OptionError, suggest
+from pdp.features.base import Feature
+from pdp.features.kinds import to_feature
+from pdp.features.label import LabelSpec
+from pdp.features.numerical import NumericalFeature
+from pdp.nn.encoder import Encoder, check_options
+from pdp.nn.layer import from_json, to_json
+from pdp.nn.schemas import unpack_schemas
+from pdp.pipeline import fitting, reading
+from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
+from pdp.schema import Schema
+from pdp.tensors.batch import Batch
+
+_ENCODER_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(Encoder).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+}
+_ROWS_PER_STEP = 4096
+
+
+class PreprocessingModel(nn.Module):
+    """A `Preprocessor` and an `Encoder` in one module, to be the first layer of a model.
+
+    ``fit`` fits the preprocessor and makes the encoder, whose weights train with your model.
+
+    Args:
+        features: A spec for each feature, None to infer them, or a `Preprocessor` to build on.
+        label: As for `Preprocessor`.
+        infer_rest: As for `Preprocessor`.
+        distribution_aware: Whether each number that names no transform gets the one that suits its
+            distribution, as with ``transform="auto"``.
+        blocks: Modules of `pdp.nn`, or your own, that run on the features' tokens, in order.
+        **options: The other options of `Encoder`, such as ``output`` and ``numbers``.
+
+    Attributes:
+        preprocessor: The fitted half.
+    """
+
+    anchor: Tensor
+
+    def __init__(
+        self,
+        features: FeatureSpecs | Preprocessor | None = None,
+        *,
+        label: LabelSpec = None,
+        infer_rest: bool = False,
+        distribution_aware: bool = False,
+        blocks: Sequence[nn.Module] = (),
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        for name in options.keys() - _ENCODER_DEFAULTS.keys():
+            known = ["features", "label", "infer_rest", "distribution_aware", *_ENCODER_DEFAULTS]
+            raise OptionError(f"PreprocessingModel has no option {name!r}. {suggest(name, known)}")
+        if not isinstance(distribution_aware, bool):
+            raise OptionError(
+                f"distribution_aware must be True or False, got {distribution_aware!r}. For single "
+                "features, use NumericalFeature(transform='auto')."
+            )
+        options = _ENCODER_DEFAULTS | options | {"blocks": blocks}
+        self._options = check_options("PreprocessingModel", **options)
+        self._distribution_aware = distribution_aware
+        if not isinstance(features, Preprocessor):
+            if distribution_aware and isinstance(features, Mapping):
+                features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
+            features = Preprocessor(features, label=label, infer_rest=infer_rest)
+        elif label is not None or infer_rest or distribution_aware:
+            raise OptionError(
+                "PreprocessingModel: label, infer_rest and distribution_aware cannot change a "
+                "Preprocessor that is already made. Leave them out, or pass its features."
+            )
+        self.preprocessor = features
+        # Holds the device and dtype for an encoder that is still to be made.
+        anchor = torch.zeros((), device=features._device)
+        self.register_buffer("anchor", anchor, persistent=False)
+        if features._pipeline is not None:
+            self._make_encoder(features.schema)
+
+    def _make_encoder(self, schema: Schema) -> None:
+        encoder = Encoder(schema, **self._options).to(self.anchor.device, self.anchor.dtype)
+        self._modules["encoder"] = encoder.train(self.training)
+
+    @property
+    def encoder(self) -> Encoder:
+        """The learned half."""
+        encoder = self._modules.get("encoder")
+        if encoder is None:
+            raise NotFittedError(
+                "This PreprocessingModel is not fitted. Call its fit(data), or load one with "
+                "pdp.load. To build on a fitted preprocessor, use PreprocessingModel(preprocessor)."
+            )
+        return encoder  # type: ignore[return-value]
+
+    @property
+    def output_dim(self) -> int:
+        """The size of the output's last axis."""
+        return self.encoder.output_dim
+
+    def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+        """Fits the preprocessor and makes a new, untrained encoder. If it fails, nothing changes.
+
+        Args:
+            data: The rows, as for `Preprocessor.fit`.
+            service: A ``DataService`` whose cluster does the work.
+        """
+        with self._all_or_nothing():
+            if self._distribution_aware and self.preprocessor._infers:
+                self._infer_and_fit(data, service)
+            else:
+                self.preprocessor.fit(data, service=service)
+            self._make_encoder(self.preprocessor.schema)
+        return self
+
+    def _infer_and_fit(self, data: Any, service: fitting.Scanner | None) -> None:
+        """`Preprocessor.fit`, with a say between inferring the features and fitting them."""
+        from pdp.inference import infer_features
+
+        own = self.preprocessor
+        dataset, tasks = own._open(data), {name: spec.task for name, spec in own._labels.items()}
+        features, notes = infer_features(dataset, own._declared, list(tasks))
+        fitted = Preprocessor(_with_auto(features), label=tasks).fit(dataset, service=service)
+        own._pipeline = pipeline_of(fitted)
+        own._pipeline.notes = notes
+
+    def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+        """Adds the data to the fit, and grows the encoder without losing what it has learned.
+
+        Make a new optimizer afterwards: tables may have more rows.
+        """
+        if "encoder" not in self._modules:
+            return self.fit(data, service=service)
+        with self._all_or_nothing():
+            self.encoder.grow(self.preprocessor.partial_fit(data, service=service).schema)
+        return self
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = self.preprocessor._pipeline
+        try:
+            yield
+        except BaseException:
+            self.preprocessor._pipeline = before
+            raise
+
+    def forward(self, data: Any, *packed: Tensor) -> Any:
+        """Encodes raw rows, the tensors of ``preprocessor.pack``, or a `Batch` on any device."""
+        encoder = self.encoder
+        if not isinstance(data, Batch):
+            return encoder(self.preprocessor(data, *packed))
+        device = self.anchor.device
+        return encoder(data if data.dense.device == device else data.to(device))
+
+    def feature_importances(self, data: Any) -> dict[str, float]:
+        """The mean `VariableSelection` weight of each feature over some rows. They sum to 1.
+
+        Args:
+            data: Raw rows, a `Batch`, or a `Loader`.
+        """
+        return self.encoder.feature_importances(self._batches(data))
+
+    def expert_assignments(self, data: Any) -> dict[str, list[float]]:
+        """For each feature, the mean share of each expert over some rows.
+
+        Args:
+            data: Raw rows, a `Batch`, or a `Loader`.
+        """
+        return self.encoder.expert_assignments(self._batches(data))
+
+    def _batches(self, data: Any) -> Iterator[Batch]:
+        batches: Iterable[Batch]
+        if isinstance(data, Batch):
+            batches = [data]
+        elif _holds_batches(data):
+            batches = data
+        else:
+            batches = reading.batches(pipeline_of(self.preprocessor), self.preprocessor._open(data))
+        for batch in batches:
+            for start in range(0, len(batch), _ROWS_PER_STEP):
+                yield batch.slice_rows(start, start + _ROWS_PER_STEP)
+
+    def summary(self) -> str:
+        """A table of each feature's columns, spec, encoding and width; what ``print`` shows."""
+        return describing.summary(self.encoder, pipeline_of(self.preprocessor))
+
+    def diagram(self, path: saving.FilePath | None = None) -> str:
+        """Draws the way from columns to the output, as SVG text that a notebook shows.
+
+        Args:
+            path: A ``.svg`` file to write it to as well.
+        """
+        svg = describing.diagram(self.encoder, pipeline_of(self.preprocessor))
+        if path is not None:
+            if not str(path).lower().endswith(".svg"):
+                raise OptionError(f"The diagram is SVG, so name a .svg file; got {str(path)!r}.")
+            with saving.replacing(path) as scratch:
+                scratch.write_text(svg, encoding="utf-8")
+        return svg
+
+    def __str__(self) -> str:
+        return self.summary() if "encoder" in self._modules else repr(self)
+
+    def save(self, path: saving.FilePath) -> None:
+        """Writes the fit, the options and the weights to one file for ``pdp.load``.
+
+        The loaded model is on the CPU and in eval mode.
+        """
+        preprocessor = self.preprocessor
+        config = {
+            "declared": list(preprocessor._declared),
+            "infers": preprocessor._infers,
+            "distribution_aware": self._distribution_aware,
+            "encoder": to_json(self.encoder.options),
+            "dtype": str(self.encoder.anchor.dtype).removeprefix("torch."),
+        }
+        saving.write(path, saving.Saved("PreprocessingModel", config, self.state_dict()))
+
+    @classmethod
+    def _from_saved(cls, saved: saving.Saved) -> Self:
+        fit, weights = (
+            {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
+            for prefix in ("preprocessor.", "encoder.")
+        )
+        preprocessor = Preprocessor._from_saved(saved._replace(tensors=fit))
+        # Weights that are about to be overwritten must not use up the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            model = cls(preprocessor, **from_json(saved.config["encoder"]))
+            model.to(getattr(torch, saved.config["dtype"])).encoder.load_state_dict(weights)
+        model._distribution_aware = bool(saved.config["distribution_aware"])
+        return model.eval()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        state = state_dict.get(f"{prefix}encoder._extra_state")
+        if state is not None and "encoder" not in self._modules:
+            with saving.loading("this state_dict"):
+                origin, _ = unpack_schemas(state)
+            self._make_encoder(origin)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def _with_auto(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    """The features, with ``transform="auto"`` for every number that leaves the choice open."""
+
+    def is_open(spec: Feature) -> bool:
+        if not isinstance(spec, NumericalFeature):
+            return False
+        return spec.transform is None and spec.bins is None and spec.scale != "quantile"
+
+    return {
+        name: dataclasses.replace(spec, transform="auto") if is_open(spec) else spec  # type: ignore[call-arg]
+        for name, spec in features.items()
+    }
+
+
+def _holds_batches(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], Batch)
+    # The loader lies in a higher layer, so it is known by what it does.
+    return hasattr(data, "set_epoch") or isinstance(data, torch.utils.data.DataLoader)
