@@ -22,6 +22,33 @@ void copy_small_items(Items values, std::span<const int64_t> index, std::byte* o
   }
 }
 
+PDP_INLINE void copy_chunks(std::byte* to, const std::byte* from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kChunk) {
+    std::memcpy(to + at, from + at, kChunk);
+    asm("" ::: "memory");  // Or the compiler turns the loop back into a call.
+  }
+}
+
+// Copies of varying size mispredict on every short row. So this writes a whole row of values and
+// then a whole row of padding from where they end, and lets the next row cover what spills over.
+// It stops where that would leave a buffer, and returns the number of rows done.
+PDP_VECTORISED size_t pad_short_rows(Items values, Offsets offsets, int64_t length,
+                                     const std::byte* filler, std::byte* out) {
+  const int64_t row_bytes = length * values.size;
+  const int64_t span = (row_bytes + kChunk - 1) / kChunk * kChunk;
+  const int64_t last_start = values.count * values.size - span;
+  int64_t room = int64_t(offsets.size() - 1) * row_bytes;
+  size_t row = 0;
+  for (; room >= row_bytes + span && offsets[row] * values.size <= last_start; ++row) {
+    const int64_t kept = std::min(offsets[row + 1] - offsets[row], length) * values.size;
+    copy_chunks(out, values.at(offsets[row]), span);
+    copy_chunks(out + kept, filler, span);
+    out += row_bytes;
+    room -= row_bytes;
+  }
+  return row;
+}
+
 }  // namespace
 
 void check_offsets(Offsets offsets, int64_t total) {
@@ -77,7 +104,10 @@ void copy_items(Items values, std::span<const int64_t> index, std::byte* out) {
 
 void pad(Items values, Offsets offsets, int64_t length, const std::byte* filler, std::byte* out) {
   const int64_t row_bytes = length * values.size;
-  for (size_t row = 0; row + 1 < offsets.size(); ++row, out += row_bytes) {
+  constexpr int64_t kShort = 512;
+  const bool is_short = row_bytes > 0 && row_bytes <= kShort;
+  size_t row = is_short ? pad_short_rows(values, offsets, length, filler, out) : 0;
+  for (out += int64_t(row) * row_bytes; row + 1 < offsets.size(); ++row, out += row_bytes) {
     const int64_t kept = std::min(offsets[row + 1] - offsets[row], length) * values.size;
     copy_bytes(out, values.at(offsets[row]), kept);
     copy_bytes(out + kept, filler, row_bytes - kept);

@@ -76,7 +76,10 @@ void copy_ranges(Items values, std::span<const Range> ranges, std::byte* out);
 // Copies the items of `index` end to end.
 void copy_items(Items values, std::span<const int64_t> index, std::byte* out);
 
-// Writes each row as `length` items. `filler` holds that many items of padding.
+constexpr int64_t kChunk = 32;
+
+// Writes each row as `length` items. `filler` holds that many items of padding, and kChunk more
+// bytes.
 void pad(Items values, Offsets offsets, int64_t length, const std::byte* filler, std::byte* out);
 
 // The reverse, from rows of `length` items. Values beyond that length become zero.

@@ -206,7 +206,7 @@ Tensor jagged_pad(const Tensor& source, const Tensor& all_offsets, int64_t lengt
   const Tensor out = values.allocate({offsets.rows(), length});
   if (out.numel() == 0) return out;
   const int64_t row_bytes = length * values.items.size;
-  std::vector<std::byte> filler(row_bytes);
+  std::vector<std::byte> filler(row_bytes + jagged::kChunk);
   for (int64_t at = 0; at < row_bytes; at += fill.items.size) {
     jagged::copy_bytes(&filler[at], fill.items.data, fill.items.size);
   }

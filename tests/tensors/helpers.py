@@ -111,3 +111,21 @@ def assert_same(actual, expected):
     expected_leaves, expected_structure = torch.utils._pytree.tree_flatten(expected)
     assert structure == expected_structure
     torch.testing.assert_close(leaves, expected_leaves, rtol=0, atol=0)
+
+
+class Producer:
+    """Offers the protocol and nothing else."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class OldProducer(Producer):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from pdp import JaggedTensor, PdpError, from_dlpack
-from tests.tensors.helpers import batch_of
+from tests.tensors.helpers import OldProducer, Producer, batch_of
 
 
 def address(array):
@@ -19,24 +19,6 @@ def address(array):
     if isinstance(array, np.ndarray):
         return array.ctypes.data
     return array.data_ptr() if isinstance(array, torch.Tensor) else array.unsafe_buffer_pointer()
-
-
-class Producer:
-    """Offers the protocol and nothing else."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
-class OldProducer(Producer):
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__()
 
 
 FORMS = {

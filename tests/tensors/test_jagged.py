@@ -132,6 +132,16 @@ def test_many_rows_take_the_threaded_path():
     assert tensor.max().tolist() == [max(row, default=0) for row in rows]
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("length", [1, 3, 17, 33, 600])
+def test_padding_rows_of_any_size_in_bytes(dtype, length):
+    random = torch.Generator().manual_seed(0)
+    lengths = torch.randint(0, 2 * length, (200,), generator=random)
+    values = torch.randint(0, 99, (int(lengths.sum()),), generator=random).to(dtype)
+    tensor = JaggedTensor(values, lengths=lengths)
+    assert tensor.to_padded_dense(length, 100).tolist() == padded(tensor.tolist(), length, 100)
+
+
 @pytest.mark.parametrize(
     "operation",
     [

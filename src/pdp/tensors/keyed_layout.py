@@ -95,7 +95,12 @@ class KeyedLayout(JaggedBase):
             return list(self._sizes)
         if len(self._keys) < 2:
             return [self._values.shape[0]] * len(self._keys)
-        sizes: list[int] = self._key_offsets().diff().tolist()
+        if tracing or self._strides is not None or self._values.shape[0] >= 2**31:
+            counts = self._key_offsets().diff()
+        else:  # Several times faster than offsets, or than a sum that widens to int64.
+            by_key = self._lengths.reshape(len(self._keys), self.stride())
+            counts = by_key.sum(1, dtype=by_key.dtype)
+        sizes: list[int] = counts.tolist()
         if not tracing:
             self._sizes = list(sizes)
         return sizes
