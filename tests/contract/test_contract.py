@@ -96,7 +96,7 @@ def test_a_large_table_gives_the_same_rows(case, pre, whole):
 
 
 def test_no_rows_give_an_empty_batch(case, pre, whole):
-    assert_same(pre(case.part(0, 0)), whole.slice_rows(0, 0))
+    assert_same(pre(pa.table(case.part(0, 0))), whole.slice_rows(0, 0))
 
 
 def test_every_container_gives_the_same(case, pre, whole, tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
@@ -79,15 +80,15 @@ class Packer:
         for column in self._columns:
             cells = data.get(column.name, ())
             if not isinstance(cells, list | tuple):
-                if getattr(cells, "ndim", 0) == 1 and str(cells.dtype) != "object":
-                    return not hasattr(cells, "name") and "U" not in str(cells.dtype)
-                return False
+                numbers = isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf"
+                return (numbers or isinstance(cells, Tensor)) and cells.ndim == 1
             for cell in cells:
                 if isinstance(cell, str):
                     return column.separator is None and not cell.lstrip().startswith("[")
                 if cell is not None and (is_sequence(cell) or cell == cell):
                     return not is_sequence(cell)
-        return False
+        # Empty lists are one row's, and lists of None are columns.
+        return any(column.name in data and not data[column.name] for column in self._columns)
 
     def check(self, tensors: Sequence[Tensor]) -> None:
         """Refuses tensors that this packer could not have made."""
