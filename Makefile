@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
 
-.PHONY: build dev demo test lint format bench clean
+.PHONY: build dev demo test lint format bench fuzz clean
 
 $(VENV)/.tools: requirements-build.txt
 	$(PYTHON) -m venv $(VENV)
@@ -44,6 +44,9 @@ format: dev
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: dev
+	PATH="$(abspath $(BIN)):$$PATH" fuzz/run
 
 clean:
 	rm -rf build dist $(VENV)

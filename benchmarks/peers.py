@@ -3,13 +3,16 @@
 Each is fitted by its constructor and returns torch tensors when called.
 """
 
+import datetime
 import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from sklearn import compose, impute, pipeline, preprocessing
 
 from benchmarks.tables import CATEGORIES, NUMBERS, ORDER_CATEGORIES, ORDER_NUMBERS
 
@@ -89,6 +92,26 @@ class PolarsClicks:
                 yield [t.index_select(0, index) for t in tensors]
 
 
+class ScikitClicks:
+    """What most users write today."""
+
+    def __init__(self, frame):
+        numbers = pipeline.make_pipeline(
+            impute.SimpleImputer(strategy="constant", fill_value=0),
+            preprocessing.FunctionTransformer(np.log1p),
+            preprocessing.StandardScaler(),
+        )
+        ids = preprocessing.OrdinalEncoder(
+            handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1
+        )
+        self.columns = compose.make_column_transformer((numbers, NUMBERS), (ids, CATEGORIES))
+        self.columns.fit(frame)
+
+    def __call__(self, frame):
+        dense, ids = np.split(self.columns.transform(frame), [len(NUMBERS)], axis=1)
+        return stacked(dense.T, np.float32), stacked(ids.T, np.int64)
+
+
 class DictClicks:
     """Fastest for one row."""
 
@@ -141,4 +164,86 @@ class PolarsOrders:
             vector(frame["review"].list.len().cast(pl.Int32)),
             torch.from_numpy(self.items.take(history, mode="clip")),
             vector(frame["history"].list.len().cast(pl.Int32)),
+        )
+
+
+class ArrowOrders:
+    """Fastest in one large call."""
+
+    def __init__(self, table):
+        self.moments = [(pc.mean(table[n]), pc.stddev(table[n])) for n in ORDER_NUMBERS]
+
+        def top_words():
+            counts = pa.table(pc.value_counts(pc.list_flatten(self.words(table))))
+            order = [("counts", "descending"), ("values", "ascending")]
+            return counts.sort_by(order)["values"][:20_000].combine_chunks()
+
+        words = POOL.submit(top_words)
+        columns = [*(table[name] for name in ORDER_CATEGORIES), pc.list_flatten(table["history"])]
+        *self.vocabularies, self.items = POOL.map(pc.unique, columns)
+        self.top = words.result()
+
+    @staticmethod
+    def words(table):
+        return pc.split_pattern(pc.utf8_lower(table["review"]), " ")
+
+    @staticmethod
+    def lookup(column, vocabulary):
+        return pc.index_in(column, value_set=vocabulary).fill_null(-1).to_numpy() + np.int64(1)
+
+    def lists(self, column, vocabulary):
+        values = self.lookup(pc.list_flatten(column), vocabulary)
+        return values, pc.list_value_length(column).to_numpy().astype(np.int32)
+
+    def columns(self, table):
+        dense = [
+            pc.divide(pc.subtract(table[name], mean), std).fill_null(0).to_numpy()
+            for name, (mean, std) in zip(ORDER_NUMBERS, self.moments, strict=True)
+        ]
+        when = table["ordered_at"].cast(pa.timestamp("s"))
+        parts = (pc.month(when), pc.day_of_week(when, count_from_zero=False), pc.hour(when))
+        for part, period in zip(parts, (12, 7, 24), strict=True):
+            angle = part.to_numpy().astype(np.float32) * np.float32(math.tau / period)
+            dense += [np.sin(angle), np.cos(angle)]
+        ids = map(self.lookup, (table[name] for name in ORDER_CATEGORIES), self.vocabularies)
+        return stacked(dense, np.float32), stacked(ids, np.int64)
+
+    def __call__(self, table):
+        # The text is most of the work, so each thread takes half of it.
+        history = POOL.submit(self.lists, table["history"], self.items)
+        halves = (table[: len(table) // 2], table[len(table) // 2 :])
+        texts = POOL.map(lambda half: self.lists(self.words(half), self.top), halves)
+        columns = POOL.submit(self.columns, table)
+        text = map(np.concatenate, zip(*texts, strict=True))
+        return *columns.result(), *map(torch.from_numpy, (*text, *history.result()))
+
+
+class DictOrders:
+    """Fastest for one row."""
+
+    def __init__(self, frame):
+        def numbered(values):
+            return {value: i for i, value in enumerate(values.to_list(), 1)}
+
+        self.moments = [(name, frame[name].mean(), frame[name].std(0)) for name in ORDER_NUMBERS]
+        self.tables = [(name, numbered(frame[name].unique())) for name in ORDER_CATEGORIES]
+        words = frame.select(PolarsOrders.words.explode())["review"].value_counts(sort=True)
+        self.words = numbered(words["review"].head(20_000))
+        self.items = numbered(frame["history"].explode().drop_nulls().unique())
+
+    def __call__(self, row):
+        dense = [0 if row[name] is None else (row[name] - m) / s for name, m, s in self.moments]
+        when = datetime.datetime.fromisoformat(row["ordered_at"])
+        for turn in (when.month / 12, when.isoweekday() / 7, when.hour / 24):
+            dense += [math.sin(math.tau * turn), math.cos(math.tau * turn)]
+        ids = [table.get(row[name], 0) for name, table in self.tables]
+        words = [self.words.get(word, 0) for word in row["review"].lower().split()]
+        items = [self.items.get(item, 0) for item in row["history"]]
+        return (
+            torch.from_numpy(np.array(dense, np.float32)),
+            torch.from_numpy(np.array(ids, np.int64)),
+            torch.from_numpy(np.array(words, np.int64)),
+            torch.from_numpy(np.array([len(words)], np.int32)),
+            torch.from_numpy(np.array(items, np.int64)),
+            torch.from_numpy(np.array([len(items)], np.int32)),
         )

@@ -20,7 +20,9 @@ def examples(page):
             yield code
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if any(examples(page))]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if any(examples(page))
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -97,7 +97,9 @@ def test_a_row_may_hold_any_scalar_types():
 def test_many_threads_may_call_it():
     table = pa.table({"price": np.arange(20_000.0), "city": np.arange(20_000) % 500})
     pre = unfitted().fit(table)
-    inputs = [table.slice(i * 100) if i % 2 else table.slice(i, 1).to_pylist()[0] for i in range(40)]
+    inputs = [
+        table.slice(i * 100) if i % 2 else table.slice(i, 1).to_pylist()[0] for i in range(40)
+    ]
     with ThreadPoolExecutor(4) as pool:
         for data, batch in zip(inputs, pool.map(pre, inputs), strict=True):
             assert_same(batch, pre(data))
@@ -108,7 +110,12 @@ def test_it_runs_in_forked_dataloader_workers():
     table = pa.table({"price": np.arange(20_000.0), "city": np.arange(20_000) % 500})
     pre = unfitted().fit(table)
     loader = torch.utils.data.DataLoader(
-        [table, table], None, num_workers=2, collate_fn=pre, multiprocessing_context="fork", timeout=60
+        [table, table],
+        None,
+        num_workers=2,
+        collate_fn=pre,
+        multiprocessing_context="fork",
+        timeout=60,
     )
     for batch in loader:
         assert_same(batch, pre(table))

@@ -20,6 +20,7 @@ _HOMES = {
     "KeyedTensor": "pdp.tensors.keyed",
     "ListFeature": "pdp.features.list",
     "Loader": "pdp.loading.loader",
+    "MapDataset": "pdp.loading.map_dataset",
     "NumericalFeature": "pdp.features.numerical",
     "PassthroughFeature": "pdp.features.passthrough",
     "PdpError": "pdp.errors",

@@ -225,7 +225,10 @@ def test_one_hot_matches_scikit_learn():
 
 
 def test_a_shared_table_counts_all_its_columns():
-    features = {"a": CategoricalFeature(shared="t", min_count=2), "b": CategoricalFeature(shared="t")}
+    features = {
+        "a": CategoricalFeature(shared="t", min_count=2),
+        "b": CategoricalFeature(shared="t"),
+    }
     pre = pdp.Preprocessor(features).fit({"a": ["x", "y"], "b": ["y", "z"]})
     assert pre.vocabulary("a") == pre.vocabulary("b") == {"y": 3}
     assert {output.table for output in pre.schema} == {"t"}

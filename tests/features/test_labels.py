@@ -40,7 +40,11 @@ def test_several_labels_and_none():
     data = {"x": [1, 2], "kind": ["b", "a"], "size": [0.5, 2], "rank": [1, 2]}
     pre = pdp.Preprocessor({"x": "numerical"}, label=["size", "kind", "rank"]).fit(data)
     labels = pre(data).labels
-    assert {name: value.tolist() for name, value in labels.items()} == {"size": [0.5, 2], "kind": [1, 0], "rank": [1, 2]}
+    assert {name: value.tolist() for name, value in labels.items()} == {
+        "size": [0.5, 2],
+        "kind": [1, 0],
+        "rank": [1, 2],
+    }
     assert list(labels) == ["size", "kind", "rank"]
     assert pre.inverse_transform(pre(data)) == data
     assert pre({"x": [1]}).labels is pre({"x": 1}).labels is None

@@ -108,7 +108,9 @@ def test_multi_hot_sums_weights():
     data = {"x": [["a", "a", "b"]], "w": [[1, 2, 5]]}
     features = {"x": ListFeature(output="multi_hot", weights="w")}
     features["plain"] = ListFeature(column="x", output="multi_hot")
-    assert pdp.Preprocessor(features).fit_transform(data).dense.tolist() == [[0, 0, 3, 5, 0, 0, 1, 1]]
+    assert pdp.Preprocessor(features).fit_transform(data).dense.tolist() == [
+        [0, 0, 3, 5, 0, 0, 1, 1]
+    ]
 
 
 def test_an_item_and_its_history_share_ids():

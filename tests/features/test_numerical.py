@@ -54,7 +54,9 @@ def test_scales_match_scikit_learn(scale, reference):
         (
             "quantile_normal",
             SIGNED,
-            lambda x: preprocessing.quantile_transform(x[:, None], output_distribution="normal")[:, 0],
+            lambda x: preprocessing.quantile_transform(x[:, None], output_distribution="normal")[
+                :, 0
+            ],
         ),
     ],
 )

@@ -51,12 +51,14 @@ CALLS = {
 def without_nan(value):
     # opcheck takes an input that holds NaN for one that was written to.
     floats = isinstance(value, torch.Tensor) and value.is_floating_point()
-    return value.nan_to_num(2.0) if floats else value
+    return value.nan_to_num(0.0) if floats else value
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_opcheck(name):
-    results = torch.library.opcheck(getattr(torch.ops.pdp, name), tuple(map(without_nan, CALLS[name])))
+    results = torch.library.opcheck(
+        getattr(torch.ops.pdp, name), tuple(map(without_nan, CALLS[name]))
+    )
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -77,7 +79,11 @@ def mutated(value, rng):
     extremes = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 13, 2**31 - 1, 2**63 - 1]
     if isinstance(value, list):
         index = rng.randrange(len(value))
-        return [*value[:index], *[mutated(value[index], rng)] * rng.randrange(3), *value[index + 1 :]]
+        return [
+            *value[:index],
+            *[mutated(value[index], rng)] * rng.randrange(3),
+            *value[index + 1 :],
+        ]
     if not isinstance(value, torch.Tensor):
         return rng.choice([x for x in extremes if x != 2**31 - 1])
     if rng.random() < 0.3:

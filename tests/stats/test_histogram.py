@@ -29,7 +29,9 @@ def test_it_is_exact_for_few_distinct_values(values):
     found = sketch([*values, np.nan, np.inf])
     assert (found.count, found.rank_error) == (len(values), 0)
     scale = max(map(abs, values))
-    np.testing.assert_allclose(found.quantiles(SHARES), np.quantile(values, SHARES), atol=scale / 1e12 + 1e-300)
+    np.testing.assert_allclose(
+        found.quantiles(SHARES), np.quantile(values, SHARES), atol=scale / 1e12 + 1e-300
+    )
 
 
 @pytest.mark.parametrize("name", COLUMNS)
