@@ -1,0 +1,6 @@
+"""``python -m pdp`` is the ``pdp`` command."""
+
+from pdp.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The features for a whole table."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pdp.errors import DataError
+from pdp.features.base import Feature
+from pdp.features.lookup import LookupFeature
+from pdp.inference.profiles import profile_columns
+from pdp.inference.rules import Choice, choose
+from pdp.sources.dataset import Dataset
+from pdp.sources.names import Names
+
+DROPPED, DECLARED, LABEL = "dropped: ", "declared", "label"
+NO_ROWS = "The data has no rows. Check the path, or any filter before it."
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the user has said about each column, under the data's own names.
+
+    Attributes:
+        columns: All of them, in order.
+        labels: The column of each label.
+        declared: The declared features that read each column, by name.
+        open: The columns that are left to inference.
+    """
+
+    columns: Sequence[str]
+    labels: dict[str, str]
+    declared: dict[str, dict[str, Feature]]
+    open: list[str]
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, declared: Mapping[str, Feature], label_names: Sequence[str]
+    ) -> "Roles":
+        known = Names(dataset.column_names)
+        if not known.all:
+            raise DataError(NO_ROWS)
+        labels = dict(zip(label_names, known.resolve(label_names), strict=True))
+        readers: dict[str, dict[str, Feature]] = {}
+        taken = {*labels.values(), *declared}
+        for name, feature in declared.items():
+            if (column := feature.source(name).name) in known:
+                readers.setdefault(known.resolve([column])[0], {})[name] = feature
+            weights = feature.weights_source(name) if isinstance(feature, LookupFeature) else None
+            if weights and weights.name in known:
+                taken.update(known.resolve([weights.name]))
+        rest = [name for name in known.all if name and name not in taken and name not in readers]
+        return cls(known.all, labels, readers, rest)
+
+    def combine(
+        self, declared: Mapping[str, Feature], choices: Mapping[str, Choice]
+    ) -> tuple[dict[str, Feature], dict[str, str]]:
+        """The features in column order, and a note on each column."""
+        features: dict[str, Feature] = {}
+        notes = {}
+        for name in self.columns:
+            features |= self.declared.get(name, {})
+            if (choice := choices.get(name)) is None:
+                unnamed = DECLARED if name else DROPPED + "it has no name"
+                notes[name] = LABEL if name in self.labels.values() else unnamed
+            elif choice.feature is None:
+                notes[name] = DROPPED + choice.reason
+            else:
+                features[name], notes[name] = choice.feature, choice.reason
+        return features | dict(declared), notes
+
+
+def dropped(notes: Mapping[str, str]) -> dict[str, str]:
+    """Why each dropped column was dropped."""
+    return {name: n.removeprefix(DROPPED) for name, n in notes.items() if n.startswith(DROPPED)}
+
+
+def infer_features(
+    dataset: Dataset, declared: Mapping[str, Feature], label_names: Sequence[str]
+) -> tuple[dict[str, Feature], dict[str, str]]:
+    """The declared features and one for each other useful column, and a note on every column.
+
+    A warning names the columns that are dropped.
+    """
+    roles = Roles.of(dataset, declared, label_names)
+    profiles = profile_columns(dataset, roles.open)
+    if profiles and not any(profile.rows or profile.unreadable for profile in profiles.values()):
+        raise DataError(NO_ROWS)
+    choices = {name: choose(profile) for name, profile in profiles.items()}
+    features, notes = roles.combine(declared, choices)
+    lost = [f"{name!r} ({why})" for name, why in dropped(notes).items()]
+    listed = ", ".join(lost[:_MOST_NAMED])
+    listed += f" and {len(lost) - _MOST_NAMED:,} more" * (len(lost) > _MOST_NAMED)
+    if not features:
+        why = f"Dropped {listed}" if lost else "The data has only the label"
+        raise DataError(f"No column is left to use as a feature. {why}. Add or declare one.")
+    if lost:
+        keep = "Declare a feature for a column to keep it."
+        warnings.warn(f"Dropped {listed}. {keep}", stacklevel=3)
+    for name, choice in choices.items():
+        if choice.doubt:
+            warnings.warn(f"Column {name!r}: {choice.doubt}", stacklevel=3)
+    return features, notes

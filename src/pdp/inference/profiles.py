@@ -1,0 +1,220 @@
+"""Reads every row of a table to learn what each column holds.
+
+Only the values count, never their Arrow type, so a table gives the same profiles in every
+container. A column is read as numbers until a cell refutes that, and then again as text. Text that
+looks like lists or dates is read once more as those. Each pass covers only the columns still open.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from pdp.errors import DataError
+from pdp.features.keys import key_type
+from pdp.inference import lists
+from pdp.inference.distinct import Distinct, Integers, mixed
+from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
+from pdp.ops.faults import cell_fault
+from pdp.ops.pack import ArrowPacker, Form
+from pdp.progress import tracked
+from pdp.sources.dataset import Dataset, Verbatim
+from pdp.sources.frames import Frame
+
+EXACT_IN_FLOAT = 2**53
+_AS_TEXT = {Form.NUMBER: Form.TEXT, Form.NUMBER_LIST: Form.TEXT_LIST}
+
+
+class _RefutedError(Exception):
+    """A chunk holds a cell that a profile's form cannot take."""
+
+    def __init__(self, cell: str | None) -> None:
+        self.cell = cell
+
+
+@dataclass
+class Profile:
+    """What one column holds.
+
+    Attributes:
+        name: The column.
+        form: How it was read.
+        separator: What delimits its items, if it holds lists that are written without brackets.
+        tally: Its values, or the items of its lists.
+        sizes: The sizes of its lists that are not empty, if it holds lists.
+        whole_lists: Those lists, each taken as one value.
+        not_number: The first cell that is not a number, if one made it text.
+        not_list: The first cell that is not a list, if one made it text.
+        unreadable: Why no feature can read it, if none can.
+    """
+
+    name: str
+    form: Form = Form.NUMBER
+    separator: str | None = None
+    not_number: str | None = None
+    not_list: str | None = None
+    unreadable: str | None = None
+    rows: int = 0
+    tally: Numbers | Texts = field(init=False)
+    sizes: Numbers = field(default_factory=Numbers)
+    whole_lists: Distinct = field(default_factory=Distinct)
+    # The reading as text that this one replaced, to go back to.
+    _as_text: "Profile | None" = None
+
+    def __post_init__(self) -> None:
+        self.tally = Numbers() if self.form in _AS_TEXT else Texts()
+
+    @property
+    def is_list(self) -> bool:
+        return self.form in (Form.NUMBER_LIST, Form.TEXT_LIST)
+
+    @property
+    def present(self) -> int:
+        """The rows that hold a value, or a list that is not empty."""
+        return self.sizes.present if self.is_list else self.tally.present
+
+    @property
+    def missing(self) -> int:
+        return self.rows - self.present
+
+    def _pack(self, table: pa.Table, form: Form) -> list[Tensor]:
+        try:
+            table.validate()
+            return ArrowPacker([(form, [(self.name, self.separator)])])(table, None)
+        except pa.ArrowInvalid as error:
+            raise DataError(f"The Arrow table is not valid: {error}") from error
+        except RuntimeError as error:
+            if (fault := cell_fault(error)) is None:
+                raise
+            raise _RefutedError(_shown(table.column(0), fault.row)) from None
+
+    def add(self, table: pa.Table) -> None:
+        """Takes in a chunk of just this column."""
+        packed = self._pack(table, self.form)
+        if isinstance(self.tally, Numbers):
+            values = packed[-1].reshape(-1)
+            hashes = self._number_hashes(table, values)
+            self.tally.add(values, hashes)
+        else:
+            self.tally.add(packed[-2], packed[-1].reshape(-1))
+            hashes = text_hashes(*packed[-2:]) if self.is_list else np.empty(0, np.int64)
+        if self.is_list:
+            self._add_lists(packed[0][0].numpy(), hashes)
+        self.rows += len(table)
+
+    def _number_hashes(self, table: pa.Table, values: Tensor) -> Integers:
+        """Also refuses codes such as 007, which would pass for numbers."""
+        hashes, large = number_hashes(values.numpy()), (values.abs() >= EXACT_IN_FLOAT).numpy()
+        typed = key_type(table.field(0)) in ("bool", "int", "uint", "float")
+        if typed and not large.any():
+            return hashes
+        data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
+        if code := _zero_padded(data.numpy(), lengths.reshape(-1).numpy()):
+            raise _RefutedError(code)
+        # Large ids differ in digits that a float does not keep.
+        return np.where(large, text_hashes(data, lengths), hashes) if large.any() else hashes
+
+    def _add_lists(self, counts: Integers, hashes: Integers) -> None:
+        counts = counts[counts > 0].astype(np.int64)
+        if not len(counts):
+            return
+        sizes = counts.astype(np.float64)
+        self.sizes.add(torch.from_numpy(sizes), number_hashes(sizes))
+        starts = np.cumsum(counts) - counts
+        places = np.arange(len(hashes)) - np.repeat(starts, counts)
+        sums = np.add.reduceat(hashes * (2 * places + 1), starts)
+        self.whole_lists.add_each(mixed(sums.view(np.uint64)))
+
+    def refuted(self, cell: str | None, kind: pa.DataType) -> "Profile":
+        """What to try after this reading has failed on a cell of this type."""
+        if not self.is_list and _holds_lists(kind):
+            return Profile(self.name, Form.NUMBER_LIST)
+        if self.form in _AS_TEXT:
+            form = _AS_TEXT[self.form]
+            return Profile(self.name, form, self.separator, cell, _as_text=self._as_text)
+        if self._as_text is not None:
+            self._as_text.not_list = cell or ""
+            return self._as_text
+        return Profile(self.name, unreadable=f"no feature reads its type, {kind}")
+
+    def follow_up(self) -> "Profile | None":
+        """Another reading that this finished one calls for."""
+        if self.is_list or not isinstance(self.tally, Texts) or not self.tally.present:
+            return None
+        if self.not_list is None and (found := lists.separator_of(self.tally)) is not None:
+            return Profile(self.name, Form.NUMBER_LIST, found or None, _as_text=self)
+        return None
+
+
+def _holds_lists(kind: Any) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _holds_lists(kind.value_type)
+    kind = getattr(kind, "storage_type", kind)
+    return pa.types.is_nested(kind) and hasattr(kind, "value_type")
+
+
+def _shown(column: pa.ChunkedArray, row: int) -> str | None:
+    try:
+        return str(column[row].as_py())[:60]
+    except (ValueError, OverflowError, LookupError):  # A date or text that Python cannot hold.
+        return None
+
+
+def _zero_padded(data: Any, lengths: Any) -> str | None:
+    """The first cell in which a digit follows a leading zero."""
+    sizes = np.maximum(lengths, 0)
+    ends = np.cumsum(sizes, dtype=np.int64)
+    long = np.flatnonzero(sizes > 1)
+    starts = ends[long] - sizes[long]
+    found = np.flatnonzero((data[starts] == ord("0")) & (data[starts + 1] - ord("0") <= 9))
+    return data[starts[found[0]] : ends[long[found[0]]]].tobytes().decode() if len(found) else None
+
+
+def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) -> list[str]:
+    """One pass over these columns. Returns those that need another."""
+    # A column that is known to be text comes as it is written: "3,17" may be a list.
+    columns = [Verbatim(name) if profiles[name].is_list else name for name in names]
+    reading, again, rows = dict(enumerate(names)), [], 0
+    with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
+        for chunk in tracked(chunks, "Reading columns", dataset, lambda c: len(c.table)):
+            for at, name in list(reading.items()) if len(chunk.table) else ():
+                while profiles[name].rows == rows and not profiles[name].unreadable:
+                    try:
+                        profiles[name].add(chunk.table.select([at]))
+                    except _RefutedError as error:
+                        kind = chunk.table.field(at).type
+                        profiles[name] = profiles[name].refuted(error.cell, kind)
+                        if profiles[name].rows or rows or profiles[name].unreadable:
+                            del reading[at]
+                            again += [name] * (not profiles[name].rows)
+                            break
+            rows += len(chunk.table)
+            if not reading:
+                break
+    for name in reading.values():
+        if other := profiles[name].follow_up():
+            profiles[name] = other
+            again.append(name)
+    return [name for name in again if not profiles[name].unreadable]
+
+
+def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile]:
+    """The profile of each of these columns."""
+    profiles = {name: Profile(name) for name in names}
+    if isinstance(dataset, Frame):
+        for name in names:
+            try:
+                dataset.table([name])
+            except DataError as error:
+                if error.__cause__ is None:  # The name is at fault, and not the values.
+                    raise
+                profiles[name].unreadable = str(error.__cause__).rstrip(".")
+    pending = [name for name in names if not profiles[name].unreadable]
+    while pending:
+        pending = _read(dataset, profiles, pending)
+    return profiles

@@ -1,0 +1,189 @@
+"""From what a column holds to the feature that suits it."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow.compute as pc
+
+from pdp.features.base import Feature
+from pdp.features.categorical import CategoricalFeature
+from pdp.features.list import ListFeature
+from pdp.features.numerical import NumericalFeature
+from pdp.features.vector import VectorFeature
+from pdp.inference import names
+from pdp.inference.lists import NUMBER
+from pdp.inference.profiles import EXACT_IN_FLOAT, Profile
+from pdp.inference.tallies import Numbers, Tally, Texts
+from pdp.stats.distribution import diagnose
+
+# With fewer rows than these, equal or distinct values may be chance, and shapes are noise.
+_ROWS_FOR_CONSTANT, _ROWS_FOR_SHAPE = 10, 30
+_MOST_CODES, _ROWS_PER_CODE = 24, 10
+_FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
+_YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"})
+_RECORD = r"(?s)^\{\s*([\"'].*:.*)?\}$"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to do with a column.
+
+    Attributes:
+        kind: What it holds, in a word or two.
+        feature: The feature for it, or None to drop it.
+        reason: Why.
+        doubt: What the user should check, if the data is probably not as they meant it.
+    """
+
+    kind: str
+    feature: Feature | None
+    reason: str
+    doubt: str | None = None
+
+
+def choose(profile: Profile) -> Choice:
+    tally = profile.tally
+    if profile.unreadable:
+        return Choice("other", None, profile.unreadable)
+    if not profile.present:
+        return Choice("empty", None, "it holds no value")
+    values = profile.whole_lists if profile.is_list else tally.values
+    if values.estimate == 1 and not profile.missing and profile.rows >= _ROWS_FOR_CONSTANT:
+        return Choice("constant", None, "it has the same value in every row")
+    if isinstance(tally, Texts) and tally.share(_RECORD + r"|^\[.*\]$" * profile.is_list) == 1:
+        return Choice("other", None, "it holds nested records, which no feature reads")
+    if profile.is_list:
+        return _for_lists(profile)
+    if isinstance(tally, Numbers):
+        return _for_numbers(profile.name, tally)
+    choice = _for_text(profile, tally)
+    return replace(choice, doubt=choice.doubt or _stray(profile, tally))
+
+
+def _count(tally: Tally) -> str:
+    exact = tally.values.is_exact or tally.is_unique
+    return f"{tally.distinct:,}" if exact else f"about {int(float(f'{tally.distinct:.2g}')):,}"
+
+
+def _table(tally: Tally) -> tuple[dict[str, int], str]:
+    """The options that keep a table of ids in bounds, and the end of a sentence that says why."""
+    if tally.distinct >= _HASHED_FROM:
+        return {"hash_buckets": 2**20}, "; too many for a vocabulary, so they are hashed"
+    singles = tally.values.single_share
+    if tally.distinct * (1 - singles) > _LARGEST_VOCABULARY:
+        options = {"max_size": _LARGEST_VOCABULARY, "min_count": 2}
+        return options, f"; only the commonest {_LARGEST_VOCABULARY:,} get an id"
+    if tally.distinct > _FEW_CATEGORIES and singles > 0.05:
+        return {"min_count": 2}, "; those seen once share the unknown id"
+    return {}, ""
+
+
+def _category(kind: str, tally: Tally, reason: str) -> Choice:
+    options, why = _table(tally)
+    return Choice(kind, CategoricalFeature(**options), reason + why)  # type: ignore[arg-type]
+
+
+def _is_key(name: str, tally: Tally, alike: bool) -> bool:
+    """Whether each row has a value of its own, of a column that is named or looks like a key."""
+    if tally.missing > 0.01 * tally.cells or not tally.is_unique or tally.present < 2:
+        return False
+    many = tally.present >= _ROWS_FOR_SHAPE
+    return names.names_the_row(name) or (many and (alike or names.names_a_code(name)))
+
+
+_ROW_ID = Choice("row id", None, "it is a row id, with another value in every row")
+
+
+def _for_numbers(name: str, numbers: Numbers) -> Choice:
+    gaps = numbers.missing > 0
+    flagged = "; a flag marks missing values" * gaps
+    if numbers.whole and numbers.low >= 0 and numbers.high <= 1 and numbers.distinct == 2:
+        feature = NumericalFeature(scale=None, indicator=gaps)
+        return Choice("boolean", feature, f"it is true or false, kept as 1 or 0{flagged}")
+    if numbers.whole and (choice := _for_codes(name, numbers)):
+        return choice
+    if numbers.present < _ROWS_FOR_SHAPE:
+        transform, reason = None, "numbers, too few to judge their distribution"
+    else:
+        found = diagnose(numbers.histogram)
+        shape = found.distribution.replace("_", "-")
+        transform, reason = found.transform, f"numbers, {shape}: {found.reason}"
+    return Choice("number", NumericalFeature(transform=transform, indicator=gaps), reason + flagged)
+
+
+def _for_codes(name: str, numbers: Numbers) -> Choice | None:
+    span, distinct = numbers.high - numbers.low + 1, numbers.distinct
+    timed = names.names_a_time(name)
+    long = not timed and EXACT_IN_FLOAT <= max(numbers.high, -numbers.low) <= 2**64
+    # Measurements that filled their range so densely would repeat by chance.
+    dense = not timed and span <= numbers.present * min(numbers.present / 30, 4)
+    if _is_key(name, numbers, dense or long):
+        return _ROW_ID
+    repeated = numbers.present >= _ROWS_PER_CODE * distinct
+    singles = round(numbers.values.single_share * distinct)
+    if names.names_a_code(name):
+        why = "in a column that is named like a code"
+    elif long:
+        why = "too long for a float to tell apart"
+    elif repeated and 2 < distinct <= _MOST_CODES and singles <= 1:
+        why = "which repeat as codes do"
+    elif repeated and not timed and distinct > _MOST_CODES and _scattered(numbers):
+        why = "which repeat and are scattered as ids are"
+    else:
+        return None
+    return _category("code", numbers, f"{_count(numbers)} whole numbers, {why}")
+
+
+def _scattered(numbers: Numbers) -> bool:
+    """Whether most values are large, far apart and not round."""
+    values = numbers.histogram.low
+    low, high = numbers.histogram.quantiles([0.25, 0.75])
+    far = high - low > max(10**7, 1000 * numbers.distinct)
+    return bool(far and (values % 10 == 0).mean() < 0.3)
+
+
+def _stray(profile: Profile, texts: Texts) -> str | None:
+    """A warning, if only a few cells keep the column from being numbers or lists."""
+    kind, cell = "lists", profile.not_list
+    if cell is None:
+        kind, cell = "numbers", profile.not_number
+        if cell is None or cell[:1].isdigit() or texts.share(f"^{NUMBER}$") < 0.8:
+            return None
+    return (
+        f"It is mostly {kind}, but {cell!r} is not one, so it is read as text. If that means "
+        "missing, list it in null_values; otherwise correct it."
+    )
+
+
+def _for_text(profile: Profile, texts: Texts) -> Choice:
+    distinct, count = texts.distinct, _count(texts)
+    if texts.values.is_exact and {value.lower() for value, _ in texts.top(8)} in _YES_AND_NO:
+        return Choice("boolean", CategoricalFeature(), "it is yes or no")
+    if texts.is_binary and distinct > max(texts.present / 2, _ROWS_FOR_SHAPE):
+        return Choice("other", None, "it holds bytes that are not text and seldom repeat")
+    words = texts.mean(pc.count_substring_regex(texts.sample, r"\S+"))
+    if _is_key(profile.name, texts, words < 1.1 and not _stray(profile, texts)):
+        return _ROW_ID
+    noun = "value" if distinct == 1 else "distinct values"
+    if texts.share(r"^\d+$") == 1:
+        return _category("code", texts, f"{count} {noun} of digits with leading zeros")
+    return _category("category", texts, f"text with {count} {noun}")
+
+
+def _for_lists(profile: Profile) -> Choice:
+    items, sizes, separator = profile.tally, profile.sizes, profile.separator
+    least, most = int(sizes.low), int(sizes.high)
+    lists = f"lists of {most}" if least == most else f"lists of {least} to {most}"
+    parted = f", split at {separator!r}" if separator else ""
+    if isinstance(items, Numbers) and items.present:
+        large = max(items.high, -items.low) > 2**24
+        ids = items.whole and (large or names.names_a_code(profile.name))
+        # Lists of ids rarely all have one size, but two of them may.
+        if least == most > 1 and not ids and (not items.whole or not profile.missing or most > 3):
+            vector = VectorFeature(size=most, separator=separator)
+            return Choice("vector", vector, f"{lists} numbers{parted}")
+        if not items.whole:
+            sequence = ListFeature(numeric=True, separator=separator)
+            return Choice("list", sequence, f"{lists} numbers with fractions{parted}")
+    options, why = _table(items)
+    feature = ListFeature(separator=separator, **options)  # type: ignore[arg-type]
+    return Choice("list", feature, f"{lists} items{parted}, with {_count(items)} distinct{why}")
