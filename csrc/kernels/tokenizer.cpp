@@ -1,0 +1,310 @@
+#include "kernels/tokenizer.h"
+
+#include <bit>
+#include <limits>
+
+#include "kernels/errors.h"
+#include "kernels/unicode.h"
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
+namespace pdp {
+namespace {
+
+constexpr size_t kBlock = 64;
+constexpr int64_t kLongestNgram = 32;
+// Normalising at most triples a text, and lengths are 32 bits.
+constexpr size_t kMostBytes = 1 << 28;
+
+using Bytes = uint8_t __attribute__((vector_size(16)));
+
+// One bit per byte, given bytes that are all ones or all zeros.
+PDP_INLINE uint64_t bits_of(Bytes mask) {
+#if defined(__SSE2__)
+  return uint32_t(_mm_movemask_epi8(__m128i(mask)));
+#else
+  uint64_t halves[2];
+  std::memcpy(halves, &mask, 16);
+  for (uint64_t& half : halves) half = (half & 0x8040201008040201) * 0x0101010101010101 >> 56;
+  return halves[0] | halves[1] << 8;
+#endif
+}
+
+PDP_INLINE Bytes within(Bytes bytes, uint8_t low, uint8_t high) {
+  return Bytes(Bytes(bytes - low) <= uint8_t(high - low));
+}
+
+// Finds the words of one row at a time, and appends them to `words`.
+class WordCutter {
+ public:
+  WordCutter(const TextPlan& plan, Tokens& words) : plan_(plan), words_(words) {}
+
+  void add(std::string_view text, const char* readable_end) {
+    require(text.size() <= kMostBytes, "a text is longer than 256 MiB");
+    const Punctuation mode = plan_.punctuation;
+    const Found found = mode == Punctuation::kSplit ? scan<true>(text, readable_end)
+                                                    : scan<false>(text, readable_end);
+    const bool edits = mode == Punctuation::kRemove || mode == Punctuation::kTokens;
+    if (found.non_ascii && !plan_.ascii_only) {
+      rewrite_unicode(text);
+    } else if (found.punctuation && edits) {
+      rewrite_ascii(text);
+    } else {
+      return copy_words();
+    }
+    scan<false>({spaced_.data(), spaced_.size}, spaced_.data() + spaced_.size + kBlock);
+    copy_words();
+  }
+
+ private:
+  struct Found {
+    bool non_ascii, punctuation;
+  };
+
+  // Copies the text to line_, with ASCII in lower case, and notes where words start and end. They
+  // end at spaces and, with kSplit, at ASCII punctuation.
+  template <bool kSplit>
+  PDP_INLINE Found scan(std::string_view text, const char* readable_end) {
+    char* const line = line_.room(text.size() + kBlock + Tokens::kSlack);
+    uint32_t* const edges = edges_.room(text.size() + kBlock);
+    const uint8_t case_bit = plan_.lowercase ? 0x20 : 0;
+    uint64_t any_high = 0, any_punctuation = 0, carry = 0;
+    uint32_t* edge = edges;
+    for (size_t at = 0; at < text.size(); at += kBlock) {
+      const char* from = text.data() + at;
+      const size_t left = text.size() - at;
+      if (readable_end - from < ptrdiff_t(kBlock)) [[unlikely]] {
+        std::memset(line + at, 0, kBlock);
+        from = static_cast<char*>(std::memcpy(line + at, from, left));
+      }
+      uint64_t word = 0, high = 0, plain = 0;
+      for (size_t i = 0; i < kBlock; i += 16) {
+        const Bytes bytes = load<Bytes>(from + i), top = Bytes(bytes >= 0x80);
+        const Bytes lowered = bytes | (within(bytes, 'A', 'Z') & case_bit);
+        const Bytes letter = within(bytes | 0x20, 'a', 'z') | within(bytes, '0', '9') | top;
+        std::memcpy(line + at + i, &lowered, 16);
+        high |= bits_of(top) << i;
+        if constexpr (kSplit) {
+          word |= bits_of(letter | Bytes(bytes == '_')) << i;
+        } else {
+          word |= bits_of(~(within(bytes, '\t', '\r') | Bytes(bytes == ' '))) << i;
+          plain |= bits_of(letter) << i;
+        }
+      }
+      const uint64_t own = left < kBlock ? (uint64_t(1) << left) - 1 : ~uint64_t(0);
+      word &= own, any_high |= high & own, any_punctuation |= word & ~plain;
+      uint64_t changes = word ^ (word << 1 | carry);
+      carry = word >> 63;
+      // Eight at a time and past the end, since a branch per edge would be mispredicted.
+      uint32_t* const end = edge + std::popcount(changes);
+      for (; edge < end; edge += 8) {
+        for (int i = 0; i < 8; ++i, changes &= changes - 1) {
+          edge[i] = uint32_t(at + __builtin_ctzll(changes | uint64_t(1) << 63));
+        }
+      }
+      edge = end;
+    }
+    *edge = uint32_t(text.size());
+    line_size_ = text.size(), found_ = (edge - edges + carry) / 2;
+    return {any_high != 0, any_punctuation != 0};
+  }
+
+  PDP_INLINE void copy_words() {
+    char* to = words_.bytes.room(line_size_ + 2 * Tokens::kSlack);
+    int32_t* const lengths = words_.lengths.room(found_);
+    const char* const line = line_.data();
+    const uint32_t* const edges = edges_.data();
+    const size_t found = found_;
+    for (size_t i = 0; i < found; ++i) {
+      const uint32_t start = edges[2 * i], length = edges[2 * i + 1] - start;
+      std::memcpy(to, line + start, 16);
+      if (length > 16) [[unlikely]]
+        std::memcpy(to, line + start, length);
+      to += lengths[i] = int32_t(length);
+    }
+    words_.bytes.size = to - words_.bytes.data();
+    words_.lengths.size += found;
+    words_.counts.push_back(int32_t(found));
+  }
+
+  // Both rewrites put the text into spaced_, such that its words end at ASCII spaces only.
+
+  void rewrite_ascii(std::string_view text) {
+    spaced_.size = 0;
+    char* to = spaced_.room(3 * text.size() + kBlock);
+    const bool apart = plan_.punctuation == Punctuation::kTokens;
+    for (const uint8_t byte : text) {
+      const bool stays = byte >= 0x80 || uint8_t((byte | 0x20) - 'a') < 26 ||
+                         uint8_t(byte - '0') < 10 || byte == ' ' || uint8_t(byte - '\t') < 5;
+      if (apart && !stays && byte != '_') {
+        *to++ = ' ', *to++ = char(byte), *to++ = ' ';
+      } else {
+        *to = char(byte), to += stays || apart;
+      }
+    }
+    spaced_.size = to - spaced_.data();
+  }
+
+  void rewrite_unicode(std::string_view text) {
+    unicode::normalize(text, plan_.lowercase, plan_.strip_accents, codes_);
+    spaced_.size = 0;
+    char* to = spaced_.room(5 * codes_.size() + kBlock);
+    const Punctuation mode = plan_.punctuation;
+    enum { kBetween, kInWord, kInPunctuation } place = kBetween;
+    for (const char32_t code : codes_) {
+      const uint8_t flags = unicode::flags_of(code);
+      // A mark goes wherever the character under it went.
+      if (!(flags & unicode::kMark) || place == kBetween) {
+        const bool word = (flags & unicode::kWord) || (code == '_' && mode != Punctuation::kRemove);
+        const auto next = word ? kInWord : flags & unicode::kSpace ? kBetween : kInPunctuation;
+        const bool at_punctuation = next == kInPunctuation || place == kInPunctuation;
+        const bool splits = mode == Punctuation::kSplit || mode == Punctuation::kTokens;
+        if (next == kBetween || (at_punctuation && splits)) *to++ = ' ';
+        place = next;
+      }
+      const bool shown = mode == Punctuation::kKeep || mode == Punctuation::kTokens;
+      if (place == kInWord || (place == kInPunctuation && shown)) to = unicode::encode(code, to);
+    }
+    spaced_.size = to - spaced_.data();
+  }
+
+  const TextPlan& plan_;
+  Tokens& words_;
+  Scratch<char> line_, spaced_;
+  Scratch<uint32_t> edges_;
+  size_t line_size_ = 0, found_ = 0;
+  std::u32string codes_;
+};
+
+bool is_shorter(std::string_view word, int64_t characters) {
+  for (size_t i = 0; i < word.size() && characters > 0; ++i) {
+    characters -= unicode::starts_character(word[i]);
+  }
+  return characters > 0;
+}
+
+void drop_words(Tokens& words, int64_t min_length, const Table* stop_words) {
+  Scratch<int64_t> scratch;
+  int64_t* const ids = scratch.room(words.lengths.size);
+  if (stop_words) {
+    words.for_each_tile(
+        [&](const Cells& cells, size_t first) { stop_words->look_up(cells, ids + first, 1); });
+  }
+  int32_t* const lengths = words.lengths.data();
+  char* const bytes = words.bytes.data();
+  size_t word = 0, kept = 0, from = 0, to = 0;
+  for (int32_t& count : words.counts) {
+    const size_t before = kept;
+    for (const size_t end = word + count; word < end; ++word) {
+      const std::string_view text(bytes + from, lengths[word]);
+      from += text.size();
+      if (stop_words && ids[word] != kUnknownId) continue;
+      if (min_length > 1 && is_shorter(text, min_length)) continue;
+      std::memmove(bytes + to, text.data(), text.size());
+      to += lengths[kept++] = int32_t(text.size());
+    }
+    count = int32_t(kept - before);
+  }
+  words.bytes.size = to, words.lengths.size = kept;
+}
+
+// Makes the n-grams of one row at a time: all of the shortest size, then all of the next.
+class NgramMaker {
+ public:
+  NgramMaker(const TextPlan& plan, Tokens& out) : plan_(plan), out_(out) {}
+
+  // Returns the end of the row's words.
+  const char* add(const char* words, std::span<const int32_t> lengths) {
+    const size_t before = out_.lengths.size;
+    // The words, with a space before and after each.
+    line_.assign(1, ' '), starts_.assign(1, 1);
+    for (const int32_t length : lengths) {
+      line_.append(words, length).push_back(' ');
+      starts_.push_back(line_.size());
+      words += length;
+    }
+    if (plan_.analyzer == Analyzer::kWord) {
+      add_windows(starts_, 1);
+    } else if (plan_.analyzer == Analyzer::kCharWithinWords) {
+      for (size_t i = 0; i < lengths.size(); ++i) {
+        find_characters(starts_[i] - 1, starts_[i + 1]);
+        // A word too short for any n-gram stands for itself.
+        if (int64_t(characters_.size()) <= plan_.shortest_ngram) {
+          push(characters_.front(), characters_.back());
+        }
+        add_windows(characters_, 0);
+      }
+    } else if (!lengths.empty()) {
+      find_characters(1, line_.size() - 1);
+      add_windows(characters_, 0);
+    }
+    const size_t count = out_.lengths.size - before;
+    require(count <= size_t(std::numeric_limits<int32_t>::max()), "a text has too many n-grams");
+    out_.counts.push_back(int32_t(count));
+    return words;
+  }
+
+ private:
+  void find_characters(size_t begin, size_t end) {
+    characters_.assign(1, begin);
+    for (size_t at = begin + 1; at < end; ++at) {
+      if (unicode::starts_character(line_[at])) characters_.push_back(at);
+    }
+    characters_.push_back(end);
+  }
+
+  // Unit i spans from starts[i] to `gap` before starts[i + 1].
+  void add_windows(const std::vector<size_t>& starts, size_t gap) {
+    for (size_t n = plan_.shortest_ngram; n <= size_t(plan_.longest_ngram); ++n) {
+      for (size_t i = 0; i + n < starts.size(); ++i) push(starts[i], starts[i + n] - gap);
+    }
+  }
+
+  void push(size_t begin, size_t end) {
+    copy_short(out_.bytes.room(end - begin + Tokens::kSlack), &line_[begin], end - begin);
+    *out_.lengths.room(1) = int32_t(end - begin);
+    out_.bytes.size += end - begin, ++out_.lengths.size;
+  }
+
+  const TextPlan& plan_;
+  Tokens& out_;
+  std::string line_;
+  std::vector<size_t> starts_, characters_;
+};
+
+}  // namespace
+
+void TextPlan::check() const {
+  require(punctuation >= Punctuation::kSplit && punctuation <= Punctuation::kTokens &&
+              analyzer >= Analyzer::kWord && analyzer <= Analyzer::kCharWithinWords,
+          "a text's settings hold an unknown code");
+  require(1 <= shortest_ngram && shortest_ngram <= longest_ngram && longest_ngram <= kLongestNgram,
+          "the sizes of n-grams are out of range");
+}
+
+Tokens tokenize(const Cells& cells, const TextPlan& plan, const Table* stop_words) {
+  size_t bytes = 0;
+  for (int64_t i = 0; i < cells.count; ++i) bytes += std::max(cells.lengths[i], 0);
+  Tokens words;
+  words.bytes.room(bytes + 2 * Tokens::kSlack), words.lengths.room(bytes / 4 + 1);
+  words.counts.reserve(cells.count);
+  WordCutter cutter(plan, words);
+  cells.for_each(
+      [&](int64_t, std::string_view text, bool) { cutter.add(text, cells.readable_end); });
+  if (stop_words || plan.min_word_length > 1) drop_words(words, plan.min_word_length, stop_words);
+  if (plan.analyzer == Analyzer::kWord && plan.longest_ngram == 1) return words;
+
+  Tokens ngrams;
+  NgramMaker maker(plan, ngrams);
+  const char* at = words.bytes.data();
+  const int32_t* lengths = words.lengths.data();
+  for (const int32_t count : words.counts) {
+    at = maker.add(at, {lengths, size_t(count)});
+    lengths += count;
+  }
+  return ngrams;
+}
+
+}  // namespace pdp

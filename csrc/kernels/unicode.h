@@ -1,0 +1,35 @@
+// Case, accents and canonical forms by a fixed version of Unicode, whatever the locale.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace pdp::unicode {
+
+enum Flag : uint8_t {
+  kWord = 1,  // a letter or a digit
+  kSpace = 2,
+  kMark = 4,
+  kCased = 8,
+  kCaseIgnorable = 16,
+  kComposes = 32,  // it may join the character before it
+};
+
+uint8_t flags_of(char32_t code);
+
+// Replaces `out` with the text in normal form C. A byte that is not UTF-8 becomes U+FFFD.
+void normalize(std::string_view text, bool lowercase, bool strip_accents, std::u32string& out);
+
+// Writes up to four bytes, and returns their end.
+inline char* encode(char32_t code, char* to) {
+  if (code < 0x80) return *to = char(code), to + 1;
+  const int tails = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  *to++ = char((0xFF80 >> tails) | (code >> 6 * tails));
+  for (int tail = tails; tail-- > 0;) *to++ = char(0x80 | ((code >> 6 * tail) & 0x3F));
+  return to;
+}
+
+inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
+
+}  // namespace pdp::unicode
