@@ -69,7 +69,7 @@ class BlockReader(Reader):
         except RuntimeError as error:
             if (fault := cell_fault(error)) is None:
                 raise
-            hint = "" if "limit" in fault.problem or self.source.skip_bad_rows else _SKIP_HINT
+            hint = "" if "the limit" in fault.problem or self.source.skip_bad_rows else _SKIP_HINT
             place = self._place(start, data[: fault.row])
             raise DataError(f"{self.file.name}, {place}: {fault.problem}.{hint}") from None
 
@@ -149,13 +149,13 @@ class BlockReader(Reader):
                 del data[stream.readinto(data) :]  # type: ignore[attr-defined]
         else:
             piece = spooled((self.file, self.source, self._split_size), part.index, self._pieces)
-            data = bytearray(pa.decompress(piece, size, "lz4_raw"))
+            data = bytearray(pa.decompress(piece, size, "lz4_raw", asbytes=True))
         return self._decode(Block(part.start, data), columns).table
 
     def _pieces(self) -> Pieces:
         with closing(self._blocks(self._split_size)) as blocks:
             for block in blocks:
-                yield pa.compress(block.data, "lz4_raw")
+                yield pa.py_buffer(pa.compress(block.data, "lz4_raw", asbytes=True))
 
     def estimated_rows(self) -> int | None:
         size, whole = self._sample_size

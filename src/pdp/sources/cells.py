@@ -14,6 +14,8 @@ import torch
 
 from pdp.errors import DataError
 from pdp.sources.dataset import UNTYPED
+from pdp.tensors.capsule import is_capsule
+from pdp.tensors.dlpack import from_dlpack
 
 _SIMPLE = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
 _EXACT_IN_FLOAT = 2**53
@@ -47,7 +49,7 @@ def sized(name: str, values: Any) -> Any:
     if not scalar and getattr(values, "ndim", 1) != 0:
         if hasattr(values, "__len__"):
             return values
-        if hasattr(values, "__dlpack__"):
+        if hasattr(values, "__dlpack__") or is_capsule(values):
             return _from_dlpack(values)
         if hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
             return _from_capsule(values)
@@ -95,9 +97,7 @@ def _from_capsule(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _from_dlpack(values: Any) -> torch.Tensor:
-    from pdp.tensors.dlpack import from_dlpack
-
-    return from_dlpack(values)
+    return from_dlpack(values, writable=False)
 
 
 def _from_tensor(tensor: torch.Tensor) -> Column:

@@ -16,13 +16,14 @@ from pdp.sources.ahead import run_ahead
 from pdp.sources.dataset import CHUNK_ROWS, UNTYPED, Chunk, Dataset, Layout, Split, Verbatim
 from pdp.sources.delimited import CsvReader
 from pdp.sources.excel import ExcelReader
+from pdp.sources.finding import find_files
 from pdp.sources.ipc import ArrowReader
 from pdp.sources.json_lines import JsonReader
 from pdp.sources.names import Names, fold
 from pdp.sources.parquet import ParquetReader
 from pdp.sources.reader import Decoded, Part, Reader
 from pdp.sources.source import Source
-from pdp.sources.storage import SUFFIXES, File, find_files, suffix
+from pdp.sources.storage import SUFFIXES, File, suffix
 from pdp.sources.tfrecord import TfRecordReader
 
 _READERS: dict[str, type[Reader]] = {

@@ -79,13 +79,15 @@ class Convention:
             return False
         counts = count_forms(cells)
         counts[list(_DOTTED if self._dots_are_points else [Form.POINT])] = 0
-        return bool(counts[Form.POINT :].any())
+        return bool(counts[Form.POINT :].any() or (self.thousands == "," and counts[Form.ODD]))
 
     def decide(self, counts: np.ndarray, *, whole: bool, late: bool = False) -> Marks:
         """The meaning of a column's marks, from the forms in its sample or in the ``whole`` file.
 
         ``late`` says that blocks may have been read while the column was open.
         """
+        if self.thousands == "," and counts[Form.ODD] > counts[Form.WORD]:
+            return Marks.POINT  # Indian groups count as odd.
         if not _is_numeric(counts):
             return Marks.KEEP
         proven, marked = self._proven(counts), counts[Form.POINT :].any()

@@ -100,7 +100,7 @@ class Source:
             require(name, isinstance(getattr(self, name), bool), "True or False")
         require("delimiter", _is_mark(self.delimiter), "one ASCII character, not a letter or digit")
         require("quote", self.quote == "" or _is_mark(self.quote), "one ASCII character, or ''")
-        require("quote", self.quote not in (self.delimiter, " "), "no delimiter or space")
+        require("quote", self.quote not in (self.delimiter, " ", "\t"), "no delimiter or space")
         require("delimiter", self.delimiter != '"' or self.quote is not None, "unlike the quote")
         require("encoding", _is_encoding(self.encoding), "a text encoding such as 'cp1252'")
         require("decimal", self.decimal in (".", ","), "'.' or ','")

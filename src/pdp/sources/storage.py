@@ -1,7 +1,6 @@
-"""Finds files, on disk or behind a URL, and opens them through their compression."""
+"""Files, on disk or behind a URL, opened through their compression."""
 
 import bz2
-import glob
 import io
 import lzma
 import os
@@ -12,12 +11,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, cast
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from pdp.errors import DataError, OptionError, import_extra, suggest
-from pdp.sources.source import Source
+from pdp.errors import DataError
+from pdp.sources.remote import RemoteStream, is_url
 
 SUFFIXES = {
     "csv": "csv", "tsv": "csv", "psv": "csv", "tab": "csv",
@@ -70,13 +68,12 @@ class File:
 
     @property
     def is_local(self) -> bool:
-        return not _is_url(self.location)
+        return not is_url(self.location)
 
     def open_stored(self) -> BinaryIO:
         """The bytes as they are stored."""
         if not self.is_local:
-            system, path = _file_system(self.location, self.storage_options)
-            return system.open(path, "rb")
+            return io.BufferedReader(RemoteStream(self.location, self.size, self.storage_options))
         self.check_unchanged()
         return open(self.location, "rb")
 
@@ -138,7 +135,7 @@ class File:
             return [self]
         return [
             replace(self, name=f"{self.name}/{member}", compression="zip", member=member)
-            for member in _data_files(members, "", self.name, None)
+            for member in data_files(members, "", self.name, None)
         ]
 
 
@@ -170,130 +167,21 @@ class _Decompressed(io.RawIOBase):
             return self._stream.readinto(buffer)
 
 
-def find_files(source: Source) -> list[File]:
-    """The files of a source, in an order that is the same on every machine."""
-    paths = [source.path] if isinstance(source.path, str) else list(map(str, source.path))  # type: ignore[arg-type]
-    if source.storage_options and not any(map(_is_url, paths)):
-        raise OptionError("Source: storage_options applies only to URLs. Leave it out.")
-    find = {True: _find_remote, False: _find_local}
-    return [file for path in paths for file in find[_is_url(path)](path, source)]
-
-
-def _find_local(path: str, source: Source) -> list[File]:
-    path = root = os.path.expanduser(path.removeprefix("file://"))
-    if os.path.isfile(path):
-        names = [path]
-    elif os.path.isdir(path):
-        names = _data_files(_walk(path), root, path, source.format)
-    elif os.path.exists(path):
-        raise DataError(
-            f"{path} is a pipe or a device, and data is read more than once. Save it to a file."
-        )
-    else:
-        root, names = _fixed_part(path), []
-        for match in sorted(glob.glob(path, recursive=True), key=_natural):
-            if os.path.isfile(match):
-                names.append(match)
-            elif "**" not in path and (inside := _visible(_walk(match), match)):
-                names += _data_files(inside, match, match, source.format)
-        names = _visible(names, root) or names
-        if not names:
-            folder, name = os.path.split(path)
-            near = sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else []
-            hint = suggest(name, near) if near else "Check the path."
-            raise DataError(f"No file matches {path!r}. {hint}")
-    found = []
-    for name in names:
-        if not os.access(name, os.R_OK):
-            raise DataError(f"{name} cannot be read. Check that it exists, and its permissions.")
-        status, partition = os.stat(name), _partition(name, root)
-        location = os.path.abspath(name)
-        found.append(File(name, location, status.st_size, status.st_mtime_ns, None, partition))
-    return found
-
-
-def _find_remote(url: str, source: Source) -> list[File]:
-    system, path = _file_system(url, source.storage_options)
-    web = url.startswith(("http://", "https://"))  # There "?" starts a query.
-    try:
-        if not web and re.search(r"[*?\[]", path):
-            root, entries = _fixed_part(path), system.glob(path, detail=True)
-            files = [name for name, entry in entries.items() if entry["type"] == "file"]
-            names = sorted(_visible(files, root) or files, key=_natural)
-        elif (entry := system.info(path))["type"] == "directory":
-            root, entries = path, system.find(path, detail=True)
-            names = _data_files(list(entries), root, url, source.format)
-        else:
-            root, entries, names = path, {path: entry}, [path]
-    except (FileNotFoundError, PermissionError) as error:
-        raise DataError(
-            f"{_public(url)} cannot be found or opened ({type(error).__name__}). Check the URL "
-            "and storage_options."
-        ) from error
-    if not names:
-        raise DataError(f"No file matches {_public(url)!r}. Check the URL.")
-    found = []
-    for name in names:
-        # The URL may hold a host and a user, which the file system's own paths leave out.
-        if name == path:
-            location = url
-        elif (at := url.rfind(root.rstrip("/"))) > 0 and root.strip("/"):
-            location = url[:at] + name
-        else:
-            location = system.unstrip_protocol(name)
-        if (size := entries[name].get("size")) is None:
-            raise DataError(f"The server does not tell the size of {_public(url)}. Download it.")
-        changed = zlib.crc32(repr([entries[name].get(key) for key in _VERSION_KEYS]).encode())
-        options, partition = source.storage_options, _partition(name, root)
-        found.append(File(_public(location), location, size, changed, options, partition))
-    return found
-
-
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
-
-
-def _public(url: str) -> str:
-    """A URL without the password or signature that it may carry."""
-    url = re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", url)
-    return url.partition("?")[0] if url.startswith("http") else url
-
-
-def _is_url(path: str) -> bool:
-    return bool(re.match(r"[a-zA-Z][\w+.:-]+://", path)) and not path.startswith("file://")
-
-
-def _file_system(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
-    fsspec = import_extra("fsspec", extra="remote", purpose="Reading a URL")
-    try:
-        return fsspec.core.url_to_fs(url, **(options or {}))
-    except (ImportError, ValueError) as error:
-        raise DataError(f"Cannot open {_public(url)}: {error}") from error
-
-
-def _walk(folder: str) -> list[str]:
-    walk = os.walk(folder, followlinks=True)
-    return [os.path.join(parent, name) for parent, _, names in walk for name in names]
-
-
-def _fixed_part(pattern: str) -> str:
-    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
+def natural(name: str) -> tuple[list[Any], str]:
     """Sorts part-2 before part-10."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 
 
-def _visible(names: list[str], root: str) -> list[str]:
+def visible(names: list[str], root: str) -> list[str]:
     """Without hidden files, lock files, and markers such as _SUCCESS."""
     hidden = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))")
     return [name for name in names if not hidden.search(name.removeprefix(root))]
 
 
-def _data_files(names: list[str], root: str, where: str, given: str | None) -> list[str]:
+def data_files(names: list[str], root: str, where: str, given: str | None) -> list[str]:
     """The files of a folder or archive that hold data."""
-    names = sorted(_visible(names, root), key=_natural)
+    names = sorted(visible(names, root), key=natural)
     formats = sorted({SUFFIXES[suffix(name)] for name in names if suffix(name) in SUFFIXES})
     if given is None and len(formats) > 1:
         raise DataError(
@@ -307,12 +195,3 @@ def _data_files(names: list[str], root: str, where: str, given: str | None) -> l
     if found := [name for name in names if suffix(name) in _WEAK_SUFFIXES or len(names) == 1]:
         return found
     raise DataError(f"{where} holds no data files that pdp knows. Name them with a glob.")
-
-
-def _partition(name: str, root: str) -> tuple[tuple[str, str], ...]:
-    pairs = (part.partition("=") for part in name.removeprefix(root).split("/")[:-1])
-    return tuple(
-        (unquote(key), "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))
-        for key, sign, value in pairs
-        if key and sign
-    )

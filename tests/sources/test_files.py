@@ -1,0 +1,267 @@
+import datetime as dt
+import errno
+import functools
+import gzip
+import http.server
+import pickle
+import shutil
+import threading
+import zipfile
+from unittest import mock
+
+import fsspec
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+from pdp.errors import DataError, OptionError
+from pdp.sources import spool
+from pdp.sources.opening import open_data
+from pdp.sources.source import Source
+from pdp.sources.storage import File
+from tests.sources.helpers import read, small_blocks, write
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delimeter": ";"}, "no option 'delimeter'. Did you mean 'delimiter'"),
+        ({"sep": ";"}, "Did you mean 'delimiter'"),
+        ({"delimiter": "::"}, "delimiter must be one ASCII"),
+        ({"quote": "\t"}, "quote must be"),
+        ({"encoding": "rot13"}, "encoding must be"),
+        ({"decimal": ",", "thousands": ","}, "thousands must be unlike"),
+        ({"skip_rows": -1}, "skip_rows must be"),
+        ({"column_names": "a,b"}, "list of strings"),
+        ({"column_names": ["a", "a"]}, "all differ"),
+        ({"header": False}, "needs column_names"),
+        ({"format": "orc"}, "format must be"),
+        ({"sheet": 0}, "sheet does not apply to .* read as csv"),
+        ({"storage_options": {"key": 1}}, "only to URLs"),
+    ],
+)
+def test_bad_options(tmp_path, options, message):
+    with pytest.raises(OptionError, match=message):
+        read(write(tmp_path, "a\n1\n"), **options)
+
+
+def test_source_is_a_value(tmp_path):
+    source = Source([tmp_path], delimiter=", ", null_values="?", storage_options={"key": "secret"})
+    assert {source} == {pickle.loads(pickle.dumps(source))}
+    assert repr(source) == f"Source(({str(tmp_path)!r},), delimiter=',', null_values=('?',))"
+    with pytest.raises(AttributeError):
+        source.delimiter = ";"
+    with pytest.raises(OptionError, match="path must be"):
+        Source(5)
+
+
+def test_folders_globs_lists_and_archives(tmp_path):
+    folder = tmp_path / "set [1]"
+    files = [
+        write(folder, "a,b\n1,x\n", "part-2.csv"),
+        write(folder, gzip.compress(b"B;extra;a\ny;0;2\n"), "part-10.csv.gz"),
+        write(folder, "", "part-11.csv"),
+    ]
+    for name in ("_SUCCESS", ".part-2.csv.crc", "README.txt", "_temporary/part-3.csv"):
+        write(folder, "junk", name)
+    archive = shutil.make_archive(tmp_path / "all", "zip", folder)
+    expected = {"a": ["1", "2"], "b": ["x", "y"]}
+    for data in (folder, files, f"{tmp_path}/*/part-*", f"{tmp_path}/set*", f"file://{folder}"):
+        assert read(data) == expected
+    with zipfile.ZipFile(archive, "w") as packed:
+        packed.writestr("1.csv", "a,b\n1,x\n")
+        packed.writestr("2.csv", "b,a\ny,2\n")
+    assert read(archive) == expected
+    assert [len(open_data(folder).describe(most)) for most in (1, None)] == [1, 2]
+
+
+def test_partition_folders_are_columns(tmp_path):
+    table = pa.table({"n": [1, 2, 3], "city": ["New York", "Oslo", None]})
+    pq.write_to_dataset(table, tmp_path, ["city"])
+    assert read(tmp_path) == table.to_pydict()
+    assert read(tmp_path, ["city"]) == table.select(["city"]).to_pydict()
+    assert open_data(tmp_path).has_column("City")
+    assert open_data(tmp_path).estimated_rows() == 3
+
+
+def test_errors_in_finding_files(tmp_path):
+    write(tmp_path, "a\n1\n", "orders.csv")
+    write(tmp_path, "b\n1\n", "other.csv")
+    with pytest.raises(DataError, match=r"No file matches .*Did you mean 'orders.csv'"):
+        read(tmp_path / "order.csv")
+    with pytest.raises(DataError, match=r"'a' is missing from .*other.csv"):
+        read(tmp_path)
+    write(tmp_path, '{"c": 1}', "rows.jsonl")
+    with pytest.raises(DataError, match=r"several formats \(csv, jsonl\)"):
+        read(tmp_path)
+    assert read(tmp_path, format="jsonl") == {"c": [1]}
+    with pytest.raises(DataError, match=r"Save it as \.xlsx"):
+        read(write(tmp_path, b"\xd0\xcf\x11\xe0", "old.xls"))
+
+
+@pytest.mark.parametrize("form", ["parquet", "feather", "stream", "feather.gz"])
+def test_large_groups_are_subdivided(tmp_path, form):
+    rows = np.arange(300_000)
+    table = pa.table({"n": rows, "city": pa.array(["a", "NA"]).take(rows % 2)})
+    path = tmp_path / "big"
+    if form == "parquet":
+        pq.write_table(table, path)
+    elif form == "stream":
+        with pa.ipc.new_stream(path, table.schema) as writer:
+            writer.write(table)
+    else:
+        pa.feather.write_feather(table, path, chunksize=len(rows))
+        if form.endswith("gz"):
+            path.write_bytes(gzip.compress(path.read_bytes(), 1))
+    dataset = open_data(Source(path, null_values=["NA", 0]))
+    splits = dataset.splits()
+    assert [split.rows for split in splits] == [131_072, 131_072, 37_856]
+    backwards = [split.read(["city", "n"]).table for split in splits[::-1]]
+    for tables in (backwards[::-1], [chunk.table for chunk in dataset.chunks(["city", "n"])]):
+        whole = pa.concat_tables(tables)
+        assert whole["n"].null_count == 1
+        assert whole["n"][1:].equals(table["n"][1:])
+        assert whole["city"].null_count == len(rows) / 2
+
+
+def test_compressed_splits_are_decoded_once_and_survive_eviction(tmp_path):
+    for part in "12":
+        write(tmp_path, gzip.compress(b"a,b\n" + b"1,2\n" * 500), f"{part}.csv.gz")
+    with small_blocks(100):
+        splits = open_data(tmp_path).splits()
+        splits[0].read(["a"])
+        with mock.patch.object(File, "open", autospec=True, side_effect=File.open) as opened:
+            assert sum(len(split.read(["a"]).table) for split in splits[:0:-1]) > 900
+        assert len(splits) > 30 and opened.call_count < 12
+        spool._spools.clear()
+        with mock.patch.object(spool, "MOST_BYTES", 0):
+            for split in (splits[5], splits[-2], splits[6]):
+                assert split.read(["b"]).table["b"].to_pylist() == ["2"] * split.rows
+                assert len(spool._spools) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["a.parquet", "a.arrow", "a.csv.gz", "a.csv.zst", "a.zip", "a.xlsx"]
+)
+def test_a_truncated_file_is_a_data_error(tmp_path, name):
+    path, table = tmp_path / name, pa.table({"a": np.random.default_rng(0).random(300)})
+    text = "\n".join(["a", *map(str, table["a"].to_pylist())]).encode()
+    if name == "a.parquet":
+        pq.write_table(table, path)
+    elif name == "a.arrow":
+        pa.feather.write_feather(table, path)
+    elif ".csv" in name:
+        path.write_bytes(pa.compress(text, "gzip" if name.endswith("gz") else "zstd"))
+    else:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("a.csv", text)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(DataError, match=f"{name} is damaged"):
+        read(path)
+
+
+def test_a_fault_of_the_device_is_an_os_error_and_can_be_retried(tmp_path):
+    with small_blocks(20):
+        split = open_data(write(tmp_path, gzip.compress(b"a,b\n" + b"1,2\n" * 50))).splits()[3]
+        failing = mock.patch.object(File, "open_stored", side_effect=OSError(errno.EIO, "I/O"))
+        with failing, pytest.raises(OSError, match="I/O"):
+            split.read(["a"])
+        assert len(split.read(["a"]).table) == split.rows
+
+
+def test_changes_are_noticed(tmp_path):
+    path, moved = write(tmp_path, "a,b\n1,2\n"), write(tmp_path, "a,b\n1,2\n", "moved.csv")
+    before, (split,) = open_data(path).fingerprint(), open_data(path).splits()
+    assert before == open_data(moved).fingerprint()
+    assert before != open_data(Source(path, null_values="1")).fingerprint()
+    assert before != open_data(write(tmp_path, "a,b\n1,3\n", "moved.csv")).fingerprint()
+    path.write_text("a,b\n1,2\n3,4\n")
+    with pytest.raises(DataError, match="changed while it was in use"):
+        split.read(["a"])
+
+
+def test_workbooks(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    book.active.append(["Some notes"])
+    sheet = book.create_sheet("Orders")
+    sheet.append(["when", "paid", "price", "code"])
+    sheet.append([dt.datetime(2020, 2, 29), True, 1.234, "007"])
+    sheet.append([dt.datetime(2020, 3, 1, 8, 15), False, 2, "NA"])
+    book.save(path)
+    assert read(path) == {
+        "when": ["2020-02-29", "2020-03-01 08:15:00"],
+        "paid": ["true", "false"],
+        "price": ["1.2340", "2"],
+        "code": ["007", "NA"],
+    }
+    assert Source(path).detect()[0].details["sheet"] == "Orders"
+    book.copy_worksheet(sheet).title = "Returns"
+    book.save(path)
+    with pytest.raises(DataError, match=r"several sheets.*sheet='Orders'"):
+        read(path)
+    assert read(path, sheet="Returns") == read(path, sheet=1)
+    with pytest.raises(OptionError, match="Did you mean 'Returns'"):
+        read(path, sheet="Return")
+
+
+def test_fsspec_folders_and_globs():
+    system = fsspec.filesystem("memory")
+    for day in (1, 2):
+        with system.open(f"/pdp-test/day={day}/part.parquet", "wb") as stream:
+            pq.write_table(pa.table({"a": [day]}), stream)
+    try:
+        for url in ("memory://pdp-test", "memory://pdp-test/*/*.parquet"):
+            assert read(url) == {"a": [1, 2], "day": ["1", "2"]}
+        for url in ("memory://pdp-test/none.csv", "memory://pdp-test/*.csv", "nowhere://a.csv"):
+            with pytest.raises(DataError, match=r"\.csv"):
+                read(url)
+    finally:
+        system.rm("/pdp-test", recursive=True)
+
+
+class RangeHandler(http.server.SimpleHTTPRequestHandler):
+    failing, ranges = False, True
+
+    def do_GET(self):
+        if RangeHandler.failing:
+            return self.send_error(503)
+        if "Range" not in self.headers or not self.ranges:
+            return super().do_GET()
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        with open(self.translate_path(self.path), "rb") as stream:
+            data = stream.read()[first : last + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Content-Range", f"bytes {first}-{last}/*")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_http(tmp_path, monkeypatch, ranges):
+    monkeypatch.setattr(RangeHandler, "ranges", ranges)
+    write(tmp_path, "a;b\n" + "1;2,5\n" * 9)
+    write(tmp_path, gzip.compress(b'{"a": 1}\n'), "rows.jsonl.gz")
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "a.parquet")
+    handler = functools.partial(RangeHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, small_blocks(20):
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            base = f"http://127.0.0.1:{server.server_port}"
+            assert read(f"{base}/data.csv?token=secret")["b"] == ["2.5"] * 9
+            assert "secret" not in str(Source(f"{base}/data.csv?token=secret").detect()[0])
+            names = ("data.csv", "rows.jsonl.gz", "a.parquet")
+            splits = [open_data(f"{base}/{name}").splits()[-1] for name in names]
+            assert [split.read(["a"]).table["a"][0].as_py() for split in splits] == ["1", 1, 1]
+            monkeypatch.setattr(RangeHandler, "failing", True)
+            for split in splits:
+                with pytest.raises(OSError, match="503"):
+                    split.read(["a"])
+        finally:
+            server.shutdown()
