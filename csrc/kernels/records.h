@@ -52,11 +52,11 @@ class Records {
   // Starts on the row at this offset. Nothing is kept of it unless `commit` follows.
   void attempt(size_t position) { ++attempts_, position_ = position, previous_ = &start_; }
 
-  // The key of this name, or null if the row has had it already and it is wanted.
+  // The key of this name, or null if the row has had it already.
   Key* meet(std::string_view name) {
     Key* key = previous_->follower;
     if (!key || key->name != name) key = previous_->follower = &add(name);
-    if (key->attempt == attempts_ && key->column) return nullptr;
+    if (key->attempt == attempts_) return nullptr;
     key->attempt = attempts_;
     return previous_ = key;
   }

@@ -133,7 +133,7 @@ def _header_at(rows: Rows) -> int:
 
 def choose_delimiter(samples: Mapping[str, Rows], names: Sequence[str] | None) -> str | None:
     """The delimiter that cuts the most rows alike, or None for a file of one column."""
-    scores: dict[str, int] = {}
+    scores: dict[str, float] = {}
     for delimiter, rows in samples.items():
         width = _usual_width(rows)
         if width == 1 or (names is not None and len(names) == 1):
@@ -141,8 +141,8 @@ def choose_delimiter(samples: Mapping[str, Rows], names: Sequence[str] | None) -
         at = _header_at(rows)
         matching = sum(len(row.cells) == width for row in rows[at:])
         if names is not None:
-            fits = any(_extent(row) <= len(names) <= len(row.cells) for row in rows)
-            scores[delimiter] = matching + len(rows) * fits
+            fitting = sum(_extent(row) <= len(names) <= len(row.cells) for row in rows)
+            scores[delimiter] = (matching + 2 * fitting) / len(rows)
         elif len(rows[at].cells) > 1 and (
             at == 0
             or (
@@ -150,7 +150,7 @@ def choose_delimiter(samples: Mapping[str, Rows], names: Sequence[str] | None) -
                 and (matching > at or _is_surely_header(rows, at))
             )
         ):
-            scores[delimiter] = matching
+            scores[delimiter] = matching / len(rows)
     best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
     if len(best) > 1 and "\t" not in best:
         raise UnclearError(

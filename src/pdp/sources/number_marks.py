@@ -17,9 +17,9 @@ from pdp.ops.reading import Form, has_number_marks, number_forms
 class Marks(enum.Enum):
     POINT = "."
     COMMA = ","
-    KEEP = enum.auto()  # Not numbers, or numbers that need no change.
-    OPEN = enum.auto()  # Nothing has told yet.
-    AMBIGUOUS = enum.auto()
+    KEEP = "keep"  # Not numbers, or numbers that need no change.
+    OPEN = "open"  # Nothing has told yet.
+    AMBIGUOUS = "ambiguous"
 
 
 AMBIGUOUS_FORMS = (Form.ONE_DOT, Form.ONE_COMMA)
