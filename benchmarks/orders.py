@@ -12,7 +12,7 @@ from benchmarks.workload import assert_same_ids, batches, each, each_on_two_thre
 
 def check(batch, dense, ids, words, word_counts, items, item_counts) -> None:
     torch.testing.assert_close(batch.dense[:, :4], dense[:, :4], rtol=1e-4, atol=1e-4)
-    # Which month or weekday lies at angle 0 is a convention, so compare angles from the first row's.
+    # Which month or weekday has angle 0 is a convention, so measure from the first row's angles.
     ours, theirs = (
         torch.view_as_complex(x[:, 4:].reshape(-1, 3, 2).clone()) for x in (batch.dense, dense)
     )

@@ -171,6 +171,10 @@ class Stage(ABC, Generic[F]):
     def transform(self, *tensors: Tensor) -> Parts:
         """Runs operators and reads no tensor's contents, so that it can be exported."""
 
+    def python_only(self) -> dict[str, str]:
+        """For each feature that cannot be exported: why, and the way out."""
+        return {}
+
     def state(self) -> dict[str, Any]:
         """All that was fitted, as CPU tensors and JSON values."""
         return {}
