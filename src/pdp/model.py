@@ -40,8 +40,8 @@ class PreprocessingModel(nn.Module):
         features: A spec for each feature, None to infer them, or a `Preprocessor` to build on.
         label: As for `Preprocessor`.
         infer_rest: As for `Preprocessor`.
-        distribution_aware: Whether each number that names no transform gets the one that suits its
-            distribution, as with ``transform="auto"``.
+        distribution_aware: Whether each declared number that names no transform gets the one that
+            suits its distribution, as with ``transform="auto"``. Inferred numbers always do.
         blocks: Modules of `pdp.nn`, or your own, that run on the features' tokens, in order.
         **options: The other options of `Encoder`, such as ``output`` and ``numbers``.
 
@@ -72,7 +72,6 @@ class PreprocessingModel(nn.Module):
             )
         options = _ENCODER_DEFAULTS | options | {"blocks": blocks}
         self._options = check_options("PreprocessingModel", **options)
-        self._distribution_aware = distribution_aware
         if not isinstance(features, Preprocessor):
             if distribution_aware and isinstance(features, Mapping):
                 features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
@@ -117,23 +116,8 @@ class PreprocessingModel(nn.Module):
             service: A ``DataService`` whose cluster does the work.
         """
         with self._all_or_nothing():
-            if self._distribution_aware and self.preprocessor._infers:
-                self._infer_and_fit(data, service)
-            else:
-                self.preprocessor.fit(data, service=service)
-            self._make_encoder(self.preprocessor.schema)
+            self._make_encoder(self.preprocessor.fit(data, service=service).schema)
         return self
-
-    def _infer_and_fit(self, data: Any, service: fitting.Scanner | None) -> None:
-        """`Preprocessor.fit`, with a say between inferring the features and fitting them."""
-        from pdp.inference import infer_features
-
-        own = self.preprocessor
-        dataset, tasks = own._open(data), {name: spec.task for name, spec in own._labels.items()}
-        features, notes = infer_features(dataset, own._declared, list(tasks))
-        fitted = Preprocessor(_with_auto(features), label=tasks).fit(dataset, service=service)
-        own._pipeline = pipeline_of(fitted)
-        own._pipeline.notes = notes
 
     def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
         """Adds the data to the fit, and grows the encoder without losing what it has learned.
@@ -221,7 +205,6 @@ class PreprocessingModel(nn.Module):
         config = {
             "declared": list(preprocessor._declared),
             "infers": preprocessor._infers,
-            "distribution_aware": self._distribution_aware,
             "encoder": to_json(self.encoder.options),
             "dtype": str(self.encoder.anchor.dtype).removeprefix("torch."),
         }
@@ -238,7 +221,6 @@ class PreprocessingModel(nn.Module):
         with torch.random.fork_rng(devices=[]):
             model = cls(preprocessor, **from_json(saved.config["encoder"]))
             model.to(getattr(torch, saved.config["dtype"])).encoder.load_state_dict(weights)
-        model._distribution_aware = bool(saved.config["distribution_aware"])
         return model.eval()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:

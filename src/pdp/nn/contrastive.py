@@ -57,7 +57,7 @@ class ContrastivePretrainer(ExactBuffers):
                 f"ContrastivePretrainer: reconstruction must be at least 0, got {reconstruction!r}."
             )
         self.encoder, self.temperature, self.reconstruction = encoder, temperature, reconstruction
-        widths = list(encoder._embedded_widths.values())
+        widths = encoder._embedded_widths
         everything = range(len(widths))
         chosen = everything if features is None else encoder._tokens(0).select(self, features)
         self.hold("chances", [corruption * (i in chosen) for i in everything], torch.float32)
@@ -69,9 +69,10 @@ class ContrastivePretrainer(ExactBuffers):
 
     def forward(self, batch: Batch) -> Tensor:
         """The loss. The batch's other rows are the negatives, so shuffle and use a few hundred."""
-        clean = self.encoder._embed(batch)
+        clean = torch.cat(self.encoder._embed(batch), 1)
         views = torch.cat([self._corrupt(clean), self._corrupt(clean)])
-        hidden = self.trunk(self.encoder._mix(views).flatten(1))
+        encoded = self.encoder._mix(views.split(self.encoder._embedded_widths, 1))
+        hidden = self.trunk(encoded.flatten(1))
         first, second = F.normalize(self.projector(hidden).float(), dim=1).chunk(2)
         similarities = first @ second.t() / self.temperature
         twins = torch.arange(clean.shape[0], device=clean.device)

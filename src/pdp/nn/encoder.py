@@ -102,7 +102,7 @@ class Encoder(nn.Module):
 
     def _build(self, schema: Schema) -> None:
         options = self.options
-        self._origin = self.schema = schema
+        self._origin = self._accepted = self.schema = schema
         self.dense = DenseInputs(schema, options["numbers"])
         for_tables = ("embedding_dim", "pooling", "sparse", "id_dropout")
         self.ids = IdInputs(schema, **{name: options[name] for name in for_tables})
@@ -117,17 +117,18 @@ class Encoder(nn.Module):
             raise OptionError(
                 "Encoder: the schema has no feature to encode, only passthrough ones."
             )
-        self._order = [i for _, i, _ in ranked]
-        self._embedded_widths: dict[str, int] = {}
+        owned: dict[str, list[int]] = {}
         for _, i, name in ranked:
-            self._embedded_widths[name] = self._embedded_widths.get(name, 0) + pieces[i][1]
+            owned.setdefault(name, []).append(i)
+        self._pieces_by_feature = list(owned.values())
+        self.widths = {name: sum(pieces[i][1] for i in own) for name, own in owned.items()}
+        self._embedded_widths = list(self.widths.values())
 
-        self.widths = self._embedded_widths
         self.projection: _Projection | None = None
         self.blocks = nn.Sequential()
         dim = options["token_dim"] or _TOKEN_DIM
         if options["token_dim"] or options["blocks"] or options["output"] == "tokens":
-            self.projection = _Projection(list(self.widths.values()), dim)
+            self.projection = _Projection(self._embedded_widths, dim)
             self.widths = dict.fromkeys(self.widths, dim)
             self.blocks = size_blocks(options["blocks"], self._tokens(dim))
         self.output_dim: int = dim if options["output"] == "tokens" else sum(self.widths.values())
@@ -147,18 +148,23 @@ class Encoder(nn.Module):
             return encoded.flatten(1)
         return KeyedTensor(list(self.widths), list(self.widths.values()), encoded.flatten(1))
 
-    def _embed(self, batch: Batch) -> Tensor:
-        """Each feature on its own, side by side."""
+    def _embed(self, batch: Batch) -> list[Tensor]:
+        """Each feature on its own, as ``[B, width]``."""
         if not torch.compiler.is_compiling():
             self._check(batch)
         pieces: list[Tensor] = []
         for part, widths in zip(self.dense(batch) + self.ids(batch), self._splits, strict=True):
             if widths:
                 pieces += part.to(self.anchor.dtype).split(widths, 1)
-        return torch.cat([pieces[i] for i in self._order], 1)
+        return [
+            pieces[own[0]] if len(own) == 1 else torch.cat([pieces[i] for i in own], 1)
+            for own in self._pieces_by_feature
+        ]
 
-    def _mix(self, embedded: Tensor) -> Tensor:
-        return embedded if self.projection is None else self.blocks(self.projection(embedded))
+    def _mix(self, features: Sequence[Tensor]) -> Tensor:
+        if self.projection is None:
+            return torch.cat(list(features), 1)
+        return self.blocks(self.projection(features))
 
     def _check(self, batch: Batch) -> None:
         if not isinstance(batch, Batch):
@@ -166,13 +172,14 @@ class Encoder(nn.Module):
                 f"Encoder takes a Batch, got {type(batch).__name__}. Pass raw data through the "
                 "preprocessor first, or use PreprocessingModel."
             )
-        if batch.schema is not self.schema and (
-            how := schemas.other_fit(self.schema, batch.schema)
-        ):
+        if batch.schema is self._accepted:
+            return
+        if how := schemas.other_fit(self.schema, batch.schema):
             raise DataError(
                 f"This batch is not from the fit that the encoder was made for: {how}. After "
                 "partial_fit, call encoder.grow(preprocessor.schema); otherwise make a new one."
             )
+        self._accepted = batch.schema
 
     def grow(self, schema: Schema) -> Self:
         """Follows a preprocessor's ``partial_fit``, keeping what was learned and ``output_dim``.
@@ -195,7 +202,7 @@ class Encoder(nn.Module):
     def _follow(self, schema: Schema) -> None:
         self.dense.grow(schema)
         self.ids.grow(schema)
-        self.schema = schema
+        self._accepted = self.schema = schema
 
     def get_extra_state(self) -> Tensor:
         """The schemas that give the weights their sizes and meaning, as bytes."""
@@ -211,8 +218,6 @@ class Encoder(nn.Module):
                     f"it is from another encoder: {how}. Make this one from the schema of the "
                     "preprocessor that the state was trained with"
                 )
-        # Batches carry the very object, and comparing it by identity is free.
-        current = self.schema if current == self.schema else current
         if origin != self._origin:
             self._rebuild(origin)
         self._follow(current)
@@ -306,13 +311,12 @@ class Encoder(nn.Module):
 
 
 class _Projection(ExactBuffers):
-    """Features of any widths, side by side, to tokens, in one product per distinct width."""
+    """Features of any widths to tokens, in one product per distinct width."""
 
     order: Tensor
 
     def __init__(self, widths: list[int], dim: int) -> None:
         super().__init__()
-        self.widths = widths
         distinct = sorted(set(widths))
         self.groups = [[i for i, w in enumerate(widths) if w == width] for width in distinct]
         self.linears = nn.ModuleList(
@@ -320,12 +324,12 @@ class _Projection(ExactBuffers):
         )
         self.hold("order", torch.tensor([i for group in self.groups for i in group]).argsort())
 
-    def forward(self, embedded: Tensor) -> Tensor:
-        pieces = embedded.split(self.widths, 1)
-        tokens = [
-            linear(torch.stack([pieces[i] for i in group], 1))
-            for linear, group in zip(self.linears, self.groups, strict=True)
-        ]
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        tokens = []
+        for linear, group in zip(self.linears, self.groups, strict=True):
+            alike = [features[i] for i in group]
+            # A wide feature is usually alone, and then it is not copied.
+            tokens.append(linear(torch.stack(alike, 1) if alike[1:] else alike[0].unsqueeze(1)))
         return torch.cat(tokens, 1).index_select(1, self.order)
 
 
