@@ -6,7 +6,8 @@
 using namespace pdp::reading;
 
 std::vector<std::string> seeds() {
-  return {"1,2,3\n4,5,6\n", "a, \"b,\"\"c\"\"\" ,\r\n\"x\r\ny\",,z\r\n,,\r\n\n", "\"\",\"\",\"\"\r1,\"2,3\r",
+  return {"1,2,3\n4,5,6\n", "a, \"b,\"\"c\"\"\" ,\r\n\"x\r\ny\",,z\r\n,,\r\n\n",
+          "\"\",\"\",\"\"\r1,\"2,3\r",
           "5\" nail,\t,\"a cell of more than sixteen bytes\"\n\"a\"b,c,d\n\x1a", "x;y;z\n\"\"\n"};
 }
 
@@ -41,7 +42,8 @@ struct Table {
 void check(std::string_view input) {
   const size_t choice = std::hash<std::string_view>()(input);
   const Dialect dialect{",,,,,;\t "[choice % 8], choice / 8 % 8 ? '"' : '\0'};
-  const size_t width = choice / 64 % 4 ? 3 : 1, used = width > 1 && choice / 256 % 4 == 0 ? 2 : width;
+  const size_t width = choice / 64 % 4 ? 3 : 1,
+               used = width > 1 && choice / 256 % 4 == 0 ? 2 : width;
   Table whole, pieces;
   whole.add(input, dialect, width, used);
   const size_t seen = choice / 1024 % (input.size() + 1);

@@ -39,7 +39,8 @@ inline void expect(bool condition, const char* what) {
 
 // A copy with no slack after it, so that the sanitizer sees a read of one byte too many.
 struct Exact {
-  explicit Exact(std::string_view from) : bytes(new char[from.size()]), text(bytes.get(), from.size()) {
+  explicit Exact(std::string_view from)
+      : bytes(new char[from.size()]), text(bytes.get(), from.size()) {
     std::copy(from.begin(), from.end(), bytes.get());
   }
 
@@ -47,24 +48,39 @@ struct Exact {
   std::string_view text;
 };
 
-inline void mutate(std::string& text, const std::vector<std::string>& pool, std::mt19937_64& random) {
+inline void mutate(std::string& text, const std::vector<std::string>& pool,
+                   std::mt19937_64& random) {
   const auto below = [&](size_t bound) { return size_t(random() % bound); };
   const size_t at = below(text.size() + 1);
   const std::string& other = pool[below(pool.size())];
   const std::string piece = other.substr(below(other.size() + 1), 1 + below(below(4) ? 3 : 40));
-  const char extremes[] = "\x00\x01\x7f\x80\xbf\xc2\xe0\xed\xf0\xf4\xff"
-                          "09\"\\\r\n ";
+  const char extremes[] =
+      "\x00\x01\x7f\x80\xbf\xc2\xe0\xed\xf0\xf4\xff"
+      "09\"\\\r\n ";
   switch (below(9)) {
-    case 0: text.erase(at, 1 + below(4)); break;
-    case 1: text.resize(at); break;
-    case 2: text.replace(at, 1, 1, char(random())); break;
-    case 3: text.replace(at, below(2), 1, extremes[below(sizeof extremes - 1)]); break;
-    case 4: text.replace(at, 1, 1, char(text[at] + below(5) - 2)); break;
-    case 5: text.replace(at, piece.size(), piece); break;
+    case 0:
+      text.erase(at, 1 + below(4));
+      break;
+    case 1:
+      text.resize(at);
+      break;
+    case 2:
+      text.replace(at, 1, 1, char(random()));
+      break;
+    case 3:
+      text.replace(at, below(2), 1, extremes[below(sizeof extremes - 1)]);
+      break;
+    case 4:
+      text.replace(at, 1, 1, char(text[at] + below(5) - 2));
+      break;
+    case 5:
+      text.replace(at, piece.size(), piece);
+      break;
     case 6:
       for (size_t copies = below(below(8) ? 8 : 300); copies--;) text.insert(at, piece);
       break;
-    default: text.insert(at, piece);
+    default:
+      text.insert(at, piece);
   }
   text.resize(std::min<size_t>(text.size(), 4096));
 }

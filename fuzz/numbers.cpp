@@ -7,9 +7,20 @@
 #include "kernels/spelling.h"
 
 std::vector<std::string> seeds() {
-  return {" +12.50 ", "-1.5e-308", "9223372036854775807", "-9223372036854775808.0", "True", "NaN",
-          "-inf",     "1.234,5",   "1,234,567.25",        "\u22121\u00a0234",       "007",  ".5E+400",
-          "a|b, c",   R"([1, 'a\'b', "\u00e9\ud83d\ude00", None, np.int64(2)])"};
+  return {" +12.50 ",
+          "-1.5e-308",
+          "9223372036854775807",
+          "-9223372036854775808.0",
+          "True",
+          "NaN",
+          "-inf",
+          "1.234,5",
+          "1,234,567.25",
+          "\u22121\u00a0234",
+          "007",
+          ".5E+400",
+          "a|b, c",
+          R"([1, 'a\'b', "\u00e9\ud83d\ude00", None, np.int64(2)])"};
 }
 
 void check(std::string_view input) {
@@ -17,7 +28,8 @@ void check(std::string_view input) {
   Spelling room;
   const auto number = parse_number(input);
   if (number && std::isfinite(*number)) {
-    fuzz::expect(parse_number(spell_real(*number, room)) == number, "a number survives its spelling");
+    fuzz::expect(parse_number(spell_real(*number, room)) == number,
+                 "a number survives its spelling");
     const std::string text(input);
     char* end;
     const double reference = std::strtod(text.c_str(), &end);
@@ -37,7 +49,9 @@ void check(std::string_view input) {
     try {
       const auto plain = reading::plain_numbers({input, offsets}, decimal, -1);
       const std::string text(plain.bytes.begin(), plain.bytes.end());
-      fuzz::expect(text == input || (form > reading::kPlain && parse_number(text)),
+      char* end;
+      std::strtod(text.c_str(), &end);
+      fuzz::expect(text == input || (form > reading::kPlain && *end == 0),
                    "only numbers are rewritten, and into numbers");
     } catch (const CellError&) {
       fuzz::expect(decimal == ',', "only decimal commas can conflict");

@@ -26,7 +26,8 @@ std::string checked(const std::string& bytes) {
 }
 
 std::string framed(std::string_view example, uint64_t length) {
-  return checked({reinterpret_cast<const char*>(&length), sizeof length}) + checked(std::string(example));
+  return checked({reinterpret_cast<const char*>(&length), sizeof length}) +
+         checked(std::string(example));
 }
 
 void check(std::string_view input) {

@@ -99,6 +99,16 @@ def _is_like_data(row: SampleRow, below: Rows) -> bool:
     return repeated >= max(2, len(row.cells) / 2)
 
 
+def _is_units(row: SampleRow, below: Rows) -> bool:
+    """Whether a row labels the columns of numbers: all of them, or else nothing but them."""
+    cells = _over_numbers(row, below)
+    labels = [cell for cell in cells if cell]
+    only = len(labels) in (len(cells), _filled(row))
+    return (
+        only and len(labels) > 1 and any(map(_is_word, labels)) and not any(map(_is_number, labels))
+    )
+
+
 def _header_at(rows: Rows) -> int:
     """Passes over the titles."""
     width = _usual_width(rows)
@@ -212,13 +222,7 @@ def find_shape(
             f"the row {', '.join(top.cells)!r:.80} looks like data, not like a header. Name the "
             "columns with Source(..., column_names=[...]), or set header=True if it is the header",
         )
-    units = _over_numbers(below[0], below[1:]) if header is None and len(below) > 5 else []
-    if (
-        len(units) > 1
-        and all(units)
-        and not any(map(_is_number, units))
-        and any(map(_is_word, units))
-    ):
+    if header is None and len(below) > 5 and _is_units(below[0], below[1:]):
         raise UnclearError(
             below[0],
             f"the row {', '.join(below[0].cells)!r:.80} looks like a second header. Pass over both "

@@ -81,12 +81,18 @@ class ArrowReader(Reader):
         return Decoded(self.with_nulls(table))
 
     def _pieces(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        if self._seekable:
+            # A mapping for each part, so that the pages of earlier ones are let go.
+            for part in self.parts():
+                if part.index == 0:
+                    table = self._batches(part, columns, threads=True)
+                    yield from (
+                        table.slice(at, CHUNK_ROWS) for at in range(0, len(table), CHUNK_ROWS)
+                    )
+            return
         with self._open(columns) as reader:
-            batches = reader
-            if self._seekable:
-                batches = map(reader.get_batch, range(reader.num_record_batches))
             held, rows = [], 0
-            for batch in batches:
+            for batch in reader:
                 batch.validate()
                 held.append(batch)
                 if (rows := rows + len(batch)) >= _FEWEST_ROWS:
@@ -96,13 +102,17 @@ class ArrowReader(Reader):
             if rows:
                 yield pa.Table.from_batches(held)
 
+    def _batches(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table:
+        with self._open(columns, threads) as reader:
+            table = pa.Table.from_batches(map(reader.get_batch, range(part.start, part.stop)))
+            table.validate()
+        return table
+
     def read(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table:
         if not columns:
             return table_of([], [], part.rows)
         if self._seekable:
-            with self._open(columns, threads) as reader:
-                table = pa.Table.from_batches(map(reader.get_batch, range(part.start, part.stop)))
-                table.validate()
+            table = self._batches(part, columns, threads)
             return self._decode(table.slice(part.index, part.rows), columns).table
 
         def decode() -> Pieces:
