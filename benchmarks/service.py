@@ -42,7 +42,8 @@ class RayDataClicks:
         self._chain = Chain(StandardScaler(NUMBERS), OrdinalEncoder(CATEGORIES)).fit(self._rows)
 
     def epoch(self) -> Iterator[list[torch.Tensor]]:
-        batches = self._chain.transform(self._rows).iter_batches(
+        # Its encoder sets up its vocabularies anew for each call, so it is given whole blocks.
+        batches = self._chain.transform(self._rows, batch_size=131_072).iter_batches(
             batch_size=BATCH_SIZE, batch_format="numpy", local_shuffle_buffer_size=125_000
         )
         for columns in batches:

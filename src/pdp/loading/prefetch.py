@@ -1,6 +1,7 @@
 """The threads that keep splits and batches ready, within fixed bounds."""
 
 import atexit
+import ctypes
 import os
 import queue
 import threading
@@ -12,8 +13,11 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
+import torch
+
 from pdp.loading.blocks import Block
 from pdp.loading.plan import WINDOWS_PER_SPLIT, Window
+from pdp.ops.library import single_threaded
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,6 +27,19 @@ POLL_SECONDS = 0.1
 
 class Stopped(Exception):
     """Unwinds a thread whose results are no longer wanted."""
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Keeps the operators of one of our threads, torch's as well as ours, off a further pool.
+
+    ``torch.set_num_threads`` would change the whole process; OpenMP's setting is per thread.
+    """
+    if limit := getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None):
+        torch.get_num_threads()  # The first call in a thread resets the setting.
+        limit(1)
+    with single_threaded():
+        yield
 
 
 @contextmanager

@@ -15,9 +15,9 @@ from pdp.loading.blocks import Block
 from pdp.loading.catalog import Catalog
 from pdp.loading.filtering import Condition, RowFilter
 from pdp.loading.options import whole
+from pdp.loading.prefetch import on_one_core
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
-from pdp.ops.library import single_threaded
 from pdp.pipeline import Pipeline
 
 
@@ -154,7 +154,7 @@ class Supplier:
                 ours = self.pipeline.schema
                 return replace(block, schema=ours) if block.schema == ours else block
             raw = remote(task, stop) if remote else None
-            with cores, nullcontext() if spread else single_threaded():
+            with cores, nullcontext() if spread else on_one_core():
                 return work.transform(raw or work.reading.read(replace(task, threads=spread), stop))
 
         def load(split: int, stop: threading.Event) -> Block:
