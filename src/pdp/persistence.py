@@ -6,18 +6,24 @@ from typing import Any
 from pdp import saving
 from pdp.errors import SavedFileError
 from pdp.preprocessor import Preprocessor
+from pdp.serving.files import is_exported, load_exported
 
 
 def load(path: saving.FilePath) -> Any:
-    """Loads what ``Preprocessor.save`` or ``PreprocessingModel.save`` wrote. It runs no pickle.
+    """Loads what ``Preprocessor.save``, ``PreprocessingModel.save`` or ``pdp.export`` wrote.
 
-    Tensors of 8 MiB or more are mapped from the file, so replace a file that is in use by
-    renaming another over it, as ``save`` does, and never write into it.
+    A saved file runs no pickle. Its tensors of 8 MiB or more are mapped, so replace a file that is
+    in use by renaming another over it, as ``save`` does, and never write into it.
+
+    An exported file gives an ``ExportedModel``. It is a program, so load only those that you
+    trust. No file is taken for one unless its name ends in ``.pt2``, ``.pt`` or ``.ts``.
 
     Raises:
         PdpError: If the file is missing, cut short, altered, or of a newer format.
     """
     with saving.loading(os.fspath(path)):
+        if is_exported(path):
+            return load_exported(path)
         saved = saving.read(path)
         if saved.kind == "Preprocessor":
             return Preprocessor._from_saved(saved)

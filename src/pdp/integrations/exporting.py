@@ -1,0 +1,107 @@
+"""Writes a model and its preprocessing as one file that runs without the model's code."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from pdp import saving
+from pdp.errors import OptionError, import_extra, suggest
+from pdp.integrations.programs import WRITERS
+from pdp.integrations.tracing import Target
+from pdp.preprocessor import Preprocessor
+from pdp.serving.layout import SUFFIXES, Manifest
+
+Format = Literal["torch_export", "aotinductor", "torchscript", "onnx"]
+
+
+def export(
+    model: nn.Module,
+    path: saving.FilePath,
+    *,
+    format: Format | None = None,
+    inputs: Literal["raw", "batch"] | None = None,
+) -> None:
+    """Writes a model as one file for serving. It needs no example, and takes any number of rows.
+
+    The file holds the model in evaluation mode, and leaves labels out. ``pdp.load`` opens all
+    formats but ONNX. If the export fails, any file already there stays whole.
+
+    Args:
+        model: A ``Preprocessor``, a ``PreprocessingModel``, or a module whose ``forward`` passes
+            its one argument to those. An ``Encoder``, or a module that takes a ``Batch`` and has
+            one, gives the learned half alone.
+        path: The file to write.
+        format: ``"torch_export"`` (the default for ``.pt2``), ``"aotinductor"`` (also ``.pt2``,
+            compiled for this kind of machine), ``"torchscript"`` (``.pt`` or ``.ts``) or
+            ``"onnx"`` (``.onnx``).
+        inputs: ``"raw"`` for the whole model, which is the default if it has a preprocessor.
+            ``"batch"`` for what follows the preprocessor.
+
+    Raises:
+        PdpError: If a feature cannot be exported to this format. It names the feature.
+    """
+    if not isinstance(model, nn.Module) or not isinstance(path, str | os.PathLike):
+        raise OptionError(
+            f"export takes a module and a path, as in pdp.export(model, 'model.pt2'); got "
+            f"{type(model).__name__} and {type(path).__name__}."
+        )
+    chosen = _format_of(Path(path), format)
+    # What torch.compile wraps is what to trace.
+    target = Target(model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model)
+    raw = _takes_raw(target, inputs)
+    if chosen == "onnx":
+        for module in ("onnx", "onnxscript"):
+            import_extra(module, extra="onnx", purpose="Exporting to ONNX")
+        from pdp.integrations.onnx.model import write_onnx
+
+        with saving.replacing(path) as scratch:
+            return write_onnx(target, scratch, raw=raw)
+    with saving.replacing(path) as scratch:
+        program, slots = target.from_raw() if raw else target.from_batch()
+        manifest = Manifest(
+            format=chosen,
+            slots=slots,
+            stages=target.stages if raw else (),
+            schema=None if raw else target.example_batch().schema,
+            outputs=pytree.treespec_dumps(program.call_spec.out_spec),
+        )
+        WRITERS[chosen](program, manifest, scratch)
+
+
+def _format_of(path: Path, format: object) -> str:
+    fitting = [name for name, suffixes in SUFFIXES.items() if path.suffix.lower() in suffixes]
+    if format is None:
+        if not fitting:
+            raise OptionError(
+                f"Cannot tell the format of {path}. End its name in .pt2 (torch.export or "
+                "AOTInductor), .pt or .ts (TorchScript), or .onnx."
+            )
+        return fitting[0]
+    if not isinstance(format, str) or format not in SUFFIXES:
+        raise OptionError(f"There is no format {format!r}. {suggest(format, SUFFIXES)}")
+    if format not in fitting:
+        raise OptionError(
+            f"{path} does not suit format={format!r}. End its name in "
+            f"{' or '.join(SUFFIXES[format])}."
+        )
+    return format
+
+
+def _takes_raw(target: Target, inputs: object) -> bool:
+    if inputs not in ("raw", "batch", None):
+        raise OptionError(f"inputs must be 'raw', 'batch' or None; got {inputs!r}.")
+    if inputs == "raw" and not target.preprocessors:
+        raise OptionError(
+            f"This {type(target.model).__name__} holds no Preprocessor, so it cannot take raw "
+            "rows. Export a module that holds both halves, or leave out inputs=."
+        )
+    if inputs == "batch" and isinstance(target.model, Preprocessor):
+        raise OptionError(
+            "A Preprocessor has no learned half for inputs='batch'. Export the model that reads "
+            "its batches, or leave out inputs=."
+        )
+    return inputs != "batch" and bool(target.preprocessors)

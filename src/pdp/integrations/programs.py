@@ -1,0 +1,52 @@
+"""Writes a traced graph in each of torch's own formats."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from pdp.errors import PdpError
+from pdp.serving.layout import MANIFEST_NAME, Manifest
+
+
+def _torch_export(program: ExportedProgram, manifest: Manifest, file: Path) -> None:
+    with file.open("wb") as opened:
+        torch.export.save(program, opened, extra_files={MANIFEST_NAME: manifest.dumps()})
+
+
+def _aotinductor(program: ExportedProgram, manifest: Manifest, file: Path) -> None:
+    from torch._inductor import aot_compile
+    from torch.export.pt2_archive._package import package_pt2
+
+    # The blocks once more, as lines of tab-separated names, for programs without a JSON parser.
+    blocks = "\n".join(
+        "\t".join([block.form.name, *(column.name for column in block.columns)])
+        for stage in manifest.stages
+        for block in stage
+    )
+    options = {"aot_inductor.package": True, "aot_inductor.metadata": {"pdp_blocks": blocks}}
+    try:
+        module: Any = program.module(check_guards=False)
+        with torch.no_grad():
+            compiled: Any = aot_compile(module, *program.example_inputs, options=options)
+    except Exception as error:
+        raise PdpError(
+            f"AOTInductor cannot compile the model ({str(error).strip():.400}). It needs a C++ "
+            "compiler on this machine; format='torch_export' needs none."
+        ) from error
+    with file.open("wb") as opened:
+        package_pt2(opened, aoti_files=compiled, extra_files={MANIFEST_NAME: manifest.dumps()})
+
+
+def _torchscript(program: ExportedProgram, manifest: Manifest, file: Path) -> None:
+    from pdp.integrations.torchscript import scripted
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*torch.jit.* is deprecated")
+        warnings.filterwarnings("ignore", "The TorchScript type system")
+        torch.jit.save(scripted(program), file, {MANIFEST_NAME: manifest.dumps()})
+
+
+WRITERS = {"torch_export": _torch_export, "aotinductor": _aotinductor, "torchscript": _torchscript}
