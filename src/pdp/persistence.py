@@ -32,6 +32,11 @@ def load(path: saving.FilePath) -> Any:
 
             with saving.refusing_damage():
                 return PreprocessingModel._from_saved(saved)
+        if saved.kind == "ConvertedKdpModel":
+            from pdp.integrations.kdp.model import ConvertedModel
+
+            with saving.refusing_damage():
+                return ConvertedModel._from_saved(saved)
         raise SavedFileError(
             f"it holds a {saved.kind!r}, which this pdp does not know. Upgrade pdp"
         )
