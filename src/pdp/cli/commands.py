@@ -118,3 +118,29 @@ def transform(
 
     _check_outputs([output], data, model)
     transforming.transform(model, data, output, service, out_of_fold=out_of_fold)
+
+
+@app.command()
+@reads_data
+def inspect(
+    data: Any,
+    label: _Label = None,
+    features: _Features = None,
+    infer_rest: _InferRest = False,
+    against: Annotated[
+        Path | None, _option(text="A saved fit. Shows how DATA has drifted from it.")
+    ] = None,
+    html: Annotated[Path | None, _option(text="Also write the report as one page.")] = None,
+    spec: _Spec = None,
+) -> None:
+    """Show what each column holds, which feature it would get and why, and what looks wrong."""
+    if against and (label or features or infer_rest or spec):
+        raise OptionError(
+            "--against brings its own features and labels. Leave out --label, --features, "
+            "--infer-rest and --spec."
+        )
+    from pdp.cli import inspecting
+
+    _check_outputs([html, spec], data, features, against)
+    arguments = {"against": against} if against else _arguments(features, label, infer_rest)
+    inspecting.inspect(data, arguments, html, spec)

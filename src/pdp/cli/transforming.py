@@ -11,6 +11,7 @@ from pyarrow import csv, parquet
 import pdp
 from pdp import saving
 from pdp.errors import OptionError
+from pdp.inspection.report import preprocessor_in
 from pdp.pipeline import reading
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.progress import tracked
@@ -27,12 +28,6 @@ _WRITERS: dict[str, Any] = {
     ".feather": pa.ipc.new_file,
     ".csv": csv.CSVWriter,
 }
-
-
-def load_preprocessor(path: Path) -> Preprocessor:
-    """A saved preprocessor, or the one inside a saved model."""
-    loaded = pdp.load(path)
-    return loaded if isinstance(loaded, Preprocessor) else loaded.preprocessor
 
 
 def named_table(batch: Batch) -> pa.Table:
@@ -84,9 +79,9 @@ def transform(
     suffix = output.suffix.lower()
     if suffix not in _WRITERS:
         raise OptionError(
-            f"Cannot tell the format of {output}. End it in .parquet, .arrow or .csv."
+            f"Cannot tell how to write {output}. End it in .parquet, .arrow or .csv."
         )
-    batches = _batches(load_preprocessor(model), open_data(source), address, out_of_fold)
+    batches = _batches(preprocessor_in(model), open_data(source), address, out_of_fold)
     with closing(batches), saving.replacing(output) as scratch, ExitStack() as stack:
         writer, rows, schema = None, 0, None
         for table in map(named_table, batches):

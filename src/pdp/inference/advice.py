@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pdp.errors import DataError
 from pdp.features.base import Feature
 from pdp.features.lookup import LookupFeature
-from pdp.inference.profiles import profile_columns
+from pdp.inference.profiles import NO_ROWS, profile_columns
 from pdp.inference.rules import Choice, choose
 from pdp.sources.dataset import Dataset
 from pdp.sources.names import Names
 
 DROPPED, DECLARED, LABEL = "dropped: ", "declared", "label"
-NO_ROWS = "The data has no rows. Check the path, or any filter before it."
 _MOST_NAMED = 20
 
 
@@ -22,13 +21,13 @@ class Roles:
     """What the user has said about each column, under the data's own names.
 
     Attributes:
-        columns: All of them, in order.
+        known: All of them, in order.
         labels: The column of each label.
         declared: The declared features that read each column, by name.
         open: The columns that are left to inference.
     """
 
-    columns: Sequence[str]
+    known: Names
     labels: dict[str, str]
     declared: dict[str, dict[str, Feature]]
     open: list[str]
@@ -50,7 +49,7 @@ class Roles:
             if weights and weights.name in known:
                 taken.update(known.resolve([weights.name]))
         rest = [name for name in known.all if name and name not in taken and name not in readers]
-        return cls(known.all, labels, readers, rest)
+        return cls(known, labels, readers, rest)
 
     def combine(
         self, declared: Mapping[str, Feature], choices: Mapping[str, Choice]
@@ -58,7 +57,7 @@ class Roles:
         """The features in column order, and a note on each column."""
         features: dict[str, Feature] = {}
         notes = {}
-        for name in self.columns:
+        for name in self.known.all:
             features |= self.declared.get(name, {})
             if (choice := choices.get(name)) is None:
                 unnamed = DECLARED if name else DROPPED + "it has no name"
@@ -84,9 +83,10 @@ def infer_features(
     """
     roles = Roles.of(dataset, declared, label_names)
     profiles = profile_columns(dataset, roles.open)
-    if profiles and not any(profile.rows or profile.unreadable for profile in profiles.values()):
-        raise DataError(NO_ROWS)
     choices = {name: choose(profile) for name, profile in profiles.items()}
+    for name, choice in choices.items():
+        if choice.blocks:
+            raise DataError(f"Column {name!r}: {choice.doubt}")
     features, notes = roles.combine(declared, choices)
     lost = [f"{name!r} ({why})" for name, why in dropped(notes).items()]
     listed = ", ".join(lost[:_MOST_NAMED])

@@ -18,6 +18,7 @@ from torch import Tensor
 from pdp.errors import DataError
 from pdp.features.keys import key_type
 from pdp.inference import lists
+from pdp.inference.dates import Dates, may_be_dates
 from pdp.inference.distinct import Distinct, Integers, mixed
 from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
 from pdp.ops.faults import cell_fault
@@ -27,6 +28,7 @@ from pdp.sources.dataset import Dataset, Verbatim
 from pdp.sources.frames import Frame
 
 EXACT_IN_FLOAT = 2**53
+NO_ROWS = "The data has no rows. Check the path, or any filter before it."
 _AS_TEXT = {Form.NUMBER: Form.TEXT, Form.NUMBER_LIST: Form.TEXT_LIST}
 
 
@@ -48,6 +50,7 @@ class Profile:
         tally: Its values, or the items of its lists.
         sizes: The sizes of its lists that are not empty, if it holds lists.
         whole_lists: Those lists, each taken as one value.
+        dates: How it reads as dates, if it looks like them.
         not_number: The first cell that is not a number, if one made it text.
         not_list: The first cell that is not a list, if one made it text.
         unreadable: Why no feature can read it, if none can.
@@ -63,8 +66,9 @@ class Profile:
     tally: Numbers | Texts = field(init=False)
     sizes: Numbers = field(default_factory=Numbers)
     whole_lists: Distinct = field(default_factory=Distinct)
-    # The reading as text that this one replaced, to go back to.
-    _as_text: "Profile | None" = None
+    dates: Dates | None = None
+    # The finished reading that this one follows up, as lists or else as dates.
+    earlier: "Profile | None" = None
 
     def __post_init__(self) -> None:
         self.tally = Numbers() if self.form in _AS_TEXT else Texts()
@@ -96,7 +100,10 @@ class Profile:
     def add(self, table: pa.Table) -> None:
         """Takes in a chunk of just this column."""
         packed = self._pack(table, self.form)
-        if isinstance(self.tally, Numbers):
+        if self.earlier is not None and not self.is_list:
+            found = Dates.of(*packed)
+            self.dates = found if self.dates is None else self.dates.merge(found)
+        elif isinstance(self.tally, Numbers):
             values = packed[-1].reshape(-1)
             hashes = self._number_hashes(table, values)
             self.tally.add(values, hashes)
@@ -136,19 +143,26 @@ class Profile:
             return Profile(self.name, Form.NUMBER_LIST)
         if self.form in _AS_TEXT:
             form = _AS_TEXT[self.form]
-            return Profile(self.name, form, self.separator, cell, _as_text=self._as_text)
-        if self._as_text is not None:
-            self._as_text.not_list = cell or ""
-            return self._as_text
+            return Profile(self.name, form, self.separator, cell, earlier=self.earlier)
+        if self.earlier is not None:
+            self.earlier.not_list = cell or ""
+            return self.earlier
         return Profile(self.name, unreadable=f"no feature reads its type, {kind}")
 
-    def follow_up(self) -> "Profile | None":
-        """Another reading that this finished one calls for."""
-        if self.is_list or not isinstance(self.tally, Texts) or not self.tally.present:
-            return None
-        if self.not_list is None and (found := lists.separator_of(self.tally)) is not None:
-            return Profile(self.name, Form.NUMBER_LIST, found or None, _as_text=self)
-        return None
+    def finished(self) -> "Profile":
+        """What to keep now that every row is read, or a new reading that this one calls for."""
+        if self.is_list:
+            return self
+        if self.earlier is not None:
+            self.earlier.dates = self.dates
+            return self.earlier
+        if not self.tally.present:
+            return self
+        if may_be_dates(self.name, self.tally):
+            return Profile(self.name, Form.TEXT, earlier=self)
+        if isinstance(self.tally, Texts) and (found := lists.separator_of(self.tally)) is not None:
+            return Profile(self.name, Form.NUMBER_LIST, found or None, earlier=self)
+        return self
 
 
 def _holds_lists(kind: Any) -> bool:
@@ -175,32 +189,34 @@ def _zero_padded(data: Any, lengths: Any) -> str | None:
     return data[starts[found[0]] : ends[long[found[0]]]].tobytes().decode() if len(found) else None
 
 
-def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) -> list[str]:
-    """One pass over these columns. Returns those that need another."""
-    # A column that is known to be text comes as it is written: "3,17" may be a list.
-    columns = [Verbatim(name) if profiles[name].is_list else name for name in names]
-    reading, again, rows = dict(enumerate(names)), [], 0
+def _taken(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
+    """The profile with this chunk added, or the one that replaces it."""
+    while profile.rows == rows_before and not profile.unreadable:
+        try:
+            profile.add(table)
+        except _RefutedError as error:
+            profile = profile.refuted(error.cell, table.field(0).type)
+    return profile
+
+
+def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) -> None:
+    """One pass over these columns. A profile that it leaves with no rows needs another."""
+    # What is known to be lists or dates comes as it is written: "3,17" is then no decimal.
+    columns = [Verbatim(name) if profiles[name].earlier else name for name in names]
+    reading, rows = dict(enumerate(names)), 0
     with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
         for chunk in tracked(chunks, "Reading columns", dataset, lambda c: len(c.table)):
             for at, name in list(reading.items()) if len(chunk.table) else ():
-                while profiles[name].rows == rows and not profiles[name].unreadable:
-                    try:
-                        profiles[name].add(chunk.table.select([at]))
-                    except _RefutedError as error:
-                        kind = chunk.table.field(at).type
-                        profiles[name] = profiles[name].refuted(error.cell, kind)
-                        if profiles[name].rows or rows or profiles[name].unreadable:
-                            del reading[at]
-                            again += [name] * (not profiles[name].rows)
-                            break
+                profile = profiles[name] = _taken(profiles[name], chunk.table.select([at]), rows)
+                if profile.rows == 0 or profile.not_list is not None:
+                    del reading[at]
             rows += len(chunk.table)
             if not reading:
-                break
+                return
+    if not rows:
+        raise DataError(NO_ROWS)
     for name in reading.values():
-        if other := profiles[name].follow_up():
-            profiles[name] = other
-            again.append(name)
-    return [name for name in again if not profiles[name].unreadable]
+        profiles[name] = profiles[name].finished()
 
 
 def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile]:
@@ -214,7 +230,6 @@ def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile
                 if error.__cause__ is None:  # The name is at fault, and not the values.
                     raise
                 profiles[name].unreadable = str(error.__cause__).rstrip(".")
-    pending = [name for name in names if not profiles[name].unreadable]
-    while pending:
-        pending = _read(dataset, profiles, pending)
+    while pending := [n for n in names if not (profiles[n].rows or profiles[n].unreadable)]:
+        _read(dataset, profiles, pending)
     return profiles

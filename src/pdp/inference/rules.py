@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from typing import Any
+
 import pyarrow.compute as pc
 
 from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
+from pdp.features.date import DateFeature
+from pdp.features.date_formats import ISO
+from pdp.features.text import TextFeature
+from pdp.inference.dates import Dates
 from pdp.features.list import ListFeature
 from pdp.features.numerical import NumericalFeature
 from pdp.features.vector import VectorFeature
@@ -20,6 +26,7 @@ _ROWS_FOR_CONSTANT, _ROWS_FOR_SHAPE = 10, 30
 _MOST_CODES, _ROWS_PER_CODE = 24, 10
 _FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"})
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _RECORD = r"(?s)^\{\s*([\"'].*:.*)?\}$"
 
 
@@ -32,12 +39,14 @@ class Choice:
         feature: The feature for it, or None to drop it.
         reason: Why.
         doubt: What the user should check, if the data is probably not as they meant it.
+        blocks: Whether a fit has to wait until the doubt is settled.
     """
 
     kind: str
     feature: Feature | None
     reason: str
     doubt: str | None = None
+    blocks: bool = False
 
 
 def choose(profile: Profile) -> Choice:
@@ -53,6 +62,8 @@ def choose(profile: Profile) -> Choice:
         return Choice("other", None, "it holds nested records, which no feature reads")
     if profile.is_list:
         return _for_lists(profile)
+    if profile.dates and (dated := _for_dates(profile, profile.dates)):
+        return dated
     if isinstance(tally, Numbers):
         return _for_numbers(profile.name, tally)
     choice = _for_text(profile, tally)
@@ -64,7 +75,7 @@ def _count(tally: Tally) -> str:
     return f"{tally.distinct:,}" if exact else f"about {int(float(f'{tally.distinct:.2g}')):,}"
 
 
-def _table(tally: Tally) -> tuple[dict[str, int], str]:
+def _table(tally: Tally) -> tuple[dict[str, Any], str]:
     """The options that keep a table of ids in bounds, and the end of a sentence that says why."""
     if tally.distinct >= _HASHED_FROM:
         return {"hash_buckets": 2**20}, "; too many for a vocabulary, so they are hashed"
@@ -79,7 +90,7 @@ def _table(tally: Tally) -> tuple[dict[str, int], str]:
 
 def _category(kind: str, tally: Tally, reason: str) -> Choice:
     options, why = _table(tally)
-    return Choice(kind, CategoricalFeature(**options), reason + why)  # type: ignore[arg-type]
+    return Choice(kind, CategoricalFeature(**options), reason + why)
 
 
 def _is_key(name: str, tally: Tally, alike: bool) -> bool:
@@ -141,6 +152,34 @@ def _scattered(numbers: Numbers) -> bool:
     return bool(far and (values % 10 == 0).mean() < 0.3)
 
 
+def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
+    tally, (best, *rivals), others = profile.tally, dates.formats, dates.others
+    if others > (dates.count / 4 if isinstance(tally, Texts) else 0):
+        return None
+    if best.startswith("%d.%m.%y") and rivals and not names.names_a_time(profile.name):
+        return None  # More likely versions, such as 1.2.10.
+    feature = DateFeature(
+        indicator=dates.count < profile.rows,
+        format=None if rivals or best == ISO else best,
+        errors="missing" if others else "raise",
+    )
+    timed = dates.has_times(tally)
+    if not timed:
+        feature = replace(feature, parts=tuple(part for part in feature.parts if part != "hour"))
+    formats = "ISO 8601" if best == ISO else " or ".join(map(repr, dates.formats))
+    reason = f"dates {'with times ' * timed}in the format {formats}"
+    if rivals:
+        doubt = (
+            f"Its dates fit {formats} equally well. Say which is meant: declare it as "
+            f"DateFeature(format={best!r}) and set infer_rest, or edit the spec that "
+            "`pdp inspect --spec` writes."
+        )
+        return Choice("date", feature, f"{reason}; set format to one of them", doubt, blocks=True)
+    if others:
+        reason += f"; {others:,} other {'values count' if others > 1 else 'value counts'} as missing"
+    return Choice("date", feature, reason)
+
+
 def _stray(profile: Profile, texts: Texts) -> str | None:
     """A warning, if only a few cells keep the column from being numbers or lists."""
     kind, cell = "lists", profile.not_list
@@ -161,12 +200,29 @@ def _for_text(profile: Profile, texts: Texts) -> Choice:
     if texts.is_binary and distinct > max(texts.present / 2, _ROWS_FOR_SHAPE):
         return Choice("other", None, "it holds bytes that are not text and seldom repeat")
     words = texts.mean(pc.count_substring_regex(texts.sample, r"\S+"))
+    if not names.names_a_code(profile.name) and (free := _for_free_text(texts, words)):
+        return free
     if _is_key(profile.name, texts, words < 1.1 and not _stray(profile, texts)):
         return _ROW_ID
     noun = "value" if distinct == 1 else "distinct values"
     if texts.share(r"^\d+$") == 1:
         return _category("code", texts, f"{count} {noun} of digits with leading zeros")
     return _category("category", texts, f"text with {count} {noun}")
+
+
+def _for_free_text(texts: Texts, words: float) -> Choice | None:
+    if texts.present >= 4 * texts.distinct and (texts.distinct <= 100 or words < 4):
+        return None
+    options: dict[str, Any] = {"max_size": _LARGEST_VOCABULARY} if texts.present > 10_000 else {}
+    many = texts.present >= _ROWS_FOR_SHAPE
+    letters = texts.mean(pc.count_substring_regex(texts.sample, _UNSPACED))
+    if letters >= 8 and letters > 2 * words:
+        feature = TextFeature(analyzer="char", ngrams=2, **options)
+        return Choice("text", feature, "free text without spaces, read as characters and pairs")
+    # Short phrases are names of categories, unless many rows show that they seldom repeat.
+    if words >= 3 or (words >= 1.5 and many and texts.distinct > texts.present / 2):
+        return Choice("text", TextFeature(**options), f"free text of about {words:.0f} words")
+    return None
 
 
 def _for_lists(profile: Profile) -> Choice:
@@ -185,5 +241,5 @@ def _for_lists(profile: Profile) -> Choice:
             sequence = ListFeature(numeric=True, separator=separator)
             return Choice("list", sequence, f"{lists} numbers with fractions{parted}")
     options, why = _table(items)
-    feature = ListFeature(separator=separator, **options)  # type: ignore[arg-type]
+    feature = ListFeature(separator=separator, **options)
     return Choice("list", feature, f"{lists} items{parted}, with {_count(items)} distinct{why}")

@@ -110,7 +110,7 @@ class Texts(Tally):
 
     @cached_property
     def sample(self) -> pa.Array:
-        """Distinct values as text, in the order of ``values.counts``. Read it after the last add."""
+        """The kept values as text, in the order of their counts. For after the last add."""
         try:
             return self._kept.cast(pa.large_string())
         except pa.ArrowInvalid:

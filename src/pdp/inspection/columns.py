@@ -1,0 +1,220 @@
+"""The report on a table: what each column holds, and what a fit would make of it."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pdp import saving
+from pdp.errors import OptionError
+from pdp.features.base import Feature
+from pdp.features.label import Label
+from pdp.inference.advice import Roles
+from pdp.inference.profiles import Profile, profile_columns
+from pdp.inference.rules import Choice, choose
+from pdp.inference.specs import Spec
+from pdp.inference.tallies import Numbers, Texts
+from pdp.inspection import charts
+from pdp.inspection.charts import Chart, Top, percent
+from pdp.inspection.leaks import Leaks
+from pdp.inspection.oddities import in_label, oddities
+from pdp.inspection.sampling import Sample
+from pdp.inspection.views import Cell, Explained, Finding, View
+from pdp.packing.packer import Packer
+from pdp.pipeline.fitting import draft
+from pdp.sources.dataset import Dataset, Verbatim
+
+_MOST_FILES = 3
+
+
+@dataclass(frozen=True)
+class ColumnReport:
+    """One column of a report.
+
+    Attributes:
+        name: The column.
+        kind: What it holds: ``"number"``, ``"code"``, ``"boolean"``, ``"category"``, ``"date"``,
+            ``"text"``, ``"list"``, ``"vector"``, ``"row id"``, ``"constant"``, ``"empty"`` or
+            ``"other"``.
+        missing: The share of rows without a value, or with an empty list.
+        cardinality: The number of distinct values, or of a list's distinct items.
+        exact: Whether that is a count. Above 4,096 it is an estimate.
+        feature: The feature that reads it; None for a label or a column that is left out.
+        reason: Why.
+        signal: From 0 to 1, how much of the label it explains alone; of the best, if several.
+    """
+
+    name: str
+    kind: str
+    missing: float
+    cardinality: int
+    exact: bool
+    feature: Feature | None
+    reason: str
+    signal: float | None
+    _chart: Chart = field(repr=False, compare=False)
+
+
+@contextmanager
+def collecting(findings: list[Finding]) -> Iterator[None]:
+    """Turns the warnings of the readers into findings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    messages = dict.fromkeys(str(w.message) for w in caught if w.category is UserWarning)
+    findings += [Finding(None, "reading", message) for message in messages]
+
+
+def reading_lines(dataset: Dataset) -> list[str]:
+    layouts = dataset.describe(_MOST_FILES + 1)
+    lines = [f"Read {layout}" for layout in layouts[:_MOST_FILES]]
+    return lines + ["and more files"] * (len(layouts) > _MOST_FILES)
+
+
+def _chart(profile: Profile, kind: str, sample: Sample) -> Chart:
+    tally = profile.tally
+    if profile.name in sample.days:
+        return charts.bars(sample.days[profile.name], spell=charts.day)
+    if isinstance(tally, Texts):
+        top = tally.top(charts.MOST_VALUES)
+        return Top([value for value, _ in top], [count / tally.present for _, count in top])
+    histogram = tally.histogram
+    if kind in ("boolean", "constant", "code") and histogram.is_exact and tally.present:
+        if len(histogram.counts) <= charts.MOST_VALUES or len(histogram.counts) > 31:
+            order = (-histogram.counts).argsort(kind="stable")[: charts.MOST_VALUES]
+            shares = (histogram.counts[order] / tally.present).tolist()
+            return Top([f"{value:.15g}" for value in histogram.low[order]], shares)
+    return charts.bars(histogram)
+
+
+class Report(View):
+    """What ``inspect`` found in a table. Print it, show it in a notebook, or save it.
+
+    Attributes:
+        rows: The number of rows.
+        columns: A ``ColumnReport`` for each column, by name.
+        features: What a fit would use, ready to edit and pass to a ``Preprocessor``.
+        warnings: What to check, each with its ``column``, ``topic`` and ``message``.
+    """
+
+    _numbers = ("Missing", "Distinct", "Signal")
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        declared: Mapping[str, Feature],
+        labels: Mapping[str, Label],
+        infers: bool,
+    ) -> None:
+        self.warnings = []
+        self._labels = labels
+        self._roles = roles = Roles.of(dataset, declared, list(labels))
+        with collecting(self.warnings):
+            profiles = profile_columns(dataset, _to_read(dataset, roles, declared))
+            choices = {name: choose(profile) for name, profile in profiles.items()}
+            inferred = {name: choices[name] for name in roles.open if infers}
+            self.features, self._notes = roles.combine(declared, inferred)
+            self._notes |= {name: "not declared" for name in roles.open if not infers}
+            used = {*roles.declared, *(name for name, c in inferred.items() if c.feature)}
+            sample = _sample(dataset, profiles, choices, used | {*roles.labels.values()}, labels)
+        self.rows = max(profile.rows for profile in profiles.values())
+        self.columns: dict[str, ColumnReport] = {}
+        signals = self._check_labels(profiles, sample, used - {*roles.labels.values()})
+        for name, profile in profiles.items():
+            choice, tally = choices[name], profile.tally
+            messages = [choice.doubt] if choice.doubt and name in inferred else []
+            messages += oddities(profile, choice.kind)
+            self.warnings += [Finding(name, "values", message) for message in messages]
+            own = next(iter(roles.declared.get(name, {}).values()), None)
+            self.columns[str(name)] = ColumnReport(
+                str(name),
+                choice.kind,
+                profile.missing / max(profile.rows, 1),
+                tally.distinct,
+                tally.values.is_exact,
+                choice.feature if name in inferred else own,
+                self._notes[name],
+                signals.get(name),
+                _chart(profile, choice.kind, sample),
+            )
+        self._title = f"{self.rows:,} rows, {len(self.columns):,} columns"
+        self._lines = reading_lines(dataset)
+
+    def _check_labels(
+        self, profiles: Mapping[str, Profile], sample: Sample, used: set[str]
+    ) -> dict[str, float]:
+        """Adds the warnings on labels and leaks, and returns each column's signal."""
+        signals: dict[str, float] = {}
+        for name, column in self._roles.labels.items():
+            profile = profiles[column]
+            classes = self._labels[name].task == "class" or not isinstance(profile.tally, Numbers)
+            if column in sample.numbers or column in sample.categories:
+                leaks = Leaks(sample, column, classes, used)
+                self.warnings += leaks.findings
+                signals |= {n: max(s, signals.get(n, 0)) for n, s in leaks.scores.items()}
+            self.warnings += [Finding(column, "label", m) for m in in_label(profile, classes)]
+        return signals
+
+    def _rows(self) -> list[dict[str, Cell]]:
+        scored = any(column.signal is not None for column in self.columns.values())
+        rows = []
+        for column in self.columns.values():
+            choice, _, reason = column.reason.partition(": ")
+            if column.feature is not None:
+                choice, reason = repr(column.feature), column.reason
+            row: dict[str, Cell] = {
+                "Column": column.name,
+                "Kind": column.kind,
+                "Missing": percent(column.missing),
+                "Distinct": "~" * (not column.exact) + f"{column.cardinality:,}",
+            }
+            if scored:
+                row["Signal"] = "" if column.signal is None else f"{column.signal:.2f}"
+            rows.append(row | {"Distribution": column._chart, "Choice": Explained(choice, reason)})
+        return rows
+
+    def _spec(self) -> Spec:
+        return Spec(self.features, self._labels, self._notes)
+
+    def to_toml(self) -> str:
+        """The features and labels as a spec file, with each reason as a comment."""
+        return self._spec().to_toml()
+
+    def to_python(self) -> str:
+        """The same as code that sets ``features`` and ``label``."""
+        return self._spec().to_python()
+
+    def save(self, path: saving.FilePath) -> None:
+        """Writes the page to an ``.html`` file, or the spec to a ``.toml`` or ``.py`` file."""
+        suffix = Path(path).suffix.lower()
+        if suffix in (".toml", ".py"):
+            return self._spec().write(path)
+        if suffix not in (".html", ".htm"):
+            raise OptionError(f"Cannot tell what to write to {path}. Use .html, .toml or .py.")
+        super().save(path)
+
+
+def _to_read(dataset: Dataset, roles: Roles, declared: Mapping[str, Feature]) -> list[str]:
+    """Every column, and as it is written where a declared feature reads it so."""
+    stages = draft(declared, {}).stages
+    needed = Packer([block for stage in stages for block in stage.inputs]).required
+    for name in needed:
+        if not dataset.has_column(name):
+            roles.known.resolve([name])  # Raises, and suggests another.
+    written = {roles.known.resolve([name])[0] for name in needed if isinstance(name, Verbatim)}
+    return [Verbatim(name) if name in written else name for name in roles.known.all if name]
+
+
+def _sample(
+    dataset: Dataset,
+    profiles: Mapping[str, Profile],
+    choices: Mapping[str, Choice],
+    used: set[str],
+    labels: Mapping[str, Label],
+) -> Sample:
+    dated = {n: p.dates for n, p in profiles.items() if choices[n].kind == "date"}
+    formats = {name: dates.formats[0] for name, dates in dated.items() if dates}
+    plain = {n: p for n, p in profiles.items() if not p.is_list and not p.unreadable}
+    wanted = {n: p for n, p in plain.items() if n in formats or (labels and n in used)}
+    return Sample.of(dataset, wanted, formats)

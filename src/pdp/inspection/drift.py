@@ -1,0 +1,133 @@
+"""The report on new data: how it differs from what a preprocessor was fitted on."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pdp.errors import DataError
+from pdp.inference.profiles import NO_ROWS
+from pdp.inspection.charts import Chart, percent
+from pdp.inspection.columns import collecting, reading_lines
+from pdp.inspection.views import Cell, Finding, View
+from pdp.inspection.watchers import Reading, Watcher, fitted_rows, watchers_of
+from pdp.pipeline import Pipeline
+from pdp.progress import tracked
+from pdp.sources.dataset import Dataset
+
+# A change is reported if it is both this large and beyond chance.
+_LEAST_SHIFT, _LEAST_RATE_CHANGE, _DEVIATIONS = 0.1, 0.02, 4
+
+
+@dataclass(frozen=True)
+class FeatureDrift:
+    """One feature or label of a comparison. What is not known or does not apply is None.
+
+    Attributes:
+        name: The feature or label.
+        missing: The share of rows without a value.
+        fitted_missing: The same share at the fit.
+        unknown: The share of values outside the fitted vocabulary or range.
+        fitted_unknown: The same share at the fit.
+        shift: From 0 to 1. For numbers the Kolmogorov-Smirnov distance, and for categories the
+            total variation distance.
+    """
+
+    name: str
+    missing: float | None = None
+    fitted_missing: float | None = None
+    unknown: float | None = None
+    fitted_unknown: float | None = None
+    shift: float | None = None
+    _chart: Chart = field(default=None, repr=False, compare=False)
+
+
+def _beyond_chance(now: float, before: float, sizes: tuple[int, int]) -> bool:
+    pooled = float(np.average([now, before], weights=sizes))
+    deviation = math.sqrt(max(pooled * (1 - pooled), 0) * (1 / sizes[0] + 1 / sizes[1]))
+    return abs(now - before) > max(_LEAST_RATE_CHANGE, _DEVIATIONS * deviation)
+
+
+def _changes(seen: Reading, missing: float | None, rows: tuple[int, int]) -> Iterator[str]:
+    before = seen.fitted_missing
+    if missing is not None and before is not None and _beyond_chance(missing, before, rows):
+        yield f"{percent(missing)} of it is missing, against {percent(before)} at the fit."
+    sizes = (seen.values, seen.fitted_values or seen.values)
+    rose = seen.unknown is not None and seen.unknown > seen.expected_unknown
+    if rose and _beyond_chance(seen.unknown or 0, seen.expected_unknown, sizes):
+        yield f"{percent(seen.unknown)} of its values {seen.strangers}."
+    if seen.shift is not None and seen.shift > max(_LEAST_SHIFT, seen.noise):
+        yield f"Its distribution has shifted by {seen.shift:.2f}: {seen.movement}."
+
+
+def _pair(before: float | None, now: float | None) -> str:
+    return percent(now) if before is None or now is None else f"{percent(before)} > {percent(now)}"
+
+
+class Drift(View):
+    """How new data differs from the fit. Print it, show it in a notebook, or save it.
+
+    Attributes:
+        rows: The number of new rows.
+        columns: A ``FeatureDrift`` for each feature and label, by name.
+        warnings: The changes that are large and beyond chance, and what would fail a transform.
+    """
+
+    _numbers = ("Missing", "Unknown", "Shift")
+
+    def __init__(self, dataset: Dataset, pipeline: Pipeline) -> None:
+        self.warnings = []
+        self.columns: dict[str, FeatureDrift] = {}
+        watchers = watchers_of(pipeline, dataset)
+        with collecting(self.warnings):
+            self.rows = _scan(dataset, watchers)
+        before = fitted_rows(pipeline)
+        for watcher in watchers:
+            self.columns[watcher.name] = self._compare(watcher, before)
+        self._title = f"Drift in {self.rows:,} rows" + f", against {before:,} fitted" * bool(before)
+        legend = "Pairs of shares read: at the fit > now."
+        self._lines = [*reading_lines(dataset), legend]
+
+    def _compare(self, watcher: Watcher, before: int) -> FeatureDrift:
+        name = watcher.name
+        if watcher.failure:
+            self.warnings.append(Finding(name, "values", watcher.failure))
+            return FeatureDrift(name)
+        seen = watcher.reading(before)
+        missing = None if seen.present is None else 1 - seen.present / self.rows
+        changes = _changes(seen, missing, (self.rows, before or self.rows))
+        self.warnings += [Finding(name, "values", seen.fault)] * bool(seen.fault)
+        self.warnings += [Finding(name, "drift", message) for message in changes]
+        rates = (missing, seen.fitted_missing, seen.unknown, seen.fitted_unknown)
+        return FeatureDrift(name, *rates, seen.shift, seen.chart)
+
+    def _rows(self) -> list[dict[str, Cell]]:
+        return [
+            {
+                "Feature": own.name,
+                "Missing": _pair(own.fitted_missing, own.missing),
+                "Unknown": _pair(own.fitted_unknown, own.unknown),
+                "Shift": "" if own.shift is None else f"{own.shift:.2f}",
+                "Distribution": own._chart,
+            }
+            for own in self.columns.values()
+        ]
+
+
+def _scan(dataset: Dataset, watchers: list[Watcher]) -> int:
+    """Shows every chunk to every watcher, and returns the number of rows."""
+    wanted = [column for watcher in watchers if not watcher.failure for column in watcher.columns]
+    # Where one feature reads a column as numbers, all read it that way, as in a fit.
+    plain = {column for column in wanted if type(column) is str}
+    columns = list({c: str(c) if c in plain else c for c in wanted}.values())
+    rows = 0
+    with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
+        for chunk in tracked(chunks, "Comparing", dataset, lambda c: len(c.table)):
+            rows += len(chunk.table)
+            for watcher in watchers:
+                watcher.see(chunk)
+    if not rows:
+        raise DataError(NO_ROWS)
+    return rows

@@ -1,0 +1,84 @@
+"""``pdp.inspect``."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+from pdp import saving
+from pdp.errors import OptionError, suggest
+from pdp.features.kinds import to_feature
+from pdp.features.label import LabelSpec, to_labels
+from pdp.inspection.columns import Report
+from pdp.inspection.drift import Drift
+from pdp.packing.packer import Packer
+from pdp.pipeline.reading import open_rows
+from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
+
+if TYPE_CHECKING:
+    from pdp.model import PreprocessingModel
+
+
+@overload
+def inspect(
+    data: Any,
+    *,
+    label: LabelSpec = None,
+    features: FeatureSpecs | None = None,
+    infer_rest: bool = False,
+) -> Report: ...
+
+
+@overload
+def inspect(
+    data: Any, *, against: "Preprocessor | PreprocessingModel | saving.FilePath"
+) -> Drift: ...
+
+
+def inspect(
+    data: Any,
+    *,
+    label: LabelSpec = None,
+    features: FeatureSpecs | None = None,
+    infer_rest: bool = False,
+    against: "Preprocessor | PreprocessingModel | saving.FilePath | None" = None,
+    **unknown: object,
+) -> Report | Drift:
+    """Reports what each column holds and what a fit would make of it, or else drift from a fit.
+
+    Every row is read, in bounded memory. Print the result, show it in a notebook, or ``save`` it
+    as a page.
+
+    Args:
+        data: Anything that ``Preprocessor.fit`` takes.
+        label: As for ``Preprocessor``. With a label, columns are checked for leaks.
+        features: As for ``Preprocessor``. By default they are inferred.
+        infer_rest: As for ``Preprocessor``.
+        against: A fitted preprocessor or model, or the path of a saved one, to compare with.
+    """
+    for name in unknown:
+        hint = suggest(name, ["label", "features", "infer_rest", "against"])
+        raise OptionError(f"inspect has no option {name!r}. {hint} Reading options go in a Source.")
+    if against is not None:
+        if label is not None or features is not None or infer_rest:
+            raise OptionError("against brings its own features and labels. Leave out the others.")
+        pipeline = pipeline_of(preprocessor_in(against))
+        return Drift(open_rows(data, pipeline.runner.packer), pipeline)
+    if not isinstance(features, Mapping | None):
+        raise OptionError(f"features must be a dict of specs, or None; got {features!r:.80}.")
+    declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
+    infers = features is None or infer_rest
+    return Report(open_rows(data, Packer([])), declared, to_labels(label), infers)
+
+
+def preprocessor_in(fitted: object) -> Preprocessor:
+    """A preprocessor, or the one in a model or in a saved file."""
+    if isinstance(fitted, str | os.PathLike):
+        import pdp
+
+        fitted = pdp.load(fitted)
+    found = getattr(fitted, "preprocessor", fitted)
+    if not isinstance(found, Preprocessor):
+        raise OptionError(
+            f"against must be a fitted preprocessor or model, or a saved one; got {fitted!r:.80}."
+        )
+    return found

@@ -1,0 +1,79 @@
+"""An even sample of whole rows, for questions about more than one column."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pdp.inference import dates
+from pdp.inference.profiles import Profile
+from pdp.inference.tallies import Numbers, text_hashes
+from pdp.packing.inputs import Column, Form, Input
+from pdp.packing.packer import Packer
+from pdp.progress import tracked
+from pdp.sources.dataset import Chunk, Dataset
+from pdp.stats.histogram import Histogram, Histograms
+from pdp.stats.moments import Floats
+
+_MOST_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 1000, 40_000
+
+
+def packed(chunk: Chunk, form: Form, column: Column) -> list[torch.Tensor]:
+    return Packer([Input(form, (column,))]).pack(chunk)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows from all over the data, in their order.
+
+    Attributes:
+        numbers: The columns of numbers and dates, NaN where missing.
+        categories: The other columns, with a number that stands for each value.
+        days: For each column of dates, the days since 1970 of all its rows.
+    """
+
+    numbers: dict[str, Floats]
+    categories: dict[str, Floats]
+    days: dict[str, Histogram]
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, profiles: Mapping[str, Profile], formats: Mapping[str, str]
+    ) -> "Sample":
+        """Of these columns, none of which holds lists. ``formats`` are those of the dates."""
+        if not profiles:
+            return cls({}, {}, {})
+        rows = max(profile.rows for profile in profiles.values())
+        size = min(max(_MOST_CELLS // len(profiles), _LEAST_ROWS), _MOST_ROWS, rows)
+        # One row from each stretch: even, and blind to any period in the data.
+        bounds = np.arange(size + 1) * rows // size
+        picks = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
+        columns = {name: np.full(size, np.nan) for name in profiles}
+        days: dict[str, Histogram] = {}
+        numeric = {n for n, p in profiles.items() if n in formats or isinstance(p.tally, Numbers)}
+        start = 0
+        with closing(dataset.chunks(list(profiles))) as chunks:  # type: ignore[type-var]
+            for chunk in tracked(chunks, "Sampling", dataset, lambda c: len(c.table)):
+                first, end = np.searchsorted(picks, [start, start + len(chunk.table)])
+                for at, name in enumerate(profiles):
+                    own = Chunk(chunk.table.select([at]), chunk.origin, chunk.first_row)
+                    values = _values(own, name, name in numeric, formats.get(name))
+                    columns[name][first:end] = values[picks[first:end] - start]
+                    if name in formats:
+                        found = Histograms.of(torch.from_numpy(values)[None]).columns[0]
+                        days[name] = days[name].merge(found) if name in days else found
+                start += len(chunk.table)
+        numbers = {name: own for name, own in columns.items() if name in numeric}
+        return cls(numbers, {n: own for n, own in columns.items() if n not in numeric}, days)
+
+
+def _values(chunk: Chunk, name: str, numeric: bool, date_format: str | None) -> Floats:
+    if numeric and date_format is None:
+        values = packed(chunk, Form.NUMBER, Column(name, name))[0][0].numpy()
+        return np.where(np.isfinite(values), values, np.nan)
+    data, lengths = packed(chunk, Form.TEXT, Column(name, name))
+    if date_format is not None:
+        return dates.days(data, lengths, date_format).numpy()
+    return np.where(lengths[0].numpy() > 0, text_hashes(data, lengths), np.nan)

@@ -1,0 +1,213 @@
+"""Shows a report in a terminal, in a notebook and as a page."""
+
+import io
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pdp import saving
+from pdp.errors import OptionError
+from pdp.inspection.charts import Bars, Chart, Top, percent
+from pdp.pipeline.display import escaped, fragment, printable, table_html
+
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_PAGE = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>{title}</title></head>
+<body style="max-width:80em;margin:1.5em auto;padding:0 1em">
+{body}
+</body></html>
+"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something to check.
+
+    Attributes:
+        column: The column or feature, or None if it is about the data as a whole.
+        topic: One of ``"leak"``, ``"label"``, ``"values"``, ``"reading"`` and ``"drift"``.
+        message: What was seen, and what to do.
+    """
+
+    column: str | None
+    topic: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message if self.column is None else f"{self.column}: {self.message}"
+
+
+class Explained(NamedTuple):
+    """A cell of code or a word, with the reason below it."""
+
+    text: str
+    reason: str
+
+
+Cell = str | Explained | Chart
+
+
+class View(ABC):
+    """A table with a few lines above it and warnings below.
+
+    Attributes:
+        warnings: What to check, each with its ``column``, ``topic`` and ``message``.
+    """
+
+    warnings: list[Finding]
+    _title: str
+    _lines: Sequence[str]
+    _numbers: Sequence[str]
+
+    @abstractmethod
+    def _rows(self) -> list[dict[str, Cell]]:
+        """Each row's cells by header. The first is its name."""
+
+    def _repr_html_(self) -> str:
+        rows, named = self._rows(), {finding.column for finding in self.warnings}
+        parts = [f"<h2>{escaped(self._title)}</h2>"]
+        parts += [f"<p>{escaped(line)}</p>" for line in self._lines]
+        if self.warnings:
+            items = "".join(map(_finding_html, self.warnings))
+            parts.append(f"<h2>Warnings</h2><ul>{items}</ul><h2>Columns</h2>")
+        cells = [list(row.values()) for row in rows]
+        if any(isinstance(cell, Bars | Top) and cell.before for row in cells for cell in row):
+            keys = '<span class="key before"></span>at the fit &nbsp; <span class="key"></span>now'
+            parts.append(f"<p>{keys}</p>")
+        flagged = [at for at, row in enumerate(cells) if row[0] in named]
+        body = ([_cell_html(cell) for cell in row] for row in cells)
+        parts.append(table_html(list(rows[0]), body, numbers=self._numbers, flagged=flagged))
+        return fragment("\n".join(parts))
+
+    def to_html(self) -> str:
+        """One page, which holds no script and loads nothing."""
+        return _PAGE.format(title=escaped(self._title), body=self._repr_html_())
+
+    def save(self, path: saving.FilePath) -> None:
+        """Writes the page to an ``.html`` file."""
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise OptionError(f"Cannot tell what to write to {path}. End its name in .html.")
+        write_page(self, path)
+
+    def __rich_console__(self, console: Any, options: Any) -> Any:
+        from rich import box
+        from rich.table import Table
+        from rich.text import Text
+
+        rows, plain = self._rows(), options.ascii_only
+        yield Text(printable(self._title), "bold")
+        yield from (Text(printable(line)) for line in self._lines)
+        table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
+        table.show_lines = True
+        narrow = options.max_width < 120
+        for header, cell in rows[0].items():
+            if header in self._numbers:
+                table.add_column(header, justify="right", no_wrap=True)
+            else:
+                width = (18 if narrow else 26) if header == "Distribution" else None
+                most = 24 if isinstance(cell, str) else None
+                table.add_column(header, overflow="fold", width=width, max_width=most)
+        for row in rows:
+            table.add_row(*(_cell_text(cell, narrow, plain) for cell in row.values()))
+        yield ""
+        yield table
+        yield ""
+        yield Text("Warnings" if self.warnings else "No warnings.", "bold")
+        listed = Table.grid(padding=(0, 1))
+        listed.add_column(style="yellow")
+        listed.add_column(overflow="fold")
+        for finding in self.warnings:
+            listed.add_row("!", Text(printable(str(finding))))
+        yield listed
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        width = shutil.get_terminal_size((130, 24)).columns
+        text = io.StringIO()
+        Console(file=text, width=width, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def write_page(view: View, path: saving.FilePath) -> None:
+    with saving.replacing(path) as scratch:
+        scratch.write_text(view.to_html(), encoding="utf-8")
+
+
+def _spark(shares: Sequence[float], width: int) -> str:
+    step = -(-len(shares) // width)
+    sums = [sum(shares[at : at + step]) for at in range(0, len(shares), step)]
+    return "".join(_BLOCKS[max(round(8 * share / max(sums)), share > 0)] for share in sums)
+
+
+def _cell_text(cell: Cell, narrow: bool, plain: bool) -> Any:
+    from rich.text import Text
+
+    if isinstance(cell, Explained):
+        return Text.assemble(printable(cell.text), ("\n" + printable(cell.reason), "dim"))
+    if isinstance(cell, Bars):
+        lines = [] if plain else [(cell.before, "dim"), (cell.shares, "blue")]
+        width = 12 if narrow else 24
+        sparks = [(_spark(shares, width) + "\n", style) for shares, style in lines if shares]
+        return Text.assemble(*sparks, cell.summary)
+    if isinstance(cell, Top):
+        shares = [percent(share) for share in cell.shares[:3]]
+        if cell.before:
+            shares = [f"{percent(a)} > {b}" for a, b in zip(cell.before, shares, strict=False)]
+        pairs = zip(cell.values, shares, strict=False)
+        room = (17 if narrow else 25) - max(map(len, shares), default=0)
+        return Text("\n".join(f"{printable(value, room)} {share}" for value, share in pairs))
+    return Text(printable(cell or ""))
+
+
+def _finding_html(finding: Finding) -> str:
+    name = "" if finding.column is None else f"<b><bdi>{escaped(finding.column)}</bdi></b>: "
+    return f"<li>{name}{escaped(finding.message)}</li>\n"
+
+
+def _series(chart: Bars | Top) -> list[tuple[str, Sequence[float]]]:
+    """The attributes and the shares of each set of bars."""
+    return [(' class="before"', chart.before or ())] * bool(chart.before) + [("", chart.shares)]
+
+
+def _bars_html(chart: Bars) -> str:
+    series = _series(chart)
+    tallest, drawn = max(max(shares) for _, shares in series), []
+    for at, share in enumerate(chart.shares):
+        heights = ((kind, own[at] and max(own[at] / tallest, 0.025)) for kind, own in series)
+        bars = "".join(f'<i{kind} style="height:{height:.1%}"></i>' for kind, height in heights)
+        hint = f"{chart.edges[at]} to {chart.edges[at + 1]}: {percent(share)}"
+        drawn.append(f'<span title="{escaped(hint)}">{bars}</span>')
+    ends = f"<span>{escaped(chart.edges[0])}</span><span>{escaped(chart.edges[-1])}</span>"
+    return (
+        f'<div class="bars" role="img" aria-label="Histogram">{"".join(drawn)}</div>'
+        f'<div class="ends">{ends}</div><small>{escaped(chart.summary)}</small>'
+    )
+
+
+def _top_html(chart: Top) -> str:
+    series, lines = _series(chart), []
+    for at, value in enumerate(chart.values):
+        bars = "".join(f'<i{kind} style="width:{own[at]:.1%}"></i>' for kind, own in series)
+        shares = " → ".join(percent(own[at]) for _, own in series)
+        lines.append(
+            f'<div class="top" title="{escaped(value, 300)}">{bars}<bdi>{escaped(value, 80)}</bdi>'
+            f'<span class="number">{escaped(shares)}</span></div>'
+        )
+    return "".join(lines)
+
+
+def _cell_html(cell: Cell) -> str:
+    if isinstance(cell, Explained):
+        return f"<code>{escaped(cell.text, 300)}</code><small>{escaped(cell.reason)}</small>"
+    if isinstance(cell, Bars | Top):
+        drawn = _bars_html(cell) if isinstance(cell, Bars) else _top_html(cell)
+        return f'<div class="chart">{drawn}</div>'
+    return escaped(cell or "")
