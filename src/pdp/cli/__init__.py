@@ -1,5 +1,6 @@
 """The ``pdp`` command. Its modules import torch only once a command runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -19,6 +20,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits: with 0, with 1 for bad data or files, or with 2 for bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Cells may hold what the terminal cannot show.
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -50,7 +50,8 @@ def split(values: list[str]) -> list[str]:
 def _source(paths: list[str], flags: dict[str, Any]) -> Any:
     from pdp.sources.source import Source
 
-    given = {n: split(v) if isinstance(v, list) else v for n, v in flags.items() if v is not None}
+    given = {name: value for name, value in flags.items() if value is not None}
+    given |= {name: split(value) for name, value in given.items() if isinstance(value, list)}
     if (sheet := given.get("sheet")) is not None:
         # Sheets are named after years, but no workbook has a thousand of them.
         given["sheet"] = int(sheet) if re.fullmatch(r"[0-9]{1,3}", sheet) else sheet

@@ -78,9 +78,7 @@ def transform(
 ) -> None:
     suffix = output.suffix.lower()
     if suffix not in _WRITERS:
-        raise OptionError(
-            f"Cannot tell how to write {output}. End it in .parquet, .arrow or .csv."
-        )
+        raise OptionError(f"Cannot tell how to write {output}. End it in .parquet, .arrow or .csv.")
     batches = _batches(preprocessor_in(model), open_data(source), address, out_of_fold)
     with closing(batches), saving.replacing(output) as scratch, ExitStack() as stack:
         writer, rows, schema = None, 0, None

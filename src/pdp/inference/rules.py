@@ -1,7 +1,6 @@
 """From what a column holds to the feature that suits it."""
 
 from dataclasses import dataclass, replace
-
 from typing import Any
 
 import pyarrow.compute as pc
@@ -10,12 +9,12 @@ from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
 from pdp.features.date import DateFeature
 from pdp.features.date_formats import ISO
-from pdp.features.text import TextFeature
-from pdp.inference.dates import Dates
 from pdp.features.list import ListFeature
 from pdp.features.numerical import NumericalFeature
+from pdp.features.text import TextFeature
 from pdp.features.vector import VectorFeature
 from pdp.inference import names
+from pdp.inference.dates import Dates
 from pdp.inference.lists import NUMBER
 from pdp.inference.profiles import EXACT_IN_FLOAT, Profile
 from pdp.inference.tallies import Numbers, Tally, Texts
@@ -176,7 +175,7 @@ def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
         )
         return Choice("date", feature, f"{reason}; set format to one of them", doubt, blocks=True)
     if others:
-        reason += f"; {others:,} other {'values count' if others > 1 else 'value counts'} as missing"
+        reason += f"; other values ({others:,}) count as missing"
     return Choice("date", feature, reason)
 
 

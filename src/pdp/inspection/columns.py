@@ -80,11 +80,12 @@ def _chart(profile: Profile, kind: str, sample: Sample) -> Chart:
         top = tally.top(charts.MOST_VALUES)
         return Top([value for value, _ in top], [count / tally.present for _, count in top])
     histogram = tally.histogram
-    if kind in ("boolean", "constant", "code") and histogram.is_exact and tally.present:
-        if len(histogram.counts) <= charts.MOST_VALUES or len(histogram.counts) > 31:
-            order = (-histogram.counts).argsort(kind="stable")[: charts.MOST_VALUES]
-            shares = (histogram.counts[order] / tally.present).tolist()
-            return Top([f"{value:.15g}" for value in histogram.low[order]], shares)
+    # A run of codes, such as hours, reads better in its order.
+    run = tally.distinct > charts.MOST_VALUES and tally.high - tally.low < 32
+    if kind in ("boolean", "constant", "code") and histogram.is_exact and not run:
+        order = (-histogram.counts).argsort(kind="stable")[: charts.MOST_VALUES]
+        shares = (histogram.counts[order] / tally.present).tolist()
+        return Top([f"{value:.15g}" for value in histogram.low[order]], shares)
     return charts.bars(histogram)
 
 

@@ -55,7 +55,7 @@ def _changes(seen: Reading, missing: float | None, rows: tuple[int, int]) -> Ite
     if missing is not None and before is not None and _beyond_chance(missing, before, rows):
         yield f"{percent(missing)} of it is missing, against {percent(before)} at the fit."
     sizes = (seen.values, seen.fitted_values or seen.values)
-    rose = seen.unknown is not None and seen.unknown > seen.expected_unknown
+    rose = not seen.fault and seen.unknown is not None and seen.unknown > seen.expected_unknown
     if rose and _beyond_chance(seen.unknown or 0, seen.expected_unknown, sizes):
         yield f"{percent(seen.unknown)} of its values {seen.strangers}."
     if seen.shift is not None and seen.shift > max(_LEAST_SHIFT, seen.noise):
@@ -63,7 +63,7 @@ def _changes(seen: Reading, missing: float | None, rows: tuple[int, int]) -> Ite
 
 
 def _pair(before: float | None, now: float | None) -> str:
-    return percent(now) if before is None or now is None else f"{percent(before)} > {percent(now)}"
+    return percent(now) if before is None or now is None else f"{percent(before)} → {percent(now)}"
 
 
 class Drift(View):
@@ -87,7 +87,7 @@ class Drift(View):
         for watcher in watchers:
             self.columns[watcher.name] = self._compare(watcher, before)
         self._title = f"Drift in {self.rows:,} rows" + f", against {before:,} fitted" * bool(before)
-        legend = "Pairs of shares read: at the fit > now."
+        legend = "Pairs are at the fit → now. Unknown: outside the fitted vocabulary or range."
         self._lines = [*reading_lines(dataset), legend]
 
     def _compare(self, watcher: Watcher, before: int) -> FeatureDrift:

@@ -32,13 +32,16 @@ def oddities(profile: Profile, kind: str) -> Iterator[str]:
 
 
 def _cells(count: float) -> str:
-    return f"{count:,.0f} cell" + "s" * (count != 1)
+    return f"{count:,.0f} cell" + "s" * bool(count != 1)
 
 
 def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
     sampled = zip(texts.sample.to_pylist(), texts.values.counts.tolist(), strict=True)
     counts = dict(texts.top()) | dict(sampled)
-    if markers := [value for value in counts if value.strip().casefold() in _MARKERS]:
+    # Among sentences, a stray "none" is an answer.
+    least = texts.present / 100 if kind == "text" else 0
+    markers = [v for v, n in counts.items() if n > least and v.strip().casefold() in _MARKERS]
+    if markers:
         listed = ", ".join(f"{value!r} ({_cells(counts[value])})" for value in markers)
         yield (
             f"It holds {listed}, read as a value. If that means missing, list it in null_values."
@@ -80,7 +83,7 @@ def _pile(histogram: Histogram, side: int) -> str | None:
     nines = bool(re.fullmatch(r"-9{2,}|9{3,}", f"{value:.0f}")) and value == round(value)
     alone = abs(low[1] - value) > abs(low[-1] - low[1]) / 2
     if (nines and alone) or (side == 1 and value == -1 and low[1] >= 0):
-        return f"{seen}, and looks like a stand-in or a cap. If it means missing, see null_values."
+        return f"{seen}, and looks like a stand-in or a cap. If it means missing, blank it out."
     if count > max(8 * counts[1:6].max(), histogram.count / 200, 10) and abs(value) != 1:
         return f"{seen}, far more than any value near it. The column may be capped there."
     return None

@@ -148,6 +148,7 @@ def _spark(shares: Sequence[float], width: int) -> str:
 
 
 def _cell_text(cell: Cell, narrow: bool, plain: bool) -> Any:
+    from rich.cells import set_cell_size
     from rich.text import Text
 
     if isinstance(cell, Explained):
@@ -160,10 +161,12 @@ def _cell_text(cell: Cell, narrow: bool, plain: bool) -> Any:
     if isinstance(cell, Top):
         shares = [percent(share) for share in cell.shares[:3]]
         if cell.before:
-            shares = [f"{percent(a)} > {b}" for a, b in zip(cell.before, shares, strict=False)]
+            shares = [f"{percent(a)} → {b}" for a, b in zip(cell.before, shares, strict=False)]
         pairs = zip(cell.values, shares, strict=False)
         room = (17 if narrow else 25) - max(map(len, shares), default=0)
-        return Text("\n".join(f"{printable(value, room)} {share}" for value, share in pairs))
+        width = room + 1 + max(map(len, shares), default=0)
+        rows = [(set_cell_size(printable(v, room), width - len(s)), s) for v, s in pairs]
+        return Text("\n").join(Text.assemble(value, (share, "blue")) for value, share in rows)
     return Text(printable(cell or ""))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pdp.errors import DataError, suggest
@@ -19,7 +18,6 @@ from pdp.inspection import charts
 from pdp.inspection.charts import Chart, Top, number, percent
 from pdp.ops.vocabulary import Counted
 from pdp.packing.inputs import Form, Input
-from pdp.packing.packer import Packer
 from pdp.pipeline import Pipeline
 from pdp.pipeline.runner import Runner
 from pdp.sources.dataset import Chunk, Dataset
@@ -103,7 +101,7 @@ def _below(histogram: Histogram, points: Floats) -> Floats:
     at = np.maximum(np.searchsorted(histogram.low, points, side="right") - 1, 0)
     low, high = histogram.low[at], histogram.high[at]
     with np.errstate(all="ignore"):
-        above = np.where(points >= high, 0, np.nan_to_num((high - points) / (high - low)).clip(0, 1))
+        above = np.nan_to_num((high - points) / (high - low)).clip(0, 1)
     return np.where(points < low, 0, ends[at] - above * histogram.counts[at]) / ends[-1]
 
 
@@ -210,14 +208,18 @@ class KeyWatcher(Watcher):
         seen.unknown = self._unknown / seen.values
         examples = ", ".join(repr(key.decode(errors="replace")) for key in [*self._examples][:3])
         seen.strangers = f"are not in the vocabulary, such as {examples}"
-        if self._unknown and self._vocabularies.rules[self._table].oov_buckets == 0:
-            seen.fault = f"A transform would fail on labels that the fit did not see: {examples}."
         seen.fitted_values = total = facts.get("cells", 0) - facts.get("missing", 0)
+        if self._vocabularies.rules[self._table].oov_buckets == 0:
+            if self._unknown:
+                seen.fault = f"A transform would fail on classes that were not fitted: {examples}."
+            # Classes are never unknown at a fit; a rest means that their counts were not kept.
+            total *= not facts["unknown"]
         if total:
             seen.fitted_unknown = facts["unknown"] / total
             # Good and Turing: the rarest known values stand for those that were never seen.
             least = self._vocabularies.rules[self._table].min_count
-            seen.expected_unknown = (facts["unknown"] + least * np.sum(self._fitted == least)) / total
+            rarest = least * int(np.sum(self._fitted == least))
+            seen.expected_unknown = (facts["unknown"] + rarest) / total
         self._compare(seen, None if self._pooled or not total else self._fitted / total)
         return seen
 
@@ -288,11 +290,12 @@ def watchers_of(pipeline: Pipeline, dataset: Dataset) -> list[Watcher]:
 def fitted_rows(pipeline: Pipeline) -> int:
     """How many rows were fitted, or 0 if no feature counted them."""
     for stage in pipeline.all_stages:
-        for name, feature in stage.features.items():
+        shares = any(getattr(feature, "shared", None) for feature in stage.features.values())
+        for table, (name, feature) in enumerate(stage.features.items()):
             facts = stage.describe(name)
-            single = getattr(feature, "form", None) == Form.TEXT and not any(
-                getattr(other, "shared", None) for other in stage.features.values()
-            )
+            if getattr(feature, "task", None) == "class":
+                return stage.vocabularies.describe(table)["cells"]  # type: ignore[attr-defined]
+            single = getattr(feature, "form", None) == Form.TEXT and not shares
             if rows := facts.get("rows") or (single and facts.get("cells")):
                 return int(rows)
     return 0
