@@ -3,11 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
-#include <string>
 #include <vector>
 
 #include "kernels/cells.h"
+#include "kernels/scratch.h"
 #include "kernels/table.h"
 
 namespace pdp {
@@ -25,29 +24,6 @@ struct TextPlan {
 
   // Throws if a code or a size is out of range.
   void check() const;
-};
-
-// A vector that does not initialise its elements, and may be written a little past its size.
-template <class T>
-class Scratch {
- public:
-  T* data() const { return data_.get(); }
-  // The end, with room for `more` elements after it. Earlier pointers become invalid.
-  T* room(size_t more) {
-    if (size + more > capacity_) [[unlikely]] {
-      capacity_ = std::max(2 * capacity_, size + more);
-      std::unique_ptr<T[]> grown(new T[capacity_]);
-      std::copy_n(data(), size, grown.get());
-      data_ = std::move(grown);
-    }
-    return data() + size;
-  }
-
-  size_t size = 0;
-
- private:
-  std::unique_ptr<T[]> data_;
-  size_t capacity_ = 0;
 };
 
 // The tokens of some rows, as packed text.

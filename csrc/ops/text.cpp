@@ -3,7 +3,7 @@
 
 #include "kernels/counter.h"
 #include "kernels/tokenizer.h"
-#include "ops/parallel.h"
+#include "ops/joined.h"
 #include "ops/tables.h"
 
 namespace pdp {
@@ -63,18 +63,6 @@ class Texts {
   const std::span<const TextPlan> plans_;
   const Tables& tables_;
 };
-
-// The parts end to end.
-template <class T>
-Tensor joined(const std::vector<Scratch<T>>& parts) {
-  std::vector<int64_t> starts{0};
-  for (const Scratch<T>& part : parts) starts.push_back(starts.back() + int64_t(part.size));
-  const Output<T> out({starts.back()});
-  parallel_tasks(int64_t(parts.size()), starts.back() / 8, [&](int64_t i) {
-    std::copy_n(parts[i].data(), parts[i].size, out.data() + starts[i]);
-  });
-  return out.tensor;
-}
 
 template <class T>
 T* sized(Scratch<T>& scratch, size_t size) {

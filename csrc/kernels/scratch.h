@@ -1,0 +1,32 @@
+// Room for results whose size is known only once they are made.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+namespace pdp {
+
+// A vector that does not initialise its elements, and may be written a little past its size.
+template <class T>
+class Scratch {
+ public:
+  T* data() const { return data_.get(); }
+  // The end, with room for `more` elements after it. Earlier pointers become invalid.
+  T* room(size_t more) {
+    if (size + more > capacity_) [[unlikely]] {
+      capacity_ = std::max(2 * capacity_, size + more);
+      std::unique_ptr<T[]> grown(new T[capacity_]);
+      std::copy_n(data(), size, grown.get());
+      data_ = std::move(grown);
+    }
+    return data() + size;
+  }
+
+  size_t size = 0;
+
+ private:
+  std::unique_ptr<T[]> data_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace pdp
