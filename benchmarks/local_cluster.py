@@ -21,29 +21,27 @@ _STAY_ON_LOOPBACK = {
 
 
 @contextmanager
-def local_cluster(*cpus: int, store_bytes: int = 100 << 20, **head: Any) -> Iterator[Any]:
-    """Starts a head without CPUs and a node for each number, and ends just those processes.
-
-    Everything started meanwhile gets a home folder of its own, which holds the cluster's token.
-    """
-    with ExitStack() as stack:
-        # Not a longer path: Ray's sockets lie in it.
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory("", "ray", "/tmp", True)))
+def on_loopback() -> Iterator[None]:
+    """Keeps what is started meanwhile from calling out, in a home folder of its own."""
+    # Not a longer path: Ray's sockets lie in it.
+    with tempfile.TemporaryDirectory("", "ray", "/tmp", ignore_cleanup_errors=True) as home:
         # Without this file a head asks cloud metadata addresses where it runs.
-        (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        variables = _STAY_ON_LOOPBACK | {
-            "HOME": str(home),
-            "RAY_TMPDIR": str(home),
-            "PYTHONPATH": paths,
-        }
-        stack.enter_context(mock.patch.dict(os.environ, variables))
-        os.environ.pop("RAY_ADDRESS", None)
+        own = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": paths}
+        with mock.patch.dict(os.environ, _STAY_ON_LOOPBACK | own):
+            os.environ.pop("RAY_ADDRESS", None)
+            yield
 
+
+@contextmanager
+def local_cluster(*cpus: int, store_bytes: int = 100 << 20, **head: Any) -> Iterator[Any]:
+    """Starts a head without CPUs and a node for each number, and ends just those processes."""
+    with on_loopback(), ExitStack() as stack:
         import ray
         from ray.cluster_utils import Cluster
 
-        # In case Ray was imported, and read that last variable, before.
+        # In case Ray was imported, and read its variables, before.
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         cluster = Cluster()
         stack.callback(cluster.shutdown)

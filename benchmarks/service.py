@@ -18,15 +18,6 @@ from benchmarks.local_cluster import local_cluster
 from benchmarks.tables import CATEGORIES, NUMBERS, table_path
 
 
-def _logs(table: pa.Table) -> pa.Table:
-    for name in NUMBERS:
-        logs = np.log1p(table[name].fill_null(0).to_numpy(), dtype=np.float32)
-        table = table.set_column(table.column_names.index(name), name, [logs])
-    for name in CATEGORIES:  # OrdinalEncoder refuses nulls.
-        table = table.set_column(table.column_names.index(name), name, table[name].fill_null(""))
-    return table
-
-
 class RayDataClicks:
     """Ray Data's own preprocessors, fitted by the constructor."""
 
@@ -34,10 +25,21 @@ class RayDataClicks:
         import ray.data
         from ray.data.preprocessors import Chain, OrdinalEncoder, StandardScaler
 
+        # Nested, so that it travels by value and the workers need not import this module and torch.
+        def logs_of(table: pa.Table) -> pa.Table:
+            for name in NUMBERS:
+                logs = np.log1p(table[name].fill_null(0).to_numpy(), dtype=np.float32)
+                table = table.set_column(table.column_names.index(name), name, [logs])
+            for name in CATEGORIES:  # OrdinalEncoder refuses nulls.
+                table = table.set_column(
+                    table.column_names.index(name), name, table[name].fill_null("")
+                )
+            return table
+
         ray.data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         self._rows = ray.data.read_parquet(str(path)).map_batches(
-            _logs, batch_format="pyarrow", batch_size=None
+            logs_of, batch_format="pyarrow", batch_size=None
         )
         self._chain = Chain(StandardScaler(NUMBERS), OrdinalEncoder(CATEGORIES)).fit(self._rows)
 

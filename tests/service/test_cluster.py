@@ -145,6 +145,24 @@ def test_trainers_reuse_each_others_work_but_not_their_memory(cluster, service, 
         assert total(service, "splits") - before[0] <= 2
 
 
+@pytest.fixture(scope="module")
+def doomed(cluster, files, tmp_path_factory):
+    """What a trainer with a pool of its own wrote down before it was killed in mid-epoch."""
+    folder = tmp_path_factory.mktemp("doomed")
+    command = [sys.executable, TRAINER, cluster.address, files, folder]
+    done = subprocess.run(
+        command, env=child_environment(), capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    return json.loads((folder / "doomed.json").read_text())
+
+
+def test_a_restarted_trainer_resumes(doomed, service, files, pre):
+    loader = offloaded(files, pre, service, shuffle=True)
+    loader.load_state_dict(doomed["state"])
+    assert doomed["seen"] + numbers(loader) == numbers(Loader(files, pre, 64, shuffle=True))
+
+
 def test_two_trainers_under_torchrun_share_the_pool(cluster, service, files, pre, tmp_path):
     torchrun(TRAINER, cluster.address, files, tmp_path)
     pool = {worker["pid"] for worker in service.status()["workers"]}
@@ -255,22 +273,6 @@ def test_a_killed_node_loses_nothing_and_a_new_one_is_used(
     eventually(newcomer_has_worked)
 
 
-def test_a_restarted_trainer_resumes_and_the_dead_ones_workers_go(
-    cluster, service, files, pre, tmp_path, eventually
-):
-    command = [sys.executable, TRAINER, cluster.address, files, tmp_path, "20"]
-    done = subprocess.run(
-        command, env=child_environment(), capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == -signal.SIGKILL, done.stderr
-    report = json.loads((tmp_path / "doomed.json").read_text())
-    loader = offloaded(files, pre, service, shuffle=True)
-    loader.load_state_dict(report["state"])
-    assert report["seen"] + numbers(loader) == numbers(Loader(files, pre, 64, shuffle=True))
-    (worker,) = report["status"]["workers"]
-    eventually(lambda: not is_running(worker["pid"]))
-
-
 def test_resources_are_reserved_and_released(cluster, files, pre, eventually):
     import ray
 
@@ -296,3 +298,8 @@ def test_a_killed_dispatcher_is_replaced(service, files, pre, small_windows):
     first = next(batches)
     ray.kill(ray.get_actor("job/shared", namespace="pdp"))
     assert flat([first, *batches]) == list(range(1000))
+
+
+def test_a_dead_trainers_workers_are_released(doomed, eventually):
+    (worker,) = doomed["status"]["workers"]
+    eventually(lambda: not is_running(worker["pid"]))

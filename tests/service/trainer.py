@@ -27,7 +27,7 @@ if "RANK" in os.environ:
     (folder / f"rank-{dist.get_rank()}.json").write_text(json.dumps(report))
     dist.destroy_process_group()
 else:
-    service = pdp.DataService(address, job_name="doomed", workers=1, timeout=float(sys.argv[4]))
+    service = pdp.DataService(address, job_name="doomed", workers=1, timeout=30)
     loader = pdp.Loader(files, pre, 64, service=service, **options)
     seen = numbers(islice(batches := iter(loader), 5))
     report = {"seen": seen, "state": loader.state_dict(), "status": service.status()}

@@ -66,8 +66,8 @@ class Task:
                 pause = _FIRST_PAUSE * 2**attempt
                 if attempt >= self.retries or (stop or threading.Event()).wait(pause):
                     raise DataError(
-                        f"Reading from {self.place} failed {attempt + 1} times, last with: {error}. "
-                        "Check the storage, or raise retries."
+                        f"Reading from {self.place} failed {attempt + 1} times, last with: "
+                        f"{error}. Check the storage, or raise retries."
                     ) from error
         raise AssertionError
 
