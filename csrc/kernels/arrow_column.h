@@ -37,6 +37,16 @@ enum class Layout {
   kFixedList,
 };
 
+// Which cells are present, as a value that a loop can keep in registers.
+struct Validity {
+  const uint8_t* bits;
+  int64_t offset;
+
+  PDP_INLINE int operator[](int64_t row) const {
+    return !bits || (bits[(offset + row) >> 3] >> ((offset + row) & 7) & 1);
+  }
+};
+
 class ArrowColumn {
  public:
   // The sizes of the buffers, and the first and last offsets, are trusted, as the C interface
@@ -51,6 +61,7 @@ class ArrowColumn {
   // The items of a list column, or the values of a dictionary.
   const ArrowColumn& child() const { return *child_; }
 
+  Validity validity() const { return {static_cast<const uint8_t*>(validity_), array_.offset}; }
   bool has_nulls() const { return validity_ != nullptr; }
   PDP_INLINE bool present(int64_t row) const { return !validity_ || bit(validity_, row); }
   // Calls visit(i) for each null among rows begin + i, with i below count.

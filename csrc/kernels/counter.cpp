@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
-#include <utility>
 
 #include "kernels/errors.h"
 #include "kernels/ordering.h"
@@ -11,54 +10,71 @@
 
 namespace pdp {
 
-Counter::Counter(int64_t expected) { resize(expected + expected / 2 + 4 * kTile); }
+Counter::Counter(int64_t expected) : entries_(1) { resize(expected + 2 * kTile); }
 
-void Counter::resize(int64_t slots) {
-  require(slots <= std::numeric_limits<uint32_t>::max(), "a column has too many distinct values");
-  const std::unique_ptr<Entry[]> old = std::exchange(entries_, nullptr);
-  entries_.reset(new Entry[slots]);
-  advise_huge_pages(entries_.get(), slots * sizeof(Entry));
-  std::fill_n(entries_.get(), slots, Entry{});
-  for (int64_t i = 1; i < slots_; ++i) {
-    if (old[i].tag == 0) continue;
-    int64_t at = 1 + home_slot(old[i].word, old[i].tag, uint32_t(slots - 1));
-    while (entries_[at].tag != 0) at = at + 1 == slots ? 1 : at + 1;
-    entries_[at] = old[i];
+void Counter::resize(int64_t keys) {
+  require(keys < std::numeric_limits<int32_t>::max(), "a column has too many distinct values");
+  room_ = keys;
+  const uint32_t size = uint32_t(std::min<int64_t>(3 * keys, std::numeric_limits<uint32_t>::max()));
+  slots_ = {};
+  slots_.reserve(size);
+  advise_huge_pages(slots_.data(), size * sizeof(uint32_t));
+  slots_.resize(size);
+  entries_.reserve(keys + 1);
+  advise_huge_pages(entries_.data(), entries_.capacity() * sizeof(Entry));
+  for (size_t i = 1; i < entries_.size(); ++i) {
+    uint32_t at = 1 + home_slot(entries_[i].word, entries_[i].tag, size - 1);
+    while (slots_[at] != 0) at = at + 1 == size ? 1 : at + 1;
+    slots_[at] = uint32_t(i);
   }
-  slots_ = slots;
 }
 
 void Counter::add(const Cells& cells, const int64_t* weights) {
-  if (3 * (keys_ + cells.count) > (weights ? 2 : 1) * slots_) resize(3 * slots_);
+  if (keys() + cells.count > room_) resize((room_ < 1 << 20 ? 4 : 2) * room_);
+  const uint32_t size = uint32_t(slots_.size());
   KeyTile tile;
   tile.read(cells);
-  tile.place(uint32_t(slots_));
-  Entry* const entries = entries_.get();
-  const int64_t slots = slots_;
-  for (int64_t i = 0; i < KeyTile::kAhead; ++i) __builtin_prefetch(entries + tile.homes[i]);
+  tile.place(size);
+  uint32_t* const slots = slots_.data();
+  Entry* const entries = entries_.data();
+  uint32_t found[kTile];
   for (int64_t i = 0; i < cells.count; ++i) {
-    __builtin_prefetch(entries + tile.homes[i + KeyTile::kAhead]);
+    __builtin_prefetch(entries + (found[i] = slots[tile.homes[i]]));
+  }
+  // Most cells are short keys in their home slot. Those are counted without a branch.
+  uint16_t open[kTile];
+  int64_t opened = 0;
+  for (int64_t i = 0; i < cells.count; ++i) {
+    Entry& entry = entries[found[i]];
+    const uint32_t tag = tile.tags[i];
+    const bool hit = ((entry.word ^ tile.words[i]) | (entry.tag ^ tag) | (tag >= kLongTag)) == 0;
+    entry.count += (weights ? weights[i] : 1) & -int64_t(hit);
+    open[opened] = uint16_t(i), opened += !hit;
+  }
+  for (int64_t j = 0; j < opened; ++j) {
+    const uint16_t i = open[j];
     const uint64_t word = tile.words[i];
     const uint32_t tag = tile.tags[i];
-    Entry* entry = entries + tile.homes[i];
-    while (((entry->word ^ word) | (entry->tag ^ tag)) != 0 ||
-           (tag >= kLongTag && long_keys_[entry->text] != tile.text(i))) {
-      if (entry->tag == 0) {
-        *entry = {word, tag, uint32_t(long_keys_.size()), 0};
-        if (tag >= kLongTag) long_keys_.push_back(tile.text(i));
-        ++keys_, bytes_ += cells.lengths[i];
+    uint32_t at = tile.homes[i];
+    for (; slots[at] != 0; at = at + 1 == size ? 1 : at + 1) {
+      const Entry& entry = entries[slots[at]];
+      if (((entry.word ^ word) | (entry.tag ^ tag)) == 0 &&
+          (tag < kLongTag || long_keys_[entry.text] == tile.text(i))) {
         break;
       }
-      if (++entry == entries + slots) entry = entries + 1;
     }
-    entry->count += weights ? weights[i] : 1;
+    if (slots[at] == 0) {
+      slots[at] = uint32_t(entries_.size());
+      entries_.push_back({word, tag, uint32_t(long_keys_.size()), 0});
+      if (tag >= kLongTag) long_keys_.push_back(tile.text(i));
+      bytes_ += cells.lengths[i];
+    }
+    entries[slots[at]].count += weights ? weights[i] : 1;
   }
 }
 
 void Counter::write(KeyCounts out) const {
-  for (int64_t i = 1; i < slots_; ++i) {
-    const Entry& entry = entries_[i];
-    if (entry.tag == 0) continue;
+  for (const Entry& entry : std::span(entries_).subspan(1)) {
     const std::string_view text =
         entry.tag >= kLongTag
             ? long_keys_[entry.text]

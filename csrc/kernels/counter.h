@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -20,14 +20,13 @@ struct KeyCounts {
 // Long keys are not copied: the cells must outlive the counter.
 class Counter {
  public:
-  // Holds `expected` keys without growing. Counts that come from another counter are in hash
-  // order, which would crowd one end of a growing table, so pass their total.
+  // Holds `expected` keys without growing.
   explicit Counter(int64_t expected = 0);
 
   // Counts each present cell once, or weights[i] times.
   void add(const Cells& cells, const int64_t* weights = nullptr);
 
-  int64_t keys() const { return keys_; }
+  int64_t keys() const { return int64_t(entries_.size()) - 1; }
   int64_t bytes() const { return bytes_; }
   void write(KeyCounts out) const;
 
@@ -39,10 +38,13 @@ class Counter {
     uint64_t count;
   };
 
-  void resize(int64_t slots);
+  void resize(int64_t keys);
 
-  std::unique_ptr<Entry[]> entries_;
-  int64_t slots_ = 0, keys_ = 0, bytes_ = 0;
+  // In order of first sight, which keeps frequent keys together. Entry 0 takes missing cells.
+  std::vector<Entry> entries_;
+  // The hash table: the index of an entry, or 0.
+  std::vector<uint32_t> slots_;
+  int64_t room_ = 0, bytes_ = 0;
   std::vector<std::string_view> long_keys_;
 };
 

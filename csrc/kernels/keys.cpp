@@ -28,6 +28,29 @@ PDP_VECTORISED void place_keys(const uint64_t* __restrict words, const uint32_t*
   }
 }
 
+struct Extent {
+  uint32_t bytes;  // if no key is long
+  int32_t longest;
+};
+
+// Writes the tags that keys of up to eight bytes have.
+PDP_VECTORISED Extent short_tags(const int32_t* __restrict lengths, int64_t count,
+                                 uint32_t* __restrict tags) {
+  uint32_t bytes = 0;
+  int32_t longest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    tags[i] = (uint32_t(lengths[i]) + 1) << 24;
+    bytes += uint32_t(lengths[i] > 0 ? lengths[i] : 0);
+    longest = lengths[i] > longest ? lengths[i] : longest;
+  }
+  return {bytes, longest};
+}
+
+PDP_VECTORISED void read_whole_words(const char* __restrict at, int64_t count,
+                                     uint64_t* __restrict words, const char** __restrict starts) {
+  for (int64_t i = 0; i < count; ++i) words[i] = load<uint64_t>(at + 8 * i), starts[i] = at + 8 * i;
+}
+
 }  // namespace
 
 void KeyTile::read(const Cells& cells) {
@@ -35,6 +58,18 @@ void KeyTile::read(const Cells& cells) {
   const int32_t* const sizes = lengths = cells.lengths;
   const char* at = cells.data;
   const char* const end = cells.readable_end;
+  const auto [bytes, longest] = short_tags(sizes, size, tags);
+  has_long_keys = longest > int32_t(kInlineBytes);
+  if (longest == 8 && bytes == 8 * size) return read_whole_words(at, size, words, starts);
+  if (longest <= 8 && end - at >= bytes + 8) {
+    for (int64_t i = 0; i < size; ++i) {
+      const int32_t length = sizes[i];
+      starts[i] = at;
+      words[i] = load<uint64_t>(at) & kMasks[length + 1].word;
+      at += length & ~(length >> 31);
+    }
+    return;
+  }
   for (int64_t i = 0; i < size; ++i) {
     const int32_t length = sizes[i];
     starts[i] = at;

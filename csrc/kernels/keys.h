@@ -40,9 +40,10 @@ PDP_INLINE uint32_t home_slot(uint64_t word, uint32_t tag, uint32_t slots) {
 // The keys of up to kTile cells, as arrays that loops can vectorise over.
 struct KeyTile {
   // Probing prefetches this many keys ahead.
-  static constexpr int64_t kAhead = 24;
+  static constexpr int64_t kAhead = 32;
 
   int64_t count = 0;
+  bool has_long_keys = false;
   uint64_t words[kTile];
   uint32_t tags[kTile];
   uint32_t homes[kTile + kAhead];

@@ -12,6 +12,8 @@ namespace {
 
 constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
 constexpr int64_t kLongest = std::numeric_limits<int32_t>::max();
+// The most bytes that a quick cell may write.
+constexpr int64_t kSlack = 40;
 
 template <class T>
 PDP_INLINE void widen(const void* values, int64_t count, double* out) {
@@ -82,13 +84,112 @@ bool Piece::borrow_text() {
   return true;
 }
 
-PDP_INLINE void Piece::add_text(const std::optional<std::string_view>& text) {
-  const size_t size = text ? text->size() : 0;
+char* Piece::make_room(size_t size) {
   if (size > size_t(kLongest)) throw BadCell{"the cell is longer than 2 GiB. Shorten it."};
-  lengths_.push_back(text ? int32_t(size) : -1);
-  if (text_.size() < bytes_ + size) text_.resize(2 * (bytes_ + size) + 8 * rows_);
-  if (size) copy_short(text_.data() + bytes_, text->data(), size);
-  bytes_ += int64_t(size);
+  if (size_t(text_room_ - bytes_) < size + kSlack) {
+    text_room_ = 2 * (bytes_ + int64_t(size)) + 10 * rows_ + kSlack;
+    auto larger = std::make_unique_for_overwrite<char[]>(text_room_);
+    std::copy_n(text_.get(), bytes_, larger.get());
+    text_ = std::move(larger);
+  }
+  return text_.get() + bytes_;
+}
+
+void Piece::add_text(const std::optional<std::string_view>& text) {
+  lengths_.push_back(text ? int32_t(text->size()) : -1);
+  if (!text) return;
+  copy_short(make_room(text->size()), text->data(), text->size());
+  bytes_ += int64_t(text->size());
+}
+
+// Adds cells [begin, end) while quick(row, to) can write them, in at most kSlack bytes, and give
+// their length. Any other cell goes the general way, which knows the errors.
+template <class Quick>
+PDP_INLINE void Piece::add_cells(const ArrowColumn& column, int64_t& row, int64_t end,
+                                 Quick&& quick) {
+  Spelling room;
+  while (row < end) {
+    const int64_t first = row, count = std::min<int64_t>(end - row, 1024);
+    char* const start = make_room(count * kSlack);
+    char* to = start;
+    lengths_.resize(lengths_.size() + count);
+    int32_t* const lengths = lengths_.data() + lengths_.size() - count;
+    int64_t done = 0;
+    for (; done < count; ++done) {
+      const int32_t length = quick(first + done, to);
+      if (length < -1) [[unlikely]]
+        break;
+      lengths[done] = length, to += length & ~(length >> 31);
+    }
+    row += done, bytes_ += to - start;
+    if (done == count) continue;
+    lengths_.resize(lengths_.size() - (count - done));
+    // Cells that are not quick tend to come together.
+    for (const int64_t stop = std::min(end, row + 128); row < stop; ++row) {
+      add_text(column.text(row, room));
+    }
+  }
+}
+
+// Leaves `row` at the cell that failed.
+void Piece::add_texts(const ArrowColumn& column, int64_t& row, int64_t end) {
+  constexpr int32_t kSlow = -2;
+  const Validity valid = column.validity();
+  const auto or_missing = [=](int64_t at, int32_t length) { return length | (valid[at] - 1); };
+  if (column.layout() == Layout::kTextView) {
+    const char* const views = reinterpret_cast<const char*>(column.values<__int128>());
+    return add_cells(column, row, end, [=](int64_t at, char* to) {
+      const uint32_t length = load<uint32_t>(views + 16 * at);
+      std::memcpy(to, views + 16 * at + 4, 12);
+      return or_missing(at, length <= 12 ? int32_t(length) : kSlow);
+    });
+  }
+  if (column.layout() == Layout::kSigned && column.width() == 8) {
+    const int64_t* const values = column.values<int64_t>();
+    return add_cells(column, row, end, [=](int64_t at, char* to) {
+      return or_missing(at, put_integer(load<int64_t>(values + at), to));
+    });
+  }
+  // What Parquet gives.
+  if (column.layout() == Layout::kDictionary && column.width() == 4 &&
+      column.child().layout() == Layout::kText && column.child().width() == 4 &&
+      !column.child().has_nulls() && column.child().size() > 0) {
+    const ArrowColumn& keys = column.child();
+    const uint32_t* const indexes = column.values<uint32_t>();
+    const int32_t* const offsets = keys.values<int32_t>();
+    const char* const bytes = keys.bytes();
+    const uint64_t size = keys.size(), limit = keys.extent(0, keys.size()).second;
+    return add_cells(column, row, end, [=](int64_t at, char* to) {
+      const uint32_t index = load<uint32_t>(indexes + at) & -uint32_t(valid[at]);
+      if (index >= size) return kSlow;
+      const uint64_t first = load<uint32_t>(offsets + index);
+      const uint64_t length = load<uint32_t>(offsets + index + 1) - first;
+      if (length > kSlack || first + length > limit) return kSlow;
+      first + 16 <= limit&& length <= 16 ? void(std::memcpy(to, bytes + first, 16))
+                                         : copy_short(to, bytes + first, length);
+      return or_missing(at, int32_t(length));
+    });
+  }
+  Spelling room;
+  for (; row < end; ++row) add_text(column.text(row, room));
+}
+
+// For lists whose items lie end to end, with none under a null.
+bool Piece::add_adjoining_lists() {
+  if (column_->layout() != Layout::kList || form_ != Form::kTextList) return false;
+  try {
+    auto [item, end] = column_->extent(begin_, begin_ + rows_);
+    bool plain = end - item <= kLongest && cell_lengths(*column_, begin_, rows_, counts_.data());
+    column_->for_each_null(begin_, rows_, [&](int64_t i) { plain &= counts_[i] == 0; });
+    if (!plain) return false;
+    lengths_.reserve(end - item);
+    add_texts(column_->child(), item, end);
+    return true;
+  } catch (const BadCell&) {
+    // Reading list by list finds the row.
+    lengths_.clear(), bytes_ = 0;
+    return false;
+  }
 }
 
 int64_t Piece::add_list(int64_t row) {
@@ -127,7 +228,9 @@ void Piece::measure() {
   items_ = rows_;
   if (form_ == Form::kTextList || form_ == Form::kNumberList) {
     counts_.resize(rows_);
-    if (column_) each_row([&](int64_t i, int64_t row) { counts_[i] = int32_t(add_list(row)); });
+    if (column_ && !add_adjoining_lists()) {
+      each_row([&](int64_t i, int64_t row) { counts_[i] = int32_t(add_list(row)); });
+    }
     items_ = int64_t(lengths_.size() + reals_.size());
   } else if (form_ == Form::kText && !column_) {
     lengths_.assign(rows_, -1);
@@ -137,9 +240,13 @@ void Piece::measure() {
     } catch (const BadCell&) {
       // Reading cell by cell finds the row.
     }
-    Spelling room;
-    lengths_.reserve(rows_);
-    each_row([&](int64_t, int64_t row) { add_text(column_->text(row, room)); });
+    int64_t row = begin_;
+    try {
+      lengths_.reserve(rows_);
+      add_texts(*column_, row, begin_ + rows_);
+    } catch (const BadCell& bad) {
+      throw CellError(index_, first_row_ + row - begin_, bad.problem);
+    }
   }
 }
 
@@ -178,7 +285,7 @@ void Piece::fill(const Destination& to) {
     std::ranges::copy(counts_, to.counts);
     std::ranges::copy(lengths_, to.lengths);
     std::ranges::copy(reals_, to.reals);
-    std::copy_n(text_.data(), bytes_, to.bytes);
+    std::copy_n(text_.get(), bytes_, to.bytes);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -49,6 +50,11 @@ class Piece {
   template <class Visit>
   void each_row(Visit&& visit) const;
   bool borrow_text();
+  char* make_room(size_t size);
+  template <class Quick>
+  void add_cells(const ArrowColumn& column, int64_t& row, int64_t end, Quick&& quick);
+  void add_texts(const ArrowColumn& column, int64_t& row, int64_t end);
+  bool add_adjoining_lists();
   void add_text(const std::optional<std::string_view>& text);
   int64_t add_list(int64_t row);
   void fill_numbers(double* out) const;
@@ -63,7 +69,8 @@ class Piece {
   int64_t bytes_ = 0, items_ = 0;
   // Text that Arrow already holds end to end is copied from there; all else is staged here.
   const char* borrowed_ = nullptr;
-  std::vector<char> text_;
+  std::unique_ptr<char[]> text_;
+  int64_t text_room_ = 0;
   std::vector<int32_t> lengths_, counts_;
   std::vector<double> reals_;
 };

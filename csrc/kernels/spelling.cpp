@@ -23,15 +23,6 @@ std::string_view without_plus(std::string_view text) {
   return text.size() > 1 && text[0] == '+' && text[1] != '-' ? text.substr(1) : text;
 }
 
-// The eight decimal digits of a number below 10^8, one per byte, first digit lowest.
-uint64_t eight_digits(uint64_t value) {
-  const uint64_t fours = value / 10000 | (value % 10000) << 32;
-  const uint64_t hundreds = (fours * 10486 >> 20) & 0x0000007F0000007F;
-  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-  const uint64_t tens = (twos * 103 >> 10) & 0x000F000F000F000F;
-  return tens | (twos - 10 * tens) << 8;
-}
-
 char* put_padded(char* at, uint64_t value, int width) {
   for (int i = width; i-- > 0; value /= 10) at[i] = char('0' + value % 10);
   return at + width;
@@ -112,17 +103,6 @@ std::optional<std::string_view> respelled(std::string_view text) {
     text = text.substr(0, last == point ? point : last + 1);
   }
   return text == "-0" ? text.substr(1) : text;
-}
-
-std::string_view spell_integer(uint64_t magnitude, bool negative, Spelling& room) {
-  room.bytes[0] = '-';
-  char* const at = room.bytes + negative;
-  if (magnitude >= 100'000'000) return {room.bytes, std::to_chars(at, at + 20, magnitude).ptr};
-  const uint64_t digits = eight_digits(magnitude);
-  const int zeros = std::countr_zero(digits | uint64_t(1) << 56) / 8;
-  const uint64_t text = (digits | 0x3030303030303030) >> (8 * zeros);
-  std::memcpy(at, &text, 8);
-  return {room.bytes, at + 8 - zeros};
 }
 
 std::string_view spell_real(double value, Spelling& room) {

@@ -2,7 +2,10 @@
 // what lets 7, 7.0 and a CSV file's "7" be the same category.
 #pragma once
 
+#include <bit>
+#include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
@@ -25,9 +28,31 @@ std::optional<int64_t> parse_integer(std::string_view text);
 // Nothing for other text, codes such as "007" and "12e4" included.
 std::optional<std::string_view> respelled(std::string_view text);
 
-std::string_view spell_integer(uint64_t magnitude, bool negative, Spelling& room);
+// Writes up to 21 bytes, and returns how many of them spell the number.
+inline int32_t put_integer(uint64_t magnitude, bool negative, char* to) {
+  *to = '-';
+  char* const at = to + negative;
+  if (magnitude >= 100'000'000) return int32_t(std::to_chars(at, at + 20, magnitude).ptr - to);
+  // Splits the number into halves, quarters and digits, all side by side in one word.
+  const uint64_t fours = magnitude / 10000 | (magnitude % 10000) << 32;
+  const uint64_t hundreds = (fours * 10486 >> 20) & 0x0000007F0000007F;
+  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+  const uint64_t tens = (twos * 103 >> 10) & 0x000F000F000F000F;
+  const uint64_t digits = tens | (twos - 10 * tens) << 8;
+  const int zeros = std::countr_zero(digits | uint64_t(1) << 56) / 8;
+  const uint64_t text = (digits | 0x3030303030303030) >> (8 * zeros);
+  std::memcpy(at, &text, 8);
+  return negative + 8 - zeros;
+}
+inline int32_t put_integer(int64_t value, char* to) {
+  return put_integer(value < 0 ? 0 - uint64_t(value) : uint64_t(value), value < 0, to);
+}
+
+inline std::string_view spell_integer(uint64_t magnitude, bool negative, Spelling& room) {
+  return {room.bytes, size_t(put_integer(magnitude, negative, room.bytes))};
+}
 inline std::string_view spell_integer(int64_t value, Spelling& room) {
-  return spell_integer(value < 0 ? 0 - uint64_t(value) : uint64_t(value), value < 0, room);
+  return {room.bytes, size_t(put_integer(value, room.bytes))};
 }
 std::string_view spell_real(double value, Spelling& room);
 // The digits times ten to the power of -scale, for scales up to 76 either way.

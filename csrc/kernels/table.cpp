@@ -10,6 +10,10 @@ namespace pdp {
 namespace {
 
 constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
+// A table this small stays in the nearest caches, and needs no prefetching.
+constexpr int64_t kCachedSlots = 1024;
+// For fewer cells, setting up a tile costs more than it saves.
+constexpr int64_t kLeastProbed = 4;
 
 uint32_t next_slot(uint32_t slot, size_t slots) { return slot + 1 == slots ? 1 : slot + 1; }
 
@@ -109,43 +113,85 @@ int64_t Table::unknown_id(std::string_view text) const {
   return kUnknownId + int64_t(xxh64(text, plan_.seed) % uint64_t(plan_.unknown_buckets));
 }
 
-void Table::look_up(const Cells& cells, int64_t* out, int64_t stride, int64_t column,
-                    int64_t first_row) const {
-  if (plan_.keys == 0) {
-    cells.for_each([&](int64_t i, std::string_view text, bool present) {
-      out[i * stride] = present ? unknown_id(text) : kMissingId;
-    });
-  } else {
-    KeyTile tile;
-    tile.read(cells);
-    tile.place(uint32_t(plan_.slots));
-    const Slot* const slots = slots_;
-    const int64_t base = id_base_, size = plan_.slots, count = cells.count;
+// Probes in rounds with no branch on any key: a round looks at one slot for each key that is still
+// open, and fetches the slot for its next round. So neither collisions nor cache misses stall it.
+void Table::probe(const Cells& cells, int64_t* __restrict out, int64_t stride) const {
+  KeyTile tile;
+  tile.read(cells);
+  tile.place(uint32_t(plan_.slots));
+  const Slot* const slots = slots_;
+  const int64_t base = id_base_, count = cells.count;
+  const auto settle = [&](int64_t i, const Slot& slot) {
+    const uint32_t tag = tile.tags[i];
+    out[i * stride] = kMissingId + ((base + slot.number - kMissingId) & -int64_t(tag != 0));
+    return ((slot.word ^ tile.words[i]) | (slot.tag ^ tag)) == 0;
+  };
+  uint16_t open[kTile], unknown[kTile];
+  int64_t opened = 0, unknowns = 0;
+  if (plan_.slots > kCachedSlots) {
     for (int64_t i = 0; i < KeyTile::kAhead; ++i) __builtin_prefetch(slots + tile.homes[i]);
     for (int64_t i = 0; i < count; ++i) {
       __builtin_prefetch(slots + tile.homes[i + KeyTile::kAhead]);
-      const uint64_t word = tile.words[i];
-      const uint32_t tag = tile.tags[i];
-      uint32_t at = tile.homes[i];
-      const auto differs = [&] { return (slots[at].word ^ word) | (slots[at].tag ^ tag); };
-      if (differs()) [[unlikely]] {
-        for (int64_t left = size; left > 0 && slots[at].tag != 0 && differs(); --left) {
-          at = next_slot(at, size);
-        }
-        if (differs()) {
-          out[i * stride] = tag ? unknown_id(tile.text(i)) : kMissingId;
-          continue;
-        }
-      }
-      int64_t number = slots[at].number;
-      if (tag >= kLongTag && keys_[plan_.first_key + number - 1] != tile.text(i)) [[unlikely]] {
-        number = find(tile.text(i));
-        out[i * stride] = number ? base + number : unknown_id(tile.text(i));
-        continue;
-      }
-      // Arithmetic, because a branch on missing cells would often be mispredicted.
-      out[i * stride] = kMissingId + ((base + number - kMissingId) & -int64_t(tag != 0));
+      open[opened] = uint16_t(i), opened += !settle(i, slots[tile.homes[i]]);
     }
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      open[opened] = uint16_t(i), opened += !settle(i, slots[tile.homes[i]]);
+    }
+  }
+  for (int64_t rounds_left = plan_.slots; opened > 0; --rounds_left) {
+    int64_t going = 0;
+    for (int64_t j = 0; j < opened; ++j) {
+      const uint16_t i = open[j];
+      const bool ends = (slots[tile.homes[i]].tag == 0) | (rounds_left == 0);
+      unknown[unknowns] = i, unknowns += ends;
+      open[going] = i, going += !ends;
+      tile.homes[i] = next_slot(tile.homes[i], plan_.slots);
+      __builtin_prefetch(slots + tile.homes[i]);
+    }
+    opened = 0;
+    for (int64_t j = 0; j < going; ++j) {
+      const uint16_t i = open[j];
+      open[opened] = i, opened += !settle(i, slots[tile.homes[i]]);
+    }
+  }
+  for (int64_t j = 0; j < unknowns; ++j) {
+    const uint16_t i = unknown[j];
+    out[i * stride] = tile.tags[i] ? unknown_id(tile.text(i)) : kMissingId;
+    tile.tags[i] = 0;
+  }
+  if (tile.has_long_keys) confirm_long_keys(tile, out, stride);
+}
+
+// So far only their hashes have matched.
+void Table::confirm_long_keys(const KeyTile& tile, int64_t* out, int64_t stride) const {
+  uint16_t found[kTile];
+  std::string_view keys[kTile];
+  int64_t count = 0;
+  for (int64_t i = 0; i < tile.count; ++i) {
+    found[count] = uint16_t(i), count += tile.tags[i] >= kLongTag;
+  }
+  for (int64_t j = 0; j < count; ++j) {
+    keys[j] = keys_[plan_.first_key + out[found[j] * stride] - id_base_ - 1];
+    __builtin_prefetch(keys[j].data());
+  }
+  for (int64_t j = 0; j < count; ++j) {
+    const std::string_view text = tile.text(found[j]);
+    if (keys[j] == text) continue;
+    const uint32_t number = find(text);
+    out[found[j] * stride] = number ? id_base_ + number : unknown_id(text);
+  }
+}
+
+void Table::look_up(const Cells& cells, int64_t* out, int64_t stride, int64_t column,
+                    int64_t first_row) const {
+  if (plan_.keys > 0 && cells.count >= kLeastProbed) {
+    probe(cells, out, stride);
+  } else {
+    cells.for_each([&](int64_t i, std::string_view text, bool present) {
+      const uint32_t number = present && plan_.keys > 0 ? find(text) : 0;
+      out[i * stride] = number ? id_base_ + number : present ? unknown_id(text) : kMissingId;
+    });
   }
   if (plan_.unknown_buckets > 0) return;
   cells.for_each([&](int64_t i, std::string_view text, bool present) {

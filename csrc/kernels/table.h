@@ -55,6 +55,8 @@ class Table {
                int64_t first_row = 0) const;
 
  private:
+  void probe(const Cells& cells, int64_t* out, int64_t stride) const;
+  void confirm_long_keys(const KeyTile& tile, int64_t* out, int64_t stride) const;
   uint32_t find(std::string_view text) const;
   int64_t unknown_id(std::string_view text) const;
 

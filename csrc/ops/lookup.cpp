@@ -16,9 +16,21 @@ Tensor lookup(const Tensor& data, const Tensor& lengths, const Tensor& plan, con
   const TextColumns text(bytes, sizes, columns, rows);
   const Output<int64_t> ids({rows, columns});
   parallel_tasks(columns ? text.tiles(0) : 0, columns * rows, [&](int64_t tile) {
-    for (int64_t column = 0; column < columns; ++column) {
-      tables[column].look_up(text.tile(column, tile), &ids[tile * kTile * columns + column],
-                             columns, column, tile * kTile);
+    // Ids pass through here so that each cache line of the result is written in one go.
+    constexpr int64_t kGroup = 8;
+    int64_t scratch[kGroup][kTile + 8];
+    const int64_t first_row = tile * kTile, count = text.tile(0, tile).count;
+    for (int64_t first = 0; first < columns; first += kGroup) {
+      const int64_t group = std::min(kGroup, columns - first);
+      for (int64_t i = 0; i < group; ++i) {
+        tables[first + i].look_up(text.tile(first + i, tile), scratch[i], 1, first + i, first_row);
+      }
+      int64_t* to = &ids[first_row * columns + first];
+      for (int64_t row = 0; row < count; ++row, to += columns) {
+        for (int64_t i = 0; i < kGroup; ++i) {
+          if (i < group) to[i] = scratch[i][row];
+        }
+      }
     }
   });
   return ids.tensor;

@@ -137,6 +137,4 @@ PDP_EXPORT const char* pdp_pack_fill(Job* job, Destination* blocks) {
 
 PDP_EXPORT void pdp_pack_free(Job* job) { delete job; }
 
-PDP_EXPORT void pdp_advise_huge_pages(void* data, size_t bytes) { advise_huge_pages(data, bytes); }
-
 }  // namespace pdp

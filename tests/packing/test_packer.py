@@ -15,7 +15,7 @@ from pdp.packing.inputs import Column, Form, Input
 from pdp.packing.packer import Packer
 from pdp.sources.dataset import Chunk
 
-TEXT = st.text(st.characters(codec="utf-8"), max_size=20)
+TEXT = st.text(st.characters(codec="utf-8"), max_size=50)
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
@@ -42,13 +42,13 @@ def sliced_and_chunked(array, data):
     return pa.chunked_array([array[start:cut], array[cut:]])
 
 
-@pytest.mark.parametrize("dictionary", [False, True])
+@pytest.mark.parametrize("dictionary", [None, "int8", "int32"])
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
 @given(st.lists(st.none() | TEXT, max_size=12), st.data())
 def test_every_string_layout(kind, dictionary, values, data):
     array = pa.array(values * 15, kind)
     if dictionary:
-        indices = pa.array([None if i % 5 == 0 else i for i in range(len(values))], pa.int8())
+        indices = pa.array([None if i % 5 == 0 else i for i in range(len(values))], dictionary)
         array = pa.DictionaryArray.from_arrays(indices, array)
     column = sliced_and_chunked(array, data)
     assert texts(column) == column.to_pylist()
@@ -151,3 +151,21 @@ def test_damaged_arrow_memory_is_refused(form):
         # pyarrow itself refuses to make a table of some.
         with pytest.raises((pdp.PdpError, pa.ArrowInvalid)):
             Packer([Input(form, (Column("x", "x", "|"),))]).pack(Chunk(pa.table({"x": array})))
+
+
+@pytest.mark.parametrize("kind", ["dictionary", "view", "list"])
+def test_long_runs_of_short_and_long_cells(kind):
+    lengths = np.random.default_rng(0).choice(
+        [0, 3, 12, 16, 40, 41], 9000, p=[0.3, 0.5, 0.197, 0.001, 0.001, 0.001]
+    )
+    values = [None if i % 11 == 0 else f"{i % 97:x>41}"[41 - n :] for i, n in enumerate(lengths)]
+    array = (
+        pa.array(values, pa.string_view())
+        if kind == "view"
+        else pa.array(values).dictionary_encode()
+    )
+    if kind == "list":
+        lists = pa.ListArray.from_arrays(np.arange(0, 9001, 3), array)
+        found, expected = pack(lists[1:], Form.TEXT_LIST)[1:], pack(array[3:], Form.TEXT)
+        assert [t.flatten().tolist() for t in found] == [t.flatten().tolist() for t in expected]
+    assert texts(array[5:]) == values[5:]
