@@ -179,7 +179,7 @@ class CsvReader(TextReader):
     def _sampled(self) -> _Sampled:
         sample, positions = self._sample(), list(self._positions.values())
         arrays, rows, _ = self._parse(sample, positions, skip_bad=True)
-        counts = list(map(count_forms, arrays))
+        counts = count_forms(arrays)
         given = Convention(self._detected.delimiter, self.source.decimal, self.source.thousands)
         convention = given.having_seen(counts)
         marks, rewritten = {}, []
@@ -204,7 +204,7 @@ class CsvReader(TextReader):
                 counts = np.zeros((len(positions), len(reading.Form)), np.int64)
                 with self._all_blocks() as all_blocks:
                     for block in all_blocks:
-                        counts += list(map(count_forms, self._parse(block, positions, True)[0]))
+                        counts += count_forms(self._parse(block, positions, skip_bad=True)[0])
                 if len(_surveys) >= _MOST_SURVEYS:
                     del _surveys[next(iter(_surveys))]
                 _surveys[key] = {

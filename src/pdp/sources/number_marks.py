@@ -5,7 +5,7 @@ on where a block ends.
 """
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +26,12 @@ AMBIGUOUS_FORMS = (Form.ONE_DOT, Form.ONE_COMMA)
 _DOTTED = (Form.POINT, Form.ONE_DOT, Form.DOT_GROUPS)
 
 
-def count_forms(cells: pa.StringArray) -> np.ndarray:
-    return np.bincount(number_forms(cells), minlength=len(Form))
+def count_forms(columns: Sequence[pa.StringArray]) -> np.ndarray:
+    """How many cells of each form there are in each of these columns, which are equally long."""
+    if not columns:
+        return np.zeros((0, len(Form)), np.int64)
+    forms = number_forms(pa.concat_arrays(columns)).reshape(len(columns), len(columns[0]))
+    return np.stack([np.count_nonzero(forms == form, axis=1) for form in Form], axis=1)
 
 
 def _is_numeric(counts: np.ndarray) -> bool:
@@ -77,7 +81,7 @@ class Convention:
         """Whether some decision could change one of these cells of an open column."""
         if not has_number_marks(cells, dots=not self._dots_are_points):
             return False
-        counts = count_forms(cells)
+        counts = count_forms([cells])[0]
         counts[list(_DOTTED if self._dots_are_points else [Form.POINT])] = 0
         return bool(counts[Form.POINT :].any() or (self.thousands == "," and counts[Form.ODD]))
 

@@ -150,7 +150,7 @@ def _checked_texts(name: str, texts: Any) -> tuple[str, ...] | None:
     if isinstance(texts, str) and name != "column_names":
         return (texts,)
     ordered = not isinstance(texts, Mapping | str) and isinstance(texts, Iterable)
-    listed = list(texts) if ordered else [None]
+    listed: list[Any] = list(texts) if ordered else [None]
     if name == "null_values":
         listed = [str(text) if type(text) in (int, float) else text for text in listed]
     if not all(isinstance(text, str) for text in listed):
