@@ -1,6 +1,4 @@
 // Ops on columns of dates, packed as text.
-#include "ops/dates.h"
-
 #include <cmath>
 #include <memory>
 #include <mutex>
@@ -8,6 +6,7 @@
 #include "kernels/dates.h"
 #include "kernels/table.h"
 #include "ops/parallel.h"
+#include "ops/tensor.h"
 
 namespace pdp {
 namespace {
@@ -17,6 +16,16 @@ namespace {
 struct PartPlan {
   double part, column, other, width, table, center, divisor, fill;
 };
+
+// Formats arrive as bytes, each ending in a zero.
+std::vector<DateFormat> date_formats(const Input<uint8_t>& bytes) {
+  std::vector<DateFormat> formats;
+  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  for (size_t end; (end = rest.find('\0')) != rest.npos; rest.remove_prefix(end + 1)) {
+    formats.emplace_back(rest.substr(0, end));
+  }
+  return formats;
+}
 
 class Dates {
   Input<uint8_t> data_, format_bytes_;

@@ -1,0 +1,287 @@
+"""Numbers from the earlier rows of the same entity."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from pdp.errors import OptionError
+from pdp.features import options
+from pdp.features.base import Feature, Stage
+from pdp.features.date_formats import check_format
+from pdp.features.durations import MOST_ROWS, length, to_length, without_timedeltas
+from pdp.ops.series import FILLS, SPECTRA
+from pdp.stats.windows import TAPERS, WAVELETS, least_values, parse_statistics
+
+_LISTS = ("group_by", "rolling_stats", "differences", "moving_averages", "exponential_averages")
+_OPERATIONS = (*_LISTS[1:], "fft", "wavelet", "decompose")
+_A_LENGTH = f"a count of rows from 1 to {MOST_ROWS}, or a duration such as '24h', '7d' or '1h30min'"
+_MOST_SAMPLES = 2**14
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeSeriesFeature(Feature, kind="time_series"):
+    """Lags and window statistics of a number, over the earlier rows of the same entity.
+
+    A lag or window is a count of rows, or a duration such as ``"24h"``. Columns come in the order
+    of the options below, lags first; flags for missing history follow them all. With no operation
+    given, it is the lag of one row.
+
+    Attributes:
+        sort_by: The column of dates or numbers that orders the rows. None keeps the input order.
+        sort_ascending: False makes rows with larger values the earlier ones.
+        group_by: The column, or columns, that identify an entity. None makes one series.
+        format: How to read ``sort_by``: as in ``DateFeature``, or ``"number"`` or ``"integer"``.
+            By default the fit settles it.
+        ties: Rows of an entity at one time are taken in input order. ``"warn"`` says so at fit,
+            ``"input_order"`` does not, and ``"raise"`` refuses them.
+        lags: A list, or ``"auto"`` to pick them by autocorrelation at fit.
+        max_lag: The longest lag that ``"auto"`` tries. A duration makes it pick durations.
+        lag_count: The most lags that it picks.
+        lag_threshold: The least size of correlation at which it picks more than the best lag.
+        include_current: Whether to add the row's own value, and end every window with it.
+        rolling_stats: Statistics of the window, such as ``"mean"``, ``"std"`` and ``"median"``.
+        window: The trailing window, or a list of them for ``rolling_stats``.
+        differences: Distances over which to take the change in the latest value.
+        difference_order: How many times to take each difference.
+        moving_averages: Windows to take the mean of.
+        exponential_averages: Spans in rows, or half-lives as durations.
+        fft: The window's ``"amplitude"`` or relative ``"power"`` at the lowest frequencies, its
+            ``"dominant"`` frequencies, or ``"stats"`` of its power.
+        fft_count: How many frequencies; by default 5, or all if there are fewer.
+        fft_taper: None, ``"hann"`` or ``"hamming"``.
+        wavelet: ``"haar"``, or ``"db1"`` to ``"db10"``, for the window's wavelet transform.
+        wavelet_levels: How many times to halve the window; by default 3, or as often as it fits.
+        wavelet_keep: ``"all"`` coefficients, the ``"approximation"``, a list of levels of detail
+            (0 is the approximation), or each level's ``"rms"``.
+        decompose: ``"additive"`` or ``"multiplicative"``, for trend, season and residual.
+        period: The length of a season, for ``decompose`` and ``fill="seasonal"``.
+        step: The time between samples, where a window that is a duration must be evenly spaced.
+        output: ``"dense"``, or ``"window"`` for the window's values as ``[B, T, 2]``: value, flag.
+        fill: What stands in for a gap: ``"forward"``, ``"rolling_mean"``, ``"seasonal"`` or None.
+        fill_window: The window of ``fill="rolling_mean"``.
+        impute: What stands in where nothing else can: ``"mean"``, ``"median"`` or a number.
+        indicator: Whether to add flags, which are 1 where history was missing.
+        scale: ``"standard"``, ``"minmax"``, ``"robust"``, or None for the column's own units.
+    """
+
+    sort_by: str | None = None
+    sort_ascending: bool = True
+    group_by: str | tuple[str, ...] | None = None
+    format: str | None = None
+    ties: str = "warn"
+    lags: tuple[int | str, ...] | str = ()
+    max_lag: int | str = 30
+    lag_count: int = 5
+    lag_threshold: float = 0.0
+    include_current: bool = False
+    rolling_stats: tuple[str, ...] = ()
+    window: int | str | tuple[int | str, ...] = 7
+    differences: tuple[int | str, ...] = ()
+    difference_order: int = 1
+    moving_averages: tuple[int | str, ...] = ()
+    exponential_averages: tuple[int | str, ...] = ()
+    fft: str | None = None
+    fft_count: int | None = None
+    fft_taper: str | None = None
+    wavelet: str | None = None
+    wavelet_levels: int | None = None
+    wavelet_keep: str | tuple[int, ...] = "all"
+    decompose: str | None = None
+    period: int | str | None = None
+    step: str | None = None
+    output: str = "dense"
+    fill: str | None = None
+    fill_window: int | str = 5
+    impute: str | float = "mean"
+    indicator: bool = True
+    scale: str | None = "standard"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in dataclasses.fields(self):
+            value = without_timedeltas(getattr(self, field.name))
+            if field.name in (*_LISTS[1:], "lags") and value != "auto":
+                value = as_tuple(value)
+            object.__setattr__(self, field.name, value)
+        for option, choices in _CHOICES.items():
+            options.check_choice(self, option, choices)
+        for option in ("sort_ascending", "include_current", "indicator"):
+            options.check_flag(self, option)
+        if self.impute not in ("mean", "median") and not options.is_number(self.impute):
+            options.refuse(self, "impute", "'mean', 'median' or a finite number")
+        self._check_lengths()
+        self._check_order()
+        self._check_unused()
+        if self.sampled:
+            self._check_samples()
+        self._check_windows()
+
+    def _check_lengths(self) -> None:
+        for option in (*_LENGTHS, "max_lag", "period", "step", "fill_window"):
+            given = getattr(self, option)
+            if given == "auto" and option == "lags":
+                continue
+            values = as_tuple(given)
+            hint = "For the row's own value, set include_current=True." if 0 in values else ""
+            if not all(map(to_length, values)) or (
+                option not in _LENGTHS and isinstance(given, tuple)
+            ):
+                options.refuse(
+                    self, option, _A_LENGTH + ", or a list of them" * (option in _LENGTHS), hint
+                )
+            if len(set(map(to_length, values))) < len(values):
+                options.refuse(self, option, "different from each other")
+            if not values and option in ("window", "max_lag", "fill_window"):
+                options.refuse(self, option, _A_LENGTH)
+        options.check_integer(self, "lag_count", 1)
+        options.check_integer(self, "difference_order", 1, 8)
+        options.check_integer(self, "fft_count", 1, optional=True)
+        options.check_integer(self, "wavelet_levels", 1, optional=True)
+        if not (options.is_number(self.lag_threshold) and 0 <= self.lag_threshold <= 1):
+            options.refuse(self, "lag_threshold", "a number from 0 to 1")
+        for size, timed in map(length, self.differences):
+            if not to_length(
+                f"{size * self.difference_order}ns" if timed else size * self.difference_order
+            ):
+                options.refuse(self, "differences", "shorter, at this difference_order")
+
+    def _check_order(self) -> None:
+        options.check_text(self, "sort_by", optional=True)
+        if not all(isinstance(name, str) and name for name in as_tuple(self.group_by)):
+            options.refuse(self, "group_by", "a column's name, a list of names, or None")
+        if self.format not in ("number", "integer"):
+            check_format(self, "format")
+        if self.sort_by is None:
+            options.check_unset(self, ["sort_ascending", "format", "ties"], "without sort_by")
+            if self.timed or self.lags == "auto":
+                wanted = "a column, for durations or lags='auto'"
+                options.refuse(self, "sort_by", wanted)
+        elif self.timed and self.format in ("number", "integer"):
+            options.refuse(self, "format", "a format of dates, since a length is a duration")
+
+    def _check_unused(self) -> None:
+        seasonal = self.decompose or self.fill == "seasonal"
+        needs = {
+            "without lags='auto'": (self.lags == "auto", "max_lag", "lag_count", "lag_threshold"),
+            "without differences": (self.differences, "difference_order"),
+            "without fft": (self.fft, "fft_count", "fft_taper"),
+            "with fft='stats'": (self.fft != "stats", "fft_count"),
+            "without wavelet": (self.wavelet, "wavelet_levels", "wavelet_keep"),
+            "without decompose or fill='seasonal'": (seasonal, "period"),
+            "without fill='rolling_mean'": (self.fill == "rolling_mean", "fill_window"),
+            "with output='window'": (self.output == "dense", "lags", *_OPERATIONS),
+            "without rolling_stats, fft, wavelet, decompose or output='window'": (
+                self.rolling_stats or self.sampled,
+                "window",
+            ),
+            "unless fft, wavelet, decompose or output='window' has a window that is a duration": (
+                self.sampled and isinstance(self.window, str),
+                "step",
+            ),
+        }
+        for because, (used, *names) in needs.items():
+            if not used:
+                options.check_unset(self, names, because)
+        if seasonal and self.period is None:
+            options.refuse(self, "period", "the length of a season, such as 7 or '24h'")
+        lags = [self.max_lag] if self.lags == "auto" else self.lags
+        by_time = self.step or any(isinstance(n, str) for n in (*lags, *self.differences))
+        if self.fill == "seasonal" and by_time and not isinstance(self.period, str):
+            options.refuse(self, "period", "a duration, to fill times that have no row")
+
+    def _check_samples(self) -> None:
+        if isinstance(self.window, tuple):
+            options.refuse(
+                self, "window", "one window, with fft, wavelet, decompose or output='window'"
+            )
+        if isinstance(self.window, str) and (
+            not isinstance(self.step, str) or length(self.window).size % length(self.step).size
+        ):
+            options.refuse(self, "step", f"a duration that divides the window {self.window!r}")
+        least = 1 if self.output == "window" else 8 if self.fft == "stats" else 2
+        if not least <= self.samples <= _MOST_SAMPLES:
+            options.refuse(self, "window", f"from {least} to {_MOST_SAMPLES} samples long here")
+        if self.fft_count is not None:
+            options.check_integer(self, "fft_count", 1, self.samples // 2)
+        if self.wavelet_levels is not None:
+            options.check_integer(self, "wavelet_levels", 1, (self.samples - 1).bit_length())
+        keep = self.wavelet_keep
+        if not isinstance(keep, tuple):
+            options.check_choice(self, "wavelet_keep", ("all", "approximation", "rms"))
+        elif not keep or not all(type(n) is int and 0 <= n <= self.levels for n in keep):
+            options.refuse(self, "wavelet_keep", f"a list of levels from 0 to {self.levels}")
+        if self.decompose:
+            size, timed = length(self.period)
+            if timed and (self.step is None or size % length(self.step).size):
+                options.refuse(self, "period", "a count of samples, or a multiple of step")
+            if not 2 <= self.season <= self.samples // 2:
+                options.refuse(self, "period", "at least two samples, and at most half the window")
+
+    def _check_windows(self) -> None:
+        statistics = parse_statistics(self.rolling_stats, "TimeSeriesFeature")
+        if len(set(statistics)) < len(statistics):
+            options.refuse(self, "rolling_stats", "different from each other")
+        for size, timed in map(length, as_tuple(self.window)):
+            for name, statistic in zip(self.rolling_stats, statistics, strict=True):
+                if not timed and size < least_values(*statistic):
+                    raise OptionError(
+                        f"TimeSeriesFeature: {name!r} needs a window of at least "
+                        f"{least_values(*statistic)} rows, got {size}."
+                    )
+
+    @property
+    def timed(self) -> bool:
+        """Whether any length is a duration."""
+        names = (*_LENGTHS, "max_lag", "period", "fill_window")
+        return any(
+            isinstance(v, str) and v != "auto" for n in names for v in as_tuple(getattr(self, n))
+        )
+
+    @property
+    def sampled(self) -> bool:
+        """Whether it takes evenly spaced samples of the window."""
+        return bool(self.fft or self.wavelet or self.decompose) or self.output == "window"
+
+    @property
+    def samples(self) -> int:
+        """How many of those there are."""
+        return length(self.window).size // (length(self.step).size if self.step else 1)
+
+    @property
+    def season(self) -> int:
+        """The period, in samples."""
+        size, timed = length(self.period)
+        return size // length(self.step).size if timed else size
+
+    @property
+    def levels(self) -> int:
+        """The depth of the wavelet transform."""
+        return self.wavelet_levels or min(3, self.samples.bit_length() - 1)
+
+    def given_lags(self) -> tuple[int | str, ...]:
+        """The lags, unless the fit picks them."""
+        asked = self.output == "window" or any(getattr(self, name) for name in _OPERATIONS)
+        return () if isinstance(self.lags, str) else self.lags or (() if asked else (1,))
+
+    def stage(self) -> type[Stage[Any]]:
+        from pdp.features.series_stage import SeriesStage
+
+        return SeriesStage
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """An option that is a list, one value or None."""
+    return value if isinstance(value, tuple) else () if value is None else (value,)
+
+
+_LENGTHS = ("lags", "window", "differences", "moving_averages", "exponential_averages")
+_CHOICES: dict[str, Any] = {
+    "ties": ("warn", "input_order", "raise"),
+    "fft": (None, *SPECTRA),
+    "fft_taper": TAPERS,
+    "wavelet": (None, *WAVELETS),
+    "decompose": (None, "additive", "multiplicative"),
+    "output": ("dense", "window"),
+    "fill": FILLS,
+    "scale": ("standard", "minmax", "robust", None),
+}
