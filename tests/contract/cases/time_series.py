@@ -8,6 +8,7 @@ COLUMNS = {
     "x": with_gaps(numbers()),
     "shop": with_gaps(["a", "a shop with a long name"] * (ROWS // 2 - 2) + ["new", "a"] * 2, 19),
     "hour": HOURS,
+    "y": numbers(1),
     "at": [str(datetime(2021, 3, 25) + timedelta(hours=hour)) for hour in HOURS],
 }
 BY_HOUR = {"column": "x", "sort_by": "hour", "group_by": "shop"}
@@ -48,6 +49,6 @@ CASES = [
             ),
         },
         COLUMNS,
-        label="hour",
+        label="y",
     ),
 ]
