@@ -112,9 +112,7 @@ class File:
             raise
         except (OSError, *_DECODER_ERRORS) as error:
             # Arrow and bz2 report damaged content as OSError too, but with no errno.
-            if isinstance(error, OSError) and (
-                error.errno or type(error) is not OSError or not _DAMAGE.search(str(error))
-            ):
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise
             raise DataError(
                 f"{self.name} is damaged, cut short or not what it seems: {str(error).strip()} "
@@ -147,11 +145,6 @@ _DECODER_ERRORS = (
     lzma.LZMAError,
     zipfile.BadZipFile,
     zlib.error,
-)
-_DAMAGE = re.compile(
-    r"corrupt|thrift|zlib|zstd|lz4|snappy|brotli|compress|invalid|truncated|end of stream|parquet|"
-    r"flatbuffer|page|expected to|verif|decod|malformed|metadata|dictionary|level|bounds|column",
-    re.IGNORECASE,
 )
 
 
