@@ -56,16 +56,13 @@ class UserFunction:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def why_not_exported(self) -> str:
-        return (
-            f"its {self._option} runs in Python. Use the built-in tokenizer, or apply yours "
-            "beforehand and read its result with a ListFeature or a VectorFeature."
-        )
-
     def _texts(self, data: Tensor, lengths: Tensor) -> list[str | None]:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-            reason = self.why_not_exported()
-            raise PdpError(f"Feature {self._feature!r} cannot be exported, because {reason}")
+            raise PdpError(
+                f"Feature {self._feature!r} cannot be exported, because its {self._option} runs in "
+                "Python. Use the built-in tokenizer, or apply yours beforehand and read its result "
+                "with a ListFeature or a VectorFeature."
+            )
         raw, start = data.numpy().tobytes(), 0
         texts: list[str | None] = []
         for length in lengths[0].tolist():
@@ -173,10 +170,6 @@ class SentenceStage(Stage["TextFeature"]):
     def transform(self, *tensors: Tensor) -> Parts:
         parts = [e(tensors[2 * i], tensors[2 * i + 1], i) for i, e in enumerate(self._encoders)]
         return Parts(torch.cat(parts, 1) if parts[1:] else parts[0])
-
-    def python_only(self) -> dict[str, str]:
-        pairs = zip(self.features, self._encoders, strict=True)
-        return {name: encoder.why_not_exported() for name, encoder in pairs}
 
     def state(self) -> dict[str, Any]:
         return {f"probe{i}": encoder.probe for i, encoder in enumerate(self._encoders)}

@@ -234,10 +234,6 @@ class TextStage(Stage["TextFeature"]):
         columns = torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None
         return Parts(columns, None, _joined(lists), padded)
 
-    def python_only(self) -> dict[str, str]:
-        own = ((block.name, block.reader.tokenizer) for block in self._blocks)
-        return {name: tokenizer.why_not_exported() for name, tokenizer in own if tokenizer}
-
     def _numbered(self) -> Iterator[tuple[str, _Block]]:
         return ((f"block{index}", block) for index, block in enumerate(self._blocks))
 

@@ -25,7 +25,8 @@ _ENGLISH = (
     "hers herself him himself his how i if in into is it its itself just me more most my myself "
     "of on once only or other our ours ourselves own same she should so some such than that the "
     "their theirs them themselves then there these they this those through to too until very was "
-    "we were what when where which while who whom why will with would you your yours yourself"
+    "we were what when where which while who whom why will with would you your yours yourself "
+    "i'm i've it's that's you're"
 )
 
 
