@@ -63,6 +63,15 @@ def test_types_do_not_depend_on_the_first_block(tmp_path):
     assert (batch["x"][-2:].tolist(), batch["late"][-2:].tolist()) == ([1, 2.5], [1, 3])
 
 
+@pytest.mark.parametrize("kept_bytes", [0, 1 << 30])
+def test_fit_transform_of_files_equals_fit_and_a_call(kept_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr("pdp.pipeline.replay._MOST_BYTES", kept_bytes)
+    for name, cells in (("a", "1,x\n5,y\n"), ("b", "2,x\n")):
+        (tmp_path / f"{name}.csv").write_text("n,c\n" + cells)
+    pre = pdp.Preprocessor({"n": pdp.NumericalFeature(transform="box_cox"), "c": "categorical"})
+    assert_same(pre.fit_transform(tmp_path), pre.fit(tmp_path)(tmp_path))
+
+
 def test_files_may_differ_in_their_types(tmp_path):
     for name, values in (("a", [1, 2]), ("b", [2.5]), ("c", [None])):
         pq.write_table(pa.table({"x": values}), tmp_path / f"{name}.parquet")

@@ -253,6 +253,17 @@ void Piece::measure() {
 void Piece::fill_numbers(double* out) const {
   if (!column_) {
     std::fill_n(out, rows_, kMissing);
+  } else if (column_->layout() == Layout::kText) {
+    const char* bytes = nullptr;
+    int64_t limit = 0;
+    each_row([&](int64_t i, int64_t row) {
+      if (i == 0) bytes = column_->bytes(), limit = column_->extent(0, column_->size()).second;
+      const auto [first, last] = column_->extent(row, row + 1);
+      const bool quick = uint64_t(last - first - 1) < 8 && first + 8 <= limit &&
+                         parse_short_decimal(bytes + first, int(last - first), out[i]);
+      if (!quick) out[i] = first == last ? kMissing : column_->number(row);
+    });
+    column_->for_each_null(begin_, rows_, [&](int64_t i) { out[i] = kMissing; });
   } else if (!widen(*column_, begin_, rows_, out)) {
     each_row([&](int64_t i, int64_t row) { out[i] = column_->number(row); });
   } else if (column_->has_nulls()) {

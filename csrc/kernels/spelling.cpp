@@ -23,6 +23,20 @@ std::string_view without_plus(std::string_view text) {
   return text.size() > 1 && text[0] == '+' && text[1] != '-' ? text.substr(1) : text;
 }
 
+// Whether a number that float64 cannot hold is too small, and not too large.
+bool is_tiny(std::string_view number) {
+  const size_t mark = std::min(number.find_first_of("eE"), number.size());
+  const std::string_view digits = number.substr(0, mark);
+  const std::string_view power = without_plus(number.substr(std::min(mark + 1, number.size())));
+  int32_t exponent = 0;
+  if (std::from_chars(power.data(), power.data() + power.size(), exponent).ec ==
+      std::errc::result_out_of_range) {
+    return power[0] == '-';
+  }
+  const int64_t point = int64_t(std::min(digits.find('.'), digits.size()));
+  return point - int64_t(digits.find_first_of("123456789")) + exponent < 0;
+}
+
 char* put_padded(char* at, uint64_t value, int width) {
   for (int i = width; i-- > 0; value /= 10) at[i] = char('0' + value % 10);
   return at + width;
@@ -67,8 +81,7 @@ std::optional<double> parse_number(std::string_view text) {
   const char* const end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);
   if (stop == end && error == std::errc()) return value;
-  const bool tiny = text.find("e-") != text.npos || text.find("E-") != text.npos;
-  if (stop == end && error == std::errc::result_out_of_range && tiny) return 0.0;
+  if (stop == end && error == std::errc::result_out_of_range && is_tiny(text)) return 0.0;
   for (const std::string_view marker : {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}) {
     if (is_word(text, marker)) return std::numeric_limits<double>::quiet_NaN();
   }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from pdp import saving
 from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
@@ -106,21 +107,32 @@ class Preprocessor(torch.nn.Module):
 
     def fit_transform(self, data: Any) -> Batch:
         """Fits, and returns the same rows as training rows: target encodings are out of fold."""
-        dataset = self._open(data)
+        dataset = reading.replayed(self._open(data))
         batch = reading.transform(pipeline_of(self.fit(dataset)), dataset, training=True)
         return self._placed(batch)
 
     def forward(self, data: Any, *packed: Tensor) -> Batch:
         """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned."""
         pipeline = self._pipeline or pipeline_of(self)
-        if type(data) is dict and (batch := self._row(pipeline, data)) is not None:
-            return self._placed(batch)
         if isinstance(data, Tensor):
             data = (data, *packed)
         if isinstance(data, tuple) and data and isinstance(data[0], Tensor):
             pipeline.runner.packer.check(data)
             return self._placed(pipeline.run(data))
+        if is_dynamo_compiling():
+            return self._outside_graph(self._from_raw, pipeline, data)
+        return self._from_raw(pipeline, data)
+
+    def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
+        if type(data) is dict and (batch := self._row(pipeline, data)) is not None:
+            return self._placed(batch)
         return self._placed(reading.transform(pipeline, data))
+
+    @staticmethod
+    @torch._disable_dynamo  # Unlike torch.compiler.disable, it imports the compiler when called.
+    def _outside_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+        """torch.compile can trace neither Arrow nor the packer, and must not try."""
+        return function(*arguments)
 
     @staticmethod
     def _row(pipeline: Pipeline, data: dict[str, Any]) -> Batch | None:
@@ -134,7 +146,10 @@ class Preprocessor(torch.nn.Module):
 
         This is what an exported program takes, and ``forward`` takes it too.
         """
-        return reading.pack(pipeline_of(self).runner.packer, data)
+        packer = pipeline_of(self).runner.packer
+        if is_dynamo_compiling():
+            return self._outside_graph(reading.pack, packer, data)
+        return reading.pack(packer, data)
 
     def stream(self) -> "Stream":
         """A stream, which remembers each entity's earlier rows for time series features."""

@@ -19,6 +19,7 @@ def test_text_gives_class_indexes_in_the_order_of_the_values():
     pre, labels = fit(["yes", "yes", "no", "maybe"])
     torch.testing.assert_close(labels, torch.tensor([2, 2, 1, 0]))
     assert pre.schema.labels[0].cardinality == 3
+    assert pre.statistics("y") == {"size": 3, "cells": 4, "missing": 0, "unknown": 0}
     assert pre.inverse_transform({"y": torch.tensor([0, 2])}) == {"y": ["maybe", "yes"]}
     pre.partial_fit({"x": [0], "y": ["again"]})
     assert pre.vocabulary("y") == {"maybe": 0, "no": 1, "yes": 2, "again": 3}

@@ -93,6 +93,7 @@ def test_a_learned_power_does_not_flatten_values_far_from_zero():
     ("distribution", "values"),
     [
         ("normal", RNG.normal(50, 5, 5000)),
+        ("normal", (RNG.normal(50, 12, 50_000).round() * 1.37).round()),
         ("uniform", RNG.uniform(-3, 8, 5000)),
         ("bounded", RNG.beta(4, 5, 5000)),
         ("skewed", RNG.lognormal(3, 1, 5000)),

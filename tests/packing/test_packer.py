@@ -77,6 +77,12 @@ def test_floats_and_their_text(width, data):
     assert numbers(pa.array([f" {value:+} " for value in values], pa.string())) == values
 
 
+@given(st.lists(st.tuples(*[st.text("0123456789", max_size=5)] * 2)))
+def test_short_decimals_round_as_python_does(pairs):
+    cells = [text for a, b in pairs if a + b for text in (a + b, f"{a}.{b}")]
+    assert numbers(pa.array([*cells, "0" * 9])) == [*map(float, cells), 0]
+
+
 @given(st.lists(st.decimals(-(10**6), 10**6, places=3)))
 def test_decimals(values):
     for kind in (pa.decimal64(12, 3), pa.decimal128(20, 3), pa.decimal256(50, 3)):
@@ -99,8 +105,8 @@ def test_other_types():
     assert numbers(pa.array([dt.timedelta(seconds=1.5)])) == [1.5]
     assert numbers(pa.nulls(2)) == texts(pa.nulls(2)) == [None, None]
     assert texts(pa.array([b"ab", None], pa.binary(2))) == ["ab", None]
-    cells = ["", "NA", "null", "?", "TRUE", "1e-999", ".5", "007"]
-    assert numbers(pa.array(cells)) == [None] * 4 + [1, 0, 0.5, 7]
+    cells = ["", "NA", "null", "?", "TRUE", "1e-999", ".5", "007", "0." + "0" * 400 + "1"]
+    assert numbers(pa.array(cells)) == [None] * 4 + [1, 0, 0.5, 7, 0]
 
 
 def test_bytes_under_a_null_are_left_out():
@@ -109,7 +115,23 @@ def test_bytes_under_a_null_are_left_out():
     assert texts(pa.Array.from_buffers(pa.string(), 3, buffers)) == ["a", None, "b"]
 
 
-@pytest.mark.parametrize("cell", ["abc", "1,5", "0x1F", "12e45678", "1 2", "+-1", "é\0"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "abc",
+        ".",
+        "1.2.3",
+        "1:",
+        "1/",
+        "1,5",
+        "0x1F",
+        "12e45678",
+        "9" * 700 + "e-308",
+        "1 2",
+        "+-1",
+        "é\0",
+    ],
+)
 def test_a_word_in_a_number_column_names_its_row(cell):
     with pytest.raises(pdp.PdpError, match=r"Column 'x', row 20001: '.*' is not a number"):
         numbers(pa.chunked_array([["1"] * 20_000, ["2", cell, "also bad"]]))

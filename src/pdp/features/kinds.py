@@ -41,6 +41,9 @@ def kind_named(name: object) -> type[Feature]:
         name = "date" if name.lower() == FeatureType.DATETIME else name.lower()
         if name in BUILT_IN:
             importlib.import_module(f"pdp.features.{name}")
+        elif name.startswith("kdp_"):
+            # A converted model's kinds register themselves, as a user's own do.
+            importlib.import_module("pdp.integrations.kdp.features")
     if not isinstance(name, str) or name not in REGISTERED:
         raise OptionError(
             f"There is no feature kind {name!r}. {suggest(name, {*BUILT_IN, *REGISTERED})} If it "

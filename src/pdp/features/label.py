@@ -177,6 +177,9 @@ class ClassLabels(Stage[Label]):
     def invert(self, name: str, output: Tensor) -> list[Any]:
         return self.vocabularies.decode(self._names.index(name), output)
 
+    def describe(self, name: str) -> dict[str, Any]:
+        return self.vocabularies.describe(self._names.index(name))
+
     def vocabulary(self, name: str) -> dict[Any, int]:
         return self.vocabularies.ids(self._names.index(name))
 

@@ -266,6 +266,7 @@ class NumberStage(Stage[NumericalFeature]):
         # The operator checks the plan's codes, bounds and width.
         self.transform(self.plan.new_empty((count, 0)))
         rows = state.tensor("moments", torch.float64, count, 6, finite=False).numpy()
+        state.require(not (rows[:, [0, 3]] < 0).any(), "moments")
         self._summary = NumberSummary(Moments.from_rows(rows), state.histograms(count))
         self._reasons = state.values("reasons", str, count)
         self._transforms = []

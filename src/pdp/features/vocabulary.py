@@ -74,6 +74,12 @@ def _respelled(keys: Counted, insist: bool) -> Counted | None:
     return merged if insist or whole or len(merged.counts) == len(keys.counts) else None
 
 
+def _by_value(keys: Counted) -> Counted:
+    (ordered,) = ops.rank_counts([keys._replace(counts=torch.ones_like(keys.counts))])
+    # Merging keeps the order in which keys first appear.
+    return ops.merge_counts([[ordered._replace(counts=torch.zeros_like(keys.counts)), keys]])[0]
+
+
 class Vocabularies:
     """One table per rule. Tables are referred to by their index.
 
@@ -124,13 +130,9 @@ class Vocabularies:
             if self.rules[table].learns:
                 keys = self._unseen(table, self._in_own_spelling(table, keys), counts, statistic)
             fresh.append(keys)
-        by_value = [rule.oov_buckets == 0 for rule in self.rules]
-        ranked = ops.rank_counts(
-            [
-                keys._replace(counts=torch.ones_like(keys.counts)) if plain else keys
-                for keys, plain in zip(fresh, by_value, strict=True)
-            ]
-        )
+        pairs = list(zip(fresh, self.rules, strict=True))
+        ranked = ops.rank_counts([keys for keys, rule in pairs if rule.oov_buckets])[::-1]
+        ranked = [ranked.pop() if rule.oov_buckets else _by_value(keys) for keys, rule in pairs]
         old = split_keys(Counted(self._data, self._offsets.diff().int(), counts), self.sizes)
         tables = []
         for table, (rule, keys) in enumerate(zip(self.rules, ranked, strict=True)):
@@ -267,4 +269,6 @@ class Vocabularies:
             state.tensor("waiting_counts", torch.int64, sum(waiting_sizes)),
         )
         state.require((waiting.lengths >= 0).all(), "waiting_lengths")
+        for rule, size in zip(self.rules, self.sizes, strict=True):
+            state.require(rule.max_size is None or size <= rule.max_size, "sizes")
         self._waiting = split_keys(waiting, waiting_sizes)

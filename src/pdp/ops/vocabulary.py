@@ -61,7 +61,7 @@ def count_keys(data: Tensor, lengths: Tensor, sizes: Tensor) -> list[Counted]:
 
 
 def merge_counts(groups: Sequence[Sequence[Counted]]) -> list[Counted]:
-    """Adds up the counts within each group."""
+    """Adds up the counts within each group. Keys stay in the order in which they first appear."""
     parts = [tensor for group in groups for part in group for tensor in part]
     return _in_threes(_ops.merge_counts(parts, [len(g) for g in groups])) if parts else []
 

@@ -187,6 +187,7 @@ class Pipeline:
                 own = (declared or {}).get(name)
                 same = own is not None and same_spec(own, saved)
                 features[name] = own if own and same else to_feature(name, saved)
+            spec.require(features, "features")
             pipeline = cls(features, to_labels(spec.value("labels", dict)))
             pipeline.notes = spec.value("notes", dict)
             pipeline.fitted_on = spec.value("fitted_on", object)  # type: ignore[assignment]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from pdp.packing.packer import Packer
 from pdp.pipeline.assembly import concatenate
 from pdp.pipeline.pipeline import Pipeline, positions_from
+from pdp.pipeline.replay import Replayed
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.sources.frames import Frame
@@ -21,6 +22,11 @@ from pdp.tensors.batch import Batch
 def open_rows(data: Any, packer: Packer) -> Dataset:
     """As ``open_data``, but also for a dict that is one row."""
     return open_data([data] if isinstance(data, Mapping) and packer.is_row(data) else data)
+
+
+def replayed(dataset: Dataset) -> Dataset:
+    """The dataset, for a caller that reads all of it several times."""
+    return dataset if isinstance(dataset, Frame) else cast(Dataset, Replayed(dataset))
 
 
 def whole_chunk(dataset: Dataset, columns: list[str]) -> Chunk:
@@ -59,7 +65,8 @@ def transform(pipeline: Pipeline, data: Any, *, training: bool = False) -> Batch
     if isinstance(dataset, Frame) and not training:
         columns = pipeline.columns(dataset)
         return pipeline.transform(Chunk(dataset.table(columns)), None, columns)
-    return concatenate(batches(pipeline, dataset, training=training))
+    rows = dataset.kept_rows() if isinstance(dataset, Replayed) else None
+    return concatenate(batches(pipeline, dataset, training=training), rows)
 
 
 def pack(packer: Packer, data: Any) -> tuple[Tensor, ...]:

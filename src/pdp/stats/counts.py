@@ -67,7 +67,7 @@ class KeyCounts:
         return KeyCounts(tuple(parts), tuple(map(sum, zip(self.cells, other.cells, strict=True))))
 
     def totals(self) -> list[Counted]:
-        """Per table, each key once, in no particular order."""
+        """Per table, each key once."""
         several = iter(merge_counts([group for group in self.parts if len(group) > 1]))
         return [
             next(several) if len(group) > 1 else group[0] if group else no_keys()

@@ -45,8 +45,17 @@ def _peaks(histogram: Histogram) -> int:
     bars = min(32, len(histogram.counts) // 4, histogram.count // 25)
     if bars < 4 or not 0 < high - low < np.inf:
         return 1
+    # Each value is spread to halfway to its neighbours, or the bars of rounded values would rise and
+    # fall with the number of grid points in them. The cap keeps true gaps empty.
     places = (histogram.middles - low) / (high - low)
-    heights = np.histogram(places, bars, (0, 1), weights=histogram.counts)[0]
+    reach = np.minimum(np.diff(places) / 2, 1 / bars)
+    starts, stops = places - np.append(reach[0], reach), places + np.append(reach, reach[-1])
+    ends = np.cumsum(histogram.counts)
+    curve = (
+        np.stack([starts, stops], 1).ravel(),
+        np.stack([ends - histogram.counts, ends], 1).ravel(),
+    )
+    heights = np.diff(np.interp(np.linspace(0, 1, bars + 1), *curve))
     peaks, top, valley = 1, 0.0, np.inf
     for height in heights:
         lower = min(top, height)
