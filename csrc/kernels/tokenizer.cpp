@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kBlock = 64;
 constexpr int64_t kLongestNgram = 32;
-// Normalising at most triples a text, and lengths are 32 bits.
+// Rewriting makes a text up to four times as long, and lengths are 32 bits.
 constexpr size_t kMostBytes = 1 << 28;
 
 using Bytes = uint8_t __attribute__((vector_size(16)));
@@ -36,7 +36,7 @@ PDP_INLINE Bytes within(Bytes bytes, uint8_t low, uint8_t high) {
   return Bytes(Bytes(bytes - low) <= uint8_t(high - low));
 }
 
-// Finds the words of one row at a time, and appends them to `words`.
+// Finds the words of one row at a time, and appends them to `words` several rows at a time.
 class WordCutter {
  public:
   WordCutter(const TextPlan& plan, Tokens& words) : plan_(plan), words_(words) {}
@@ -44,27 +44,50 @@ class WordCutter {
   void add(std::string_view text, const char* readable_end) {
     require(text.size() <= kMostBytes, "a text is longer than 256 MiB");
     const Punctuation mode = plan_.punctuation;
-    const Found found = mode == Punctuation::kSplit ? scan<true>(text, readable_end)
-                                                    : scan<false>(text, readable_end);
+    Found found = mode == Punctuation::kSplit ? scan<true>(text, readable_end)
+                                              : scan<false>(text, readable_end);
     const bool edits = mode == Punctuation::kRemove || mode == Punctuation::kTokens;
-    if (found.non_ascii && !plan_.ascii_only) {
-      rewrite_unicode(text);
-    } else if (found.punctuation && edits) {
-      rewrite_ascii(text);
-    } else {
-      return copy_words();
+    const bool decodes = found.non_ascii && !plan_.ascii_only;
+    if (decodes || (found.punctuation && edits)) {
+      decodes ? rewrite_unicode(text) : rewrite_ascii(text);
+      text = {spaced_.data(), spaced_.size};
+      found = scan<false>(text, text.data() + text.size() + kBlock);
     }
-    scan<false>({spaced_.data(), spaced_.size}, spaced_.data() + spaced_.size + kBlock);
-    copy_words();
+    line_.size += text.size(), edges_.size += 2 * found.words;
+    words_.counts.push_back(int32_t(found.words));
+    if (line_.size > kWaitingBytes) flush();
+  }
+
+  void flush() {
+    const size_t found = edges_.size / 2;
+    char* to = words_.bytes.room(line_.size + 2 * Tokens::kSlack);
+    int32_t* const lengths = words_.lengths.room(found);
+    const char* const line = line_.data();
+    const uint32_t* const edges = edges_.data();
+    for (size_t i = 0; i < found; ++i) {
+      const uint32_t start = edges[2 * i], length = edges[2 * i + 1] - start;
+      std::memcpy(to, line + start, 16);
+      if (length > 16) [[unlikely]] {
+        std::memcpy(to, line + start, length);
+      }
+      to += lengths[i] = int32_t(length);
+    }
+    words_.bytes.size = to - words_.bytes.data();
+    words_.lengths.size += found;
+    line_.size = edges_.size = 0;
   }
 
  private:
+  // Copying the words of many rows in one loop saves a mispredicted branch per row.
+  static constexpr size_t kWaitingBytes = 4096;
+
   struct Found {
+    size_t words;
     bool non_ascii, punctuation;
   };
 
-  // Copies the text to line_, with ASCII in lower case, and notes where words start and end. They
-  // end at spaces and, with kSplit, at ASCII punctuation.
+  // Writes the text after the end of line_, with ASCII in lower case, and where its words start
+  // and end after the end of edges_. They end at spaces and, with kSplit, at ASCII punctuation.
   template <bool kSplit>
   PDP_INLINE Found scan(std::string_view text, const char* readable_end) {
     char* const line = line_.room(text.size() + kBlock + Tokens::kSlack);
@@ -72,6 +95,7 @@ class WordCutter {
     const uint8_t case_bit = plan_.lowercase ? 0x20 : 0;
     uint64_t any_high = 0, any_punctuation = 0, carry = 0;
     uint32_t* edge = edges;
+    const size_t base = line_.size;
     for (size_t at = 0; at < text.size(); at += kBlock) {
       const char* from = text.data() + at;
       const size_t left = text.size() - at;
@@ -101,32 +125,13 @@ class WordCutter {
       uint32_t* const end = edge + std::popcount(changes);
       for (; edge < end; edge += 8) {
         for (int i = 0; i < 8; ++i, changes &= changes - 1) {
-          edge[i] = uint32_t(at + __builtin_ctzll(changes | uint64_t(1) << 63));
+          edge[i] = uint32_t(base + at + __builtin_ctzll(changes | uint64_t(1) << 63));
         }
       }
       edge = end;
     }
-    *edge = uint32_t(text.size());
-    line_size_ = text.size(), found_ = (edge - edges + carry) / 2;
-    return {any_high != 0, any_punctuation != 0};
-  }
-
-  PDP_INLINE void copy_words() {
-    char* to = words_.bytes.room(line_size_ + 2 * Tokens::kSlack);
-    int32_t* const lengths = words_.lengths.room(found_);
-    const char* const line = line_.data();
-    const uint32_t* const edges = edges_.data();
-    const size_t found = found_;
-    for (size_t i = 0; i < found; ++i) {
-      const uint32_t start = edges[2 * i], length = edges[2 * i + 1] - start;
-      std::memcpy(to, line + start, 16);
-      if (length > 16) [[unlikely]]
-        std::memcpy(to, line + start, length);
-      to += lengths[i] = int32_t(length);
-    }
-    words_.bytes.size = to - words_.bytes.data();
-    words_.lengths.size += found;
-    words_.counts.push_back(int32_t(found));
+    *edge = uint32_t(base + text.size());
+    return {(edge - edges + carry) / 2, any_high != 0, any_punctuation != 0};
   }
 
   // Both rewrites put the text into spaced_, such that its words end at ASCII spaces only.
@@ -174,7 +179,6 @@ class WordCutter {
   Tokens& words_;
   Scratch<char> line_, spaced_;
   Scratch<uint32_t> edges_;
-  size_t line_size_ = 0, found_ = 0;
   std::u32string codes_;
 };
 
@@ -293,6 +297,7 @@ Tokens tokenize(const Cells& cells, const TextPlan& plan, const Table* stop_word
   WordCutter cutter(plan, words);
   cells.for_each(
       [&](int64_t, std::string_view text, bool) { cutter.add(text, cells.readable_end); });
+  cutter.flush();
   if (stop_words || plan.min_word_length > 1) drop_words(words, plan.min_word_length, stop_words);
   if (plan.analyzer == Analyzer::kWord && plan.longest_ngram == 1) return words;
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from pdp.features import options, text_functions
 from pdp.features.base import Stage
-from pdp.features.lookup import TableFeature
+from pdp.features.lookup import LookupFeature
 from pdp.features.text_functions import SentenceStage
 from pdp.features.text_stage import TextStage
 from pdp.ops.text import ANALYZERS, LONGEST_NGRAM, NORMS, PUNCTUATION
-from pdp.packing.inputs import Column
+from pdp.packing.inputs import Column, Form
 
 _TOKENIZER_OPTIONS = (
     "lowercase",
@@ -30,7 +30,7 @@ _MOST_WEIGHED_BUCKETS = 2**26
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextFeature(TableFeature, kind="text"):
+class TextFeature(LookupFeature, kind="text"):
     """Free text, as the ids of its tokens or as a bag of them. A missing text has no tokens.
 
     Tokens get ids as in ``CategoricalFeature``, whose options for the table it also takes.
@@ -62,11 +62,11 @@ class TextFeature(TableFeature, kind="text"):
             or the name under which one is registered.
     """
 
+    form = Form.TEXT
     output: str = "ids"
     sparse: bool = False
     max_length: int | None = None
     keep: str = "first"
-    shared: str | None = None
     lowercase: bool = True
     strip_accents: bool = False
     punctuation: str = "split"
@@ -132,7 +132,6 @@ class TextFeature(TableFeature, kind="text"):
         options.check_integer(self, "max_length", 1, 2**31 - 1, optional=True)
         options.check_choice(self, "keep", ("first", "last"))
         options.check_choice(self, "norm", NORMS)
-        options.check_text(self, "shared", optional=True)
         because = f"with output={self.output!r}"
         if self.max_length is None:
             options.check_unset(self, ["keep"], "without max_length")
@@ -152,6 +151,9 @@ class TextFeature(TableFeature, kind="text"):
 
     def is_dense(self) -> bool:
         return self.output in _BAGS and not self.sparse
+
+    def limit(self) -> int:
+        return (self.max_length or 0) * (1 if self.keep == "first" else -1)
 
     def source(self, name: str) -> Column:
         return Column(self.column or name, name, verbatim=True)

@@ -57,7 +57,7 @@ class UserFunction:
         return self
 
     def _texts(self, data: Tensor, lengths: Tensor) -> list[str | None]:
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
             raise PdpError(
                 f"Feature {self._feature!r} cannot be exported, because its {self._option} runs in "
                 "Python. Use the built-in tokenizer, or apply yours beforehand and read its result "

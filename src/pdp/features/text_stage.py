@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdp.errors import OptionError
 from pdp.features.base import Context, Parts, Stage
-from pdp.features.lookup import TABLE_OPTIONS
+from pdp.features.lookup import _rules
 from pdp.features.one_hot import one_hot_output
 from pdp.features.state import State, prefixed
 from pdp.features.text_idf import DocumentFrequencies, Documents, one_table, texts_per_id
@@ -40,28 +40,18 @@ class TextSummary:
 
 
 def _table_rules(features: Mapping[str, "TextFeature"], context: Context) -> dict[str, Rule]:
-    """The rule of each table. One of its features may set it for all."""
     others = {
         getattr(feature, "shared", None) or name
         for name, feature in context.features.items()
         if name not in features
     }
-    rules: dict[str, Rule] = {}
     for name, feature in features.items():
-        table, rule = feature.shared or name, feature.rule()
-        if table in others:
+        if (table := feature.shared or name) in others:
             raise OptionError(
                 f"Feature {name!r} is text, and can share the table {table!r} only with other text "
                 "features that have tokens. Give the table another name."
             )
-        if rules.get(table, Rule()) == Rule():
-            rules[table] = rule
-        elif rule not in (Rule(), rules[table]):
-            raise OptionError(
-                f"Feature {name!r} shares the table {table!r} but has other options for it. Set "
-                f"{', '.join(TABLE_OPTIONS)} alike, or on one of the features only."
-            )
-    return rules
+    return _rules(features)
 
 
 def _bag_plan(feature: "TextFeature") -> BagPlan:
@@ -81,9 +71,7 @@ class _Block:
         self.name, self.first = next(iter(features.items()))
         self.reader = TokenReader(features, tables)
         self.frequencies = DocumentFrequencies() if self.first.output == "tfidf" else None
-        self._limits = [
-            (f.max_length or 0) * (1 if f.keep == "first" else -1) for f in features.values()
-        ]
+        self._limits = [feature.limit() for feature in features.values()]
         self._bag = settings_tensor([_bag_plan(self.first)])
         self.idf = self._bag.new_empty(0, dtype=torch.float64)
 
