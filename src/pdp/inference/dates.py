@@ -61,7 +61,7 @@ class Dates:
 
     def has_times(self, tally: Numbers | Texts) -> bool:
         if isinstance(tally, Texts):
-            return tally.share(r"\d:\d\d|T\d{4}") > tally.share(r"[T :]00:?00(:?00)?(\.0*)?Z?$")
+            return tally.share(r"\d:\d\d|T\d{4}") > tally.share(r"[T ]00:?00(:?00)?(\.0*)?Z?$")
         return self.formats[0] in EPOCHS or "%H" in self.formats[0]
 
 

@@ -1,5 +1,6 @@
 """From what a column holds to the feature that suits it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ _MOST_CODES, _ROWS_PER_CODE = 24, 10
 _FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"})
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_AMOUNT = r"^-?\p{Sc} ?-?\d[\d., ]*$|^-?\d[\d., ]*(%|\p{Sc}|[ °]\pL{1,3}|[kmc]?[gm])$"
 _RECORD = r"(?s)^\{\s*([\"'].*:.*)?\}$"
 
 
@@ -65,8 +67,7 @@ def choose(profile: Profile) -> Choice:
         return dated
     if isinstance(tally, Numbers):
         return _for_numbers(profile.name, tally)
-    choice = _for_text(profile, tally)
-    return replace(choice, doubt=choice.doubt or _stray(profile, tally))
+    return _for_text(profile, tally)
 
 
 def _count(tally: Tally) -> str:
@@ -100,7 +101,7 @@ def _is_key(name: str, tally: Tally, alike: bool) -> bool:
     return names.names_the_row(name) or (many and (alike or names.names_a_code(name)))
 
 
-_ROW_ID = Choice("row id", None, "it is a row id, with another value in every row")
+_ROW_ID = Choice("row id", None, "like a row id, it has another value in every row")
 
 
 def _for_numbers(name: str, numbers: Numbers) -> Choice:
@@ -180,12 +181,16 @@ def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
 
 
 def _stray(profile: Profile, texts: Texts) -> str | None:
-    """A warning, if only a few cells keep the column from being numbers or lists."""
+    """A warning, if only a few cells or a unit keep the column from being numbers or lists."""
     kind, cell = "lists", profile.not_list
     if cell is None:
         kind, cell = "numbers", profile.not_number
-        if cell is None or cell[:1].isdigit() or texts.share(f"^{NUMBER}$") < 0.8:
+        if cell is None or re.fullmatch(NUMBER, cell) or names.names_a_code(profile.name):
             return None
+        if texts.share(f"^{NUMBER}$") < 0.8:
+            if texts.distinct <= _MOST_CODES or texts.share(_AMOUNT) < 0.9:
+                return None
+            return f"Its numbers carry a unit, as in {cell!r}, so it is read as text. Remove it."
     return (
         f"It is mostly {kind}, but {cell!r} is not one, so it is read as text. If that means "
         "missing, list it in null_values; otherwise correct it."
@@ -199,14 +204,17 @@ def _for_text(profile: Profile, texts: Texts) -> Choice:
     if texts.is_binary and distinct > max(texts.present / 2, _ROWS_FOR_SHAPE):
         return Choice("other", None, "it holds bytes that are not text and seldom repeat")
     words = texts.mean(pc.count_substring_regex(texts.sample, r"\S+"))
+    noun = "value" if distinct == 1 else "distinct values"
+    category = _category("category", texts, f"text with {count} {noun}")
+    if doubt := _stray(profile, texts):
+        return replace(category, doubt=doubt)
     if not names.names_a_code(profile.name) and (free := _for_free_text(texts, words)):
         return free
-    if _is_key(profile.name, texts, words < 1.1 and not _stray(profile, texts)):
+    if _is_key(profile.name, texts, words < 1.1):
         return _ROW_ID
-    noun = "value" if distinct == 1 else "distinct values"
     if texts.share(r"^\d+$") == 1:
         return _category("code", texts, f"{count} {noun} of digits with leading zeros")
-    return _category("category", texts, f"text with {count} {noun}")
+    return category
 
 
 def _for_free_text(texts: Texts, words: float) -> Choice | None:

@@ -117,6 +117,11 @@ class Texts(Tally):
             return pa.array(map(_readable, self._kept.to_pylist()), pa.large_string())
 
     @property
+    def is_unique(self) -> bool:
+        # The sample may miss one common value among many that occur once.
+        return super().is_unique and self.top(1)[0][1] <= max(self.present // 1000, 1)
+
+    @property
     def is_binary(self) -> bool:
         """Whether a sampled value is not UTF-8."""
         return not self.sample.cast(pa.large_binary()).equals(self._kept)

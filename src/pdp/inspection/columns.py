@@ -140,7 +140,8 @@ class Report(View):
                 _chart(profile, choice.kind, sample),
             )
         self._title = f"{self.rows:,} rows, {len(self.columns):,} columns"
-        self._lines = reading_lines(dataset)
+        legend = "Signal: how much of the label a column explains alone, from 0 to 1."
+        self._lines = reading_lines(dataset) + [legend] * bool(signals)
 
     def _check_labels(
         self, profiles: Mapping[str, Profile], sample: Sample, used: set[str]

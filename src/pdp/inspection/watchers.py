@@ -228,7 +228,7 @@ class KeyWatcher(Watcher):
         weight = now if before is None else np.maximum(now, before)
         top = np.argsort(-weight, kind="stable")[:_MOST_COMPARED]
         values = [key.decode(errors="replace") for key in keys.take(top).to_pylist()]
-        shown = top[: charts.MOST_VALUES]
+        shown = top[weight[top] > 0][: charts.MOST_VALUES]
         old = None if before is None else before[shown].tolist()
         seen.chart = Top(values[: len(shown)], now[shown].tolist(), old)
         if before is None or not len(top):

@@ -1,0 +1,168 @@
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pdp
+from pdp.cli import flags, main
+from tests.inference.helpers import orders, write_csv
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds t.csv, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    write_csv("t.csv", orders())
+
+    def run(line, *more, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main([*line.split(), *more])
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+def test_fit_and_transform_give_what_python_gives(run):
+    printed = run("fit t.csv --label bought")
+    assert printed.err.startswith("Warning: Dropped 'id'") and printed.err.count("\n") == 1
+    assert "delimiter=','" in printed.out and "Saved model.pdp" in printed.out
+    assert "Wrote 300 rows" in run("transform model.pdp t.csv -o out.parquet").out
+    run("transform model.pdp t.csv -o out.arrow")
+    table, batch = pq.read_table("out.parquet"), pdp.load("model.pdp")("t.csv")
+    assert pa.ipc.open_file("out.arrow").read_all().to_pydict() == table.to_pydict()
+    assert "age.missing" in table.column_names
+    dense = np.stack([table[name] for name in batch.schema.dense_columns], 1)
+    np.testing.assert_array_equal(dense, batch.dense)
+    assert table["city"].to_pylist() == batch["city"].tolist()
+    assert table["tags"].to_pylist() == batch["tags"].tolist()
+    assert table["bought"].to_pylist() == batch.labels.tolist()
+
+
+@pytest.mark.parametrize("spec", ["s.toml", "s.py"])
+def test_a_written_spec_fits_the_same(run, spec):
+    run("inspect t.csv --label bought --spec", spec)
+    assert run("fit t.csv -o a.pdp --features", spec).err == ""
+    run("fit t.csv -o b.pdp --label bought --spec", f"again-{spec}")
+    run("fit t.csv -o c.pdp --features", f"again-{spec}")
+    first, *others = (pdp.load(f"{name}.pdp") for name in "abc")
+    assert all(o.features == first.features and o.schema == first.schema for o in others)
+
+
+def test_a_few_features_by_hand_and_labels_with_tasks(run):
+    Path("s.toml").write_text('label = "age"\n[features.id]\nkind = "passthrough"')
+    run("fit t.csv --features s.toml --label size:class --label bought")
+    pre = pdp.load("model.pdp")
+    assert list(pre.features) == ["id"]
+    assert [(o.name, o.cardinality) for o in pre.schema.labels] == [("size", 5), ("bought", None)]
+    run("transform model.pdp t.csv t.csv -o out.csv")
+    assert pd.read_csv("out.csv")["id"].tolist() == [*range(1, 301)] * 2
+    run("fit t.csv --features s.toml --label bought --infer-rest")
+    assert list(pdp.load("model.pdp").features)[:2] == ["id", "price"]
+
+
+def test_out_of_fold(run):
+    Path("s.toml").write_text('label = "bought"\n[features.city]\nkind = "target_encoded"')
+    run("fit t.csv --features s.toml")
+    run("transform model.pdp t.csv -o out.parquet --out-of-fold")
+    expected = pdp.load("model.pdp").fit_transform("t.csv")["city"][:, 0]
+    assert pq.read_table("out.parquet")["city"].to_pylist() == expected.tolist()
+    write_csv("new.csv", orders(seed=1))
+    assert "of the fit" in run("transform model.pdp new.csv -o o.pq --out-of-fold", status=1).err
+
+
+def test_every_reading_option_is_a_flag(run):
+    assert list(flags.READING) == [field.name for field in dataclasses.fields(pdp.Source)][1:]
+    Path("odd.txt").write_bytes("x\ny\n1.000,5~'é~f'\n2,5~-\n7\n".encode("cp1252"))
+    printed = run(
+        r"fit odd.txt --format csv --column-names a\,b,c --no-header --delimiter ~ --quote ' "
+        "--encoding cp1252 --decimal , --thousands . --null-values - --null-values none "
+        "--skip-rows 2 --skip-bad-rows"
+    )
+    assert "Warning: Skipped 1 bad row" in printed.err
+    pre = pdp.load("model.pdp")
+    assert pre.statistics("a,b")["max"] == 1000.5 and list(pre.vocabulary("c")) == ["é~f"]
+
+
+def test_sheets_by_name_and_by_index(run):
+    with pd.ExcelWriter("b.xlsx") as book:
+        pd.DataFrame({"a": [1, 2]}).to_excel(book, sheet_name="2024", index=False)
+        pd.DataFrame({"b": [1, 2, 3]}).to_excel(book, sheet_name="next", index=False)
+    assert run("inspect b.xlsx --sheet 2024").out.startswith("2 rows")
+    assert run("inspect b.xlsx --sheet 1").out.startswith("3 rows")
+
+
+def test_inspect_and_drift(run):
+    out = run("inspect t.csv --label bought --html r.html").out
+    assert "VectorFeature(size=4)" in out and "! city: It holds 'NA'" in out
+    assert Path("r.html").read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
+    run("fit t.csv --label bought")
+    write_csv("new.csv", orders(seed=1) | {"city": ["Rome"] * 300})
+    out = run("inspect new.csv --against model.pdp --html d.html").out
+    assert "0% → 100%" in out and "such as 'Rome'" in out
+    assert "Rome" in Path("d.html").read_text(encoding="utf-8")
+
+
+def test_data_without_rows_gives_the_columns(run):
+    run("fit t.csv")
+    Path("none.csv").write_text(",".join(orders()) + "\n")
+    run("transform model.pdp none.csv -o out.parquet")
+    assert pq.read_table("out.parquet").num_rows == 0 < pq.read_table("out.parquet").num_columns
+
+
+def test_a_transform_that_fails_late_leaves_the_old_file(run):
+    run("fit t.csv --label bought")
+    write_csv("bad.csv", orders() | {"price": ["1"] * 299 + ["free"]})
+    Path("out.parquet").write_text("old")
+    before = set(Path().iterdir())
+    error = run("transform model.pdp t.csv bad.csv -o out.parquet", status=1).err
+    assert "data row 300 of" in error and "'free'" in error and "--null-values" in error
+    assert Path("out.parquet").read_text() == "old" and set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit nowhere.csv", "nowhere.csv"),
+        ("fit t.csv --label bougth", "Did you mean 'bought'"),
+        ("fit t.csv --features s.toml", "Cannot read s.toml"),
+        ("fit t.csv -o t.csv", "already used"),
+        ("fit t.csv -o no/m.pdp", "folder does not exist"),
+        ("fit t.csv -o .", "is a folder"),
+        ("fit t.csv --decimal x", "decimal must be"),
+        ("fit t.csv --storage-options anon", "takes JSON"),
+        ("fit t.csv --service nowhere", "address must be"),
+        ("transform t.csv t.csv -o o.parquet", "not a pdp file"),
+        ("transform m.pdp t.csv -o o.parquet --service nowhere", "address must be"),
+        ("transform m.pdp t.csv -o o.xls", "End it in .parquet"),
+        ("transform m.pdp t.csv -o o.csv", "CSV cannot hold"),
+        ("inspect t.csv --against m.pdp --label bought", "Leave out --label"),
+    ],
+)
+def test_an_error_is_one_line(run, line, message):
+    pdp.Preprocessor({"tags": "list"}).fit("t.csv").save("m.pdp")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    printed = run(line, status=1)
+    assert printed.err.startswith("Error: ") and printed.err.count("\n") == 1
+    assert message in printed.err and printed.out == ""
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_bad_usage_and_the_version(run):
+    assert "No such option" in run("fit t.csv --lable y", status=2).err
+    assert run("--version").out == f"pdp {pdp.__version__}\n"
+
+
+def test_help_does_not_wait_for_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "pdp", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy"}
+    assert "Fit a preprocessor" in done.stdout

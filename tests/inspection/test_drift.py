@@ -1,0 +1,93 @@
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import ks_2samp
+
+import pdp
+from tests.contract.case import ROWS, all_cases
+from tests.inference.helpers import orders
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def pre():
+    return pdp.Preprocessor(label="bought").fit(orders(2000))
+
+
+def changed(pre, **columns):
+    drift = pdp.inspect(orders(1000, seed=1) | columns, against=pre)
+    assert {finding.column for finding in drift.warnings} == set(columns)
+    (name,) = columns
+    return drift.columns[name], " ".join(map(str, drift.warnings))
+
+
+@pytest.mark.parametrize("rows", [1, 20, 300, 3000])
+def test_new_rows_of_the_same_kind_give_no_warning(pre, rows):
+    drift = pdp.inspect(orders(rows, seed=2), against=pre)
+    assert drift.warnings == [] and drift.rows == rows and "No warnings" in str(drift)
+
+
+def test_shifted_numbers_give_the_kolmogorov_smirnov_distance(pre):
+    before, now = np.array(orders(2000)["price"]), np.array(orders(1000, seed=1)["price"]) * 30
+    found, text = changed(pre, price=now)
+    assert found.shift == pytest.approx(ks_2samp(before, now).statistic, abs=1e-3)
+    assert found.unknown == np.mean(now > before.max())
+    assert "has shifted" in text and "outside the fitted range" in text
+
+
+def test_the_distance_holds_beyond_the_exact_sketch():
+    before, now = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 50_000))
+    pre = pdp.Preprocessor({"x": pdp.NumericalFeature(bins=4)}).fit({"x": before})
+    shift = pdp.inspect({"x": now}, against=pre).columns["x"].shift
+    assert shift == pytest.approx(ks_2samp(before, now).statistic, abs=2e-3)
+
+
+def test_unknown_missing_and_shifted_categories(pre):
+    now = pd.Series(["Oslo"] * 600 + ["Rome"] * 200 + [None] * 200)
+    found, text = changed(pre, city=now)
+    before = pd.Series(orders(2000)["city"]).value_counts(normalize=True)
+    distance = before.sub(now.value_counts(normalize=True), fill_value=0).abs().sum() / 2
+    assert (found.missing, found.unknown, found.shift) == pytest.approx((0.2, 0.25, distance))
+    assert (found.fitted_missing, found.fitted_unknown) == (0, 0)
+    assert "20% of it is missing, against 0%" in text and "such as 'Rome'" in text
+
+
+def test_tokens_items_and_years(pre):
+    assert changed(pre, review=["late, and rude"] * 1000)[0].unknown == pytest.approx(2 / 3)
+    assert changed(pre, tags=[["red", "old"]] * 1000)[0].unknown == 0.5
+    found, text = changed(pre, day=[dt.date(2021, 5, 5), dt.date(2030, 1, 1)] * 500)
+    assert found.unknown == 0.5 and "2020 to 2022" in text
+
+
+def test_what_would_fail_a_transform_is_reported_and_the_rest_compared(pre):
+    assert "row 999: 'free' is not a number" in changed(pre, price=["1"] * 999 + ["free"])[1]
+    assert "row 0" in changed(pre, day=["soon"] * 1000)[1]
+    data = {name: own for name, own in orders(seed=1).items() if name not in ("age", "bought")}
+    drift = pdp.inspect(data, against=pre)
+    assert [str(finding)[:54] for finding in drift.warnings] == [
+        "age: A transform would fail: there is no column 'age'."
+    ]
+    assert drift.columns["price"].shift < 0.1 and "bought" not in drift.columns
+
+
+def test_an_unseen_class_and_a_saved_model(tmp_path):
+    data = {"x": [1.5, 2.5], "y": ["a", "b"]}
+    pdp.PreprocessingModel(label="y").fit(data).save(tmp_path / "m.pdp")
+    (finding,) = pdp.inspect(data | {"y": ["a", "b."]}, against=tmp_path / "m.pdp").warnings
+    assert "classes that were not fitted: 'b.'" in finding.message
+    with pytest.raises(pdp.PdpError, match="no rows"):
+        pdp.inspect({"x": []}, against=tmp_path / "m.pdp")
+
+
+@pytest.mark.parametrize("case", all_cases(), ids=str)
+def test_no_kind_drifts_from_its_own_fit(case):
+    pre, rows = case.fitted(), case.part(0, 2 * ROWS // 3)
+    drift = pdp.inspect(rows, against=pre)
+    assert [str(finding) for finding in drift.warnings if "vocabulary" not in finding.message] == []
+    assert set(pre.features) <= set(drift.columns)
+    assert all((column.shift or 0) < 1e-6 for column in drift.columns.values())
+    assert drift.to_html() and pre._repr_html_()
+    assert pdp.inspect(rows, features=case.features).features == pre.features
