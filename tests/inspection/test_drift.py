@@ -90,4 +90,4 @@ def test_no_kind_drifts_from_its_own_fit(case):
     assert set(pre.features) <= set(drift.columns)
     assert all((column.shift or 0) < 1e-6 for column in drift.columns.values())
     assert drift.to_html() and pre._repr_html_()
-    assert pdp.inspect(rows, features=case.features).features == pre.features
+    assert pdp.inspect(rows, features=case.features, label=case.label).features == pre.features

@@ -1,6 +1,6 @@
 """``pdp transform``."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from pyarrow import csv, parquet
 
 import pdp
 from pdp import saving
-from pdp.errors import OptionError
+from pdp.errors import OptionError, PdpError
 from pdp.inspection.report import preprocessor_in
 from pdp.pipeline import reading
 from pdp.preprocessor import Preprocessor, pipeline_of
@@ -73,6 +73,14 @@ def _batches(
         yield from tracked(loader, "Transforming", dataset, len)
 
 
+def _tables(batches: Generator[Batch, None, None]) -> Iterator[pa.Table]:
+    try:
+        yield from map(named_table, batches)
+    except OSError as error:
+        # Otherwise the output would get the blame.
+        raise PdpError(f"Cannot read the data: {error}") from error
+
+
 def transform(
     model: Path, source: Source, output: Path, address: str | None, *, out_of_fold: bool
 ) -> None:
@@ -82,7 +90,7 @@ def transform(
     batches = _batches(preprocessor_in(model), open_data(source), address, out_of_fold)
     with closing(batches), saving.replacing(output) as scratch, ExitStack() as stack:
         writer, rows, schema = None, 0, None
-        for table in map(named_table, batches):
+        for table in _tables(batches):
             if writer is None:
                 schema = table.schema
                 lists = [field.name for field in schema if pa.types.is_nested(field.type)]

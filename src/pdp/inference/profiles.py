@@ -5,8 +5,8 @@ container. A column is read as numbers until a cell refutes that, and then again
 looks like lists or dates is read once more as those. Each pass covers only the columns still open.
 """
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,7 @@ from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
 from pdp.ops.faults import cell_fault
 from pdp.ops.pack import ArrowPacker, Form
 from pdp.progress import tracked
-from pdp.sources.dataset import Dataset, Verbatim
+from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.frames import Frame
 
 EXACT_IN_FLOAT = 2**53
@@ -189,6 +189,16 @@ def _zero_padded(data: Any, lengths: Any) -> str | None:
     return data[starts[found[0]] : ends[long[found[0]]]].tobytes().decode() if len(found) else None
 
 
+@contextmanager
+def one_pass(dataset: Dataset, columns: Sequence[str], title: str) -> Iterator[Iterator[Chunk]]:
+    """The chunks, with a progress bar. Leaving ends the bar and the readers' threads."""
+    with (
+        closing(dataset.chunks(columns)) as chunks,  # type: ignore[type-var]
+        closing(tracked(chunks, title, dataset, lambda chunk: len(chunk.table))) as shown,
+    ):
+        yield shown
+
+
 def _taken(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
     """The profile with this chunk added, or the one that replaces it."""
     while profile.rows == rows_before and not profile.unreadable:
@@ -204,8 +214,8 @@ def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) 
     # What is known to be lists or dates comes as it is written: "3,17" is then no decimal.
     columns = [Verbatim(name) if profiles[name].earlier else name for name in names]
     reading, rows = dict(enumerate(names)), 0
-    with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
-        for chunk in tracked(chunks, "Reading columns", dataset, lambda c: len(c.table)):
+    with one_pass(dataset, columns, "Reading columns") as chunks:
+        for chunk in chunks:
             for at, name in list(reading.items()) if len(chunk.table) else ():
                 profile = profiles[name] = _taken(profiles[name], chunk.table.select([at]), rows)
                 if profile.rows == 0 or profile.not_list is not None:

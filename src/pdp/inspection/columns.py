@@ -112,10 +112,11 @@ class Report(View):
         self._labels = labels
         self._roles = roles = Roles.of(dataset, declared, list(labels))
         with collecting(self.warnings):
-            profiles = profile_columns(dataset, _to_read(dataset, roles, declared))
+            profiles = profile_columns(dataset, _to_read(roles))
             choices = {name: choose(profile) for name, profile in profiles.items()}
             inferred = {name: choices[name] for name in roles.open if infers}
             self.features, self._notes = roles.combine(declared, inferred)
+            _check(self.features, labels, roles)
             self._notes |= {name: "not declared" for name in roles.open if not infers}
             used = {*roles.declared, *(name for name, c in inferred.items() if c.feature)}
             sample = _sample(dataset, profiles, choices, used | {*roles.labels.values()}, labels)
@@ -197,15 +198,18 @@ class Report(View):
         super().save(path)
 
 
-def _to_read(dataset: Dataset, roles: Roles, declared: Mapping[str, Feature]) -> list[str]:
-    """Every column, and as it is written where a declared feature reads it so."""
-    stages = draft(declared, {}).stages
-    needed = Packer([block for stage in stages for block in stage.inputs]).required
-    for name in needed:
-        if not dataset.has_column(name):
-            roles.known.resolve([name])  # Raises, and suggests another.
-    written = {roles.known.resolve([name])[0] for name in needed if isinstance(name, Verbatim)}
-    return [Verbatim(name) if name in written else name for name in roles.known.all if name]
+def _to_read(roles: Roles) -> list[str]:
+    """Every column, and as it is written where a declared feature splits it."""
+    features = ((column, f) for column, own in roles.declared.items() for f in own.values())
+    split = {column for column, feature in features if feature.source(column).separator}
+    return [Verbatim(name) if name in split else name for name in roles.known.all if name]
+
+
+def _check(features: Mapping[str, Feature], labels: Mapping[str, Label], roles: Roles) -> None:
+    """Refuses options and column names as a fit would."""
+    stages = draft(features, labels).stages
+    for name in Packer([block for stage in stages for block in stage.inputs]).required:
+        roles.known.resolve([name])
 
 
 def _sample(

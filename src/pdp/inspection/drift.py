@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pdp.errors import DataError
-from pdp.inference.profiles import NO_ROWS
+from pdp.inference.profiles import NO_ROWS, one_pass
 from pdp.inspection.charts import Chart, percent
 from pdp.inspection.columns import collecting, reading_lines
 from pdp.inspection.views import Cell, Finding, View
 from pdp.inspection.watchers import Reading, Watcher, fitted_rows, watchers_of
 from pdp.pipeline import Pipeline
-from pdp.progress import tracked
 from pdp.sources.dataset import Dataset
 
 # A change is reported if it is both this large and beyond chance.
@@ -123,8 +121,8 @@ def _scan(dataset: Dataset, watchers: list[Watcher]) -> int:
     plain = {column for column in wanted if type(column) is str}
     columns = list({c: str(c) if c in plain else c for c in wanted}.values())
     rows = 0
-    with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
-        for chunk in tracked(chunks, "Comparing", dataset, lambda c: len(c.table)):
+    with one_pass(dataset, columns, "Comparing") as chunks:
+        for chunk in chunks:
             rows += len(chunk.table)
             for watcher in watchers:
                 watcher.see(chunk)

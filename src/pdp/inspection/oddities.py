@@ -1,6 +1,7 @@
 """Finds values that are probably not what they seem."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,6 +36,12 @@ def _cells(count: float) -> str:
     return f"{count:,.0f} cell" + "s" * bool(count != 1)
 
 
+def _folded(value: str) -> str:
+    """Without what is typed by accident: case, spaces, control characters and a full stop."""
+    words = unicodedata.normalize("NFKC", value).casefold().replace("\0", " ").split()
+    return " ".join(words).removesuffix(".")
+
+
 def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
     sampled = zip(texts.sample.to_pylist(), texts.values.counts.tolist(), strict=True)
     counts = dict(texts.top()) | dict(sampled)
@@ -49,11 +56,11 @@ def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
     if kind in ("category", "boolean", "list") and texts.values.is_exact:
         spellings: dict[str, list[str]] = {}
         for value in counts:
-            spellings.setdefault(" ".join(value.casefold().split()), []).append(value)
+            spellings.setdefault(_folded(value), []).append(value)
         if twins := [own for own in spellings.values() if len(own) > 1]:
             first, second = twins[0][:2]
             more = f", as do {len(twins) - 1:,} more pairs" * (len(twins) > 1)
-            yield f"{first!r:.60} and {second!r:.60} differ only in case or spaces{more}."
+            yield f"{first!r:.60} and {second!r:.60} may be one value, spelled differently{more}."
 
 
 def _in_numbers(histogram: Histogram) -> Iterator[str]:

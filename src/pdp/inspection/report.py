@@ -79,6 +79,6 @@ def preprocessor_in(fitted: object) -> Preprocessor:
     found = getattr(fitted, "preprocessor", fitted)
     if not isinstance(found, Preprocessor):
         raise OptionError(
-            f"against must be a fitted preprocessor or model, or a saved one; got {fitted!r:.80}."
+            f"Expected a fitted preprocessor or model, or a file from save(); got {fitted!r:.80}."
         )
     return found

@@ -1,18 +1,16 @@
 """An even sample of whole rows, for questions about more than one column."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from pdp.inference import dates
-from pdp.inference.profiles import Profile
+from pdp.inference.profiles import Profile, one_pass
 from pdp.inference.tallies import Numbers, text_hashes
 from pdp.packing.inputs import Column, Form, Input
 from pdp.packing.packer import Packer
-from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.stats.histogram import Histogram, Histograms
 from pdp.stats.moments import Floats
@@ -54,8 +52,8 @@ class Sample:
         days: dict[str, Histogram] = {}
         numeric = {n for n, p in profiles.items() if n in formats or isinstance(p.tally, Numbers)}
         start = 0
-        with closing(dataset.chunks(list(profiles))) as chunks:  # type: ignore[type-var]
-            for chunk in tracked(chunks, "Sampling", dataset, lambda c: len(c.table)):
+        with one_pass(dataset, list(profiles), "Sampling") as chunks:
+            for chunk in chunks:
                 first, end = np.searchsorted(picks, [start, start + len(chunk.table)])
                 for at, name in enumerate(profiles):
                     own = Chunk(chunk.table.select([at]), chunk.origin, chunk.first_row)

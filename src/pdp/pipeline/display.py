@@ -90,7 +90,11 @@ def pipeline_html(pipeline: Pipeline) -> str:
     rows = []
     for output in pipeline.schema:
         name = output.name
-        size = f"{output.cardinality:,}&nbsp;ids" if output.cardinality else f"width&nbsp;{output.width}"
+        size = (
+            f"{output.cardinality:,}&nbsp;ids"
+            if output.cardinality
+            else f"width&nbsp;{output.width}"
+        )
         facts = pipeline.stage_of(name).describe(name)
         shown = (_fact(k, v) for k, v in facts.items() if v is not None and k != "reason")
         note = facts.get("reason") or pipeline.notes.get(name, "")
