@@ -52,9 +52,9 @@ def served(tmp_path_factory):
         pre.save(folder / "model.pdp")
         (folder / "inputs.json").write_text(json.dumps(inputs_of(case, pre)))
         found[case.name] = pre, folder
-    subprocess.run(
-        [sys.executable, "-P", Path(__file__).with_name("exported.py"), root], check=True
-    )
+    modules = {type(spec).__module__ for pre, _ in found.values() for spec in pre.features.values()}
+    command = [sys.executable, "-m", "tests.contract.exported", root, *modules]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     return found
 
 
@@ -67,7 +67,7 @@ def test_exporting_preserves_output_or_is_refused_by_name(case, served):
     if isinstance(outcome, Exception):
         raise outcome
     results = torch.load(outcome / "results")
-    assert list(results) == ["model.pt2", "model.pt", "model.pdp", "torch.export"], results
+    assert list(results) == ["model.pt2", "model.pt", "model.pdp", "torch.export"]
     for batches in results.values():
         for batch, rows in zip(batches, inputs_of(case, pre), strict=True):
             assert_same(batch, pre(rows))

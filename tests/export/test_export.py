@@ -270,3 +270,13 @@ def test_a_newer_file_is_refused(tmp_path):
 def test_a_saved_file_may_have_any_name(model, tmp_path):
     model.preprocessor.save(tmp_path / "saved.pt")
     assert isinstance(pdp.load(tmp_path / "saved.pt"), pdp.Preprocessor)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_python_tokenizer_is_refused_by_name_and_leaves_the_learned_half(suffix, tmp_path):
+    features = {"price": "numerical", "words": pdp.TextFeature(column="city", tokenizer=str.split)}
+    model = pdp.PreprocessingModel(features, numbers=None).fit(orders()).eval()
+    with pytest.raises(pdp.PdpError, match=r"Feature 'words' cannot be exported.*Python"):
+        pdp.export(model, tmp_path / f"model{suffix}")
+    served = reloaded(model, tmp_path, suffix, inputs="batch")
+    assert_close(served(model.preprocessor(orders())), model(orders()))

@@ -4,6 +4,7 @@ import math
 import sys
 
 import onnx
+import pyarrow as pa
 import pytest
 import torch
 from torch import nn
@@ -16,10 +17,20 @@ from tests.contract.case import ROWS, all_cases
 from tests.export.helpers import Classifier, orders, orders_preprocessor, run_onnx, session
 
 CASES = all_cases()
-EXPRESSIBLE = {"numerical", "categorical", "list", "vector", "passthrough"}
+EXPRESSIBLE = {
+    "numerical",
+    "categorical",
+    "list",
+    "vector",
+    "passthrough",
+    "cross",
+    "target_encoded",
+}
 
 
 def expressible(feature):
+    if isinstance(feature, pdp.CustomFeature):
+        return all(form.startswith("number") for form in feature.reads("x").values())
     hashes = getattr(feature, "hash_buckets", None) or getattr(feature, "oov_buckets", 1) > 1
     return feature.kind in EXPRESSIBLE and not hashes
 
@@ -31,7 +42,9 @@ def opened(model, folder, **options):
 
 
 def assert_same_batch(runtime, pre, columns):
-    assert_close(run_onnx(runtime, columns), batch_tensors(pre(columns)), rtol=1e-6, atol=1e-7)
+    assert_close(
+        run_onnx(runtime, columns), batch_tensors(pre(pa.table(columns))), rtol=1e-6, atol=1e-7
+    )
 
 
 def run_batch(runtime, batch):

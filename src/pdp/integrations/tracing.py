@@ -85,11 +85,15 @@ def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(lines[:2]):.400}"
 
 
+def trace_packed(function: Callable[..., Any], inputs: Sequence[Input]) -> ExportedProgram:
+    """The graph of a function of the tensors that some inputs are packed into."""
+    slots = packed_slots(inputs)
+    return _record(_Graph(None, function), slots, _examples(slots, {ROWS: _EXAMPLE_ROWS}))
+
+
 def _check_stage(stage: Stage[Any]) -> None:
-    slots = packed_slots(stage.inputs)
-    graph = _Graph(None, lambda *tensors: tuple(stage.transform(*tensors)))
     try:
-        _record(graph, slots, _examples(slots, {ROWS: _EXAMPLE_ROWS}))
+        trace_packed(lambda *tensors: tuple(stage.transform(*tensors)), stage.inputs)
     except Exception as error:
         names = ", ".join(map(repr, stage.features))
         raise PdpError(

@@ -7,11 +7,16 @@ import numpy as np
 from pdp.features.list import SequenceStage
 from pdp.features.vector import VectorStage
 from pdp.integrations.onnx.graph import DOUBLE, FLOAT, INT64, Graph, Lists
-from pdp.schema import MISSING_ID
+from pdp.schema import MISSING_ID, Output
 
 
 def one_hot(g: Graph, ids: str, cardinality: int) -> str:
     return g.cast(g("Equal", g.column(ids), g("Range", MISSING_ID, cardinality, 1)), FLOAT)
+
+
+def as_output(g: Graph, ids: str, output: Output) -> str:
+    """Ids as they are, or one-hot if the output is dense."""
+    return ids if output.kind == "id" else one_hot(g, ids, MISSING_ID + output.width)
 
 
 def _row_of_each_value(g: Graph, lists: Lists) -> str:

@@ -1,9 +1,8 @@
 """Vocabularies as ``LabelEncoder`` nodes, as csrc/kernels/table.cpp."""
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import pyarrow as pa
 
 from pdp.features.lookup import LookupStage
 from pdp.features.vocabulary import Vocabularies
@@ -26,7 +25,7 @@ def _without_suffix(g: Graph, text: str, suffix: str) -> str:
     return ended
 
 
-def _respelled(g: Graph, text: str) -> str:
+def respelled(g: Graph, text: str) -> str:
     """As ``respelled`` in csrc/kernels/spelling.cpp: "2.50" gives "2.5", and "True" "true"."""
     padded = g("RegexFullMatch", text, pattern=_TRAILING_ZERO)
     short = g("Where", padded, text, b"0.")
@@ -39,43 +38,54 @@ def _respelled(g: Graph, text: str) -> str:
     return text
 
 
-def ids_of(g: Graph, text: str, feature: str, vocabularies: Vocabularies, table: int) -> str:
-    """The id of each string."""
+def keys_of(feature: str, vocabularies: Vocabularies, table: int) -> list[bytes]:
+    """The keys of a table that needs no hash."""
     rule = vocabularies.rules[table]
     if rule.max_size == 0 or rule.oov_buckets > 1:
         option = "hash_buckets" if rule.max_size == 0 else "oov_buckets"
         raise refusal(
             feature, f"{option}= hashes strings, which no standard operator does. Fit without it."
         )
+    return vocabularies.keys(table).to_pylist()
+
+
+def as_text(feature: str, keys: Iterable[bytes]) -> list[str]:
     try:
-        keys = vocabularies.keys(table).cast(pa.large_string()).to_pylist()
-    except pa.ArrowInvalid:
+        texts = [key.decode() for key in keys]
+    except UnicodeDecodeError:
         raise refusal(feature, "its values are bytes that are not UTF-8 text.") from None
-    if MISSING_TEXT in keys:
+    if MISSING_TEXT in texts:
         raise refusal(
             feature,
             f"it has the value {MISSING_TEXT!r}, which stands for a missing one in ONNX. Fit with "
             "None in its place.",
         )
-    first = vocabularies.first_id(table)
+    return texts
 
-    def look_up(values: str) -> str:
-        return g(
-            "LabelEncoder",
-            values,
-            domain="ai.onnx.ml",
-            keys_strings=[MISSING_TEXT, *keys],
-            values_int64s=[MISSING_ID, *range(first, first + len(keys))],
-            default_int64=UNKNOWN_ID,
-        )
 
+def numbered(g: Graph, text: str, keys: Sequence[str]) -> str:
+    """The id of each string, where the keys have those after the unknown id."""
+    first = UNKNOWN_ID + 1
+    return g(
+        "LabelEncoder",
+        text,
+        domain="ai.onnx.ml",
+        keys_strings=[MISSING_TEXT, *keys],
+        values_int64s=[MISSING_ID, *range(first, first + len(keys))],
+        default_int64=UNKNOWN_ID,
+    )
+
+
+def ids_of(g: Graph, text: str, feature: str, vocabularies: Vocabularies, table: int) -> str:
+    """The id of each string in a table."""
+    keys = as_text(feature, keys_of(feature, vocabularies, table))
     if not vocabularies._respell[table]:
-        return look_up(text)
-    ids = look_up(_respelled(g, text))
+        return numbered(g, text, keys)
+    ids = numbered(g, respelled(g, text), keys)
     if not any(map(_RESPELLED.fullmatch, keys)):
         return ids
     # partial_fit can add a key in another spelling, and that one wins.
-    own = look_up(text)
+    own = numbered(g, text, keys)
     return g("Where", g("Equal", own, UNKNOWN_ID), ids, own)
 
 

@@ -11,7 +11,7 @@ from pdp.features.binned import BinnedStage
 from pdp.features.numerical import NumberStage
 from pdp.features.passthrough import PassthroughStage
 from pdp.integrations.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, Graph
-from pdp.integrations.onnx.lists import one_hot
+from pdp.integrations.onnx.lists import as_output
 from pdp.ops.numbers import TRANSFORMS, NumberPlan
 from pdp.schema import MISSING_ID, UNKNOWN_ID
 
@@ -129,17 +129,15 @@ def lower_numbers(g: Graph, stage: NumberStage) -> dict[str, Any]:
     }
 
 
+def bin_ids(g: Graph, stage: BinnedStage, name: str) -> str:
+    raw = g.cells(stage.features[name].source(name), DOUBLE)
+    present = g.finite(raw)
+    bins = g.count_below(stage.describe(name)["edges"], g("Where", present, raw, 0.0), equal=True)
+    return g("Where", present, g("Add", bins, UNKNOWN_ID + 1), MISSING_ID)
+
+
 def lower_bins(g: Graph, stage: BinnedStage) -> dict[str, Any]:
-    results = {}
-    for name, feature in stage.features.items():
-        raw, edges = g.cells(feature.source(name), DOUBLE), stage.describe(name)["edges"]
-        present = g.finite(raw)
-        bins = g.count_below(edges, g("Where", present, raw, 0.0), equal=True)
-        ids = g("Where", present, g("Add", bins, UNKNOWN_ID + 1), MISSING_ID)
-        results[name] = (
-            ids if feature.output == "id" else one_hot(g, ids, UNKNOWN_ID + len(edges) + 2)
-        )
-    return results
+    return {o.name: as_output(g, bin_ids(g, stage, o.name), o) for o in stage.outputs()}
 
 
 def lower_passthrough(g: Graph, stage: PassthroughStage) -> dict[str, Any]:

@@ -7,12 +7,15 @@ import numpy as np
 
 from pdp.features.base import Stage
 from pdp.features.binned import BinnedStage
+from pdp.features.cross import CrossStage
+from pdp.features.custom_stage import CustomStage
 from pdp.features.list import SequenceStage
 from pdp.features.lookup import LookupStage
 from pdp.features.numerical import NumberStage
 from pdp.features.passthrough import PassthroughStage
+from pdp.features.target_encoded import TargetStage
 from pdp.features.vector import VectorStage
-from pdp.integrations.onnx import lists, lookups, numbers
+from pdp.integrations.onnx import crosses, custom, lists, lookups, numbers
 from pdp.integrations.onnx.graph import INT32, Graph, refusal
 from pdp.pipeline import Pipeline
 
@@ -25,12 +28,14 @@ LOWERINGS: dict[type[Stage[Any]], Callable[[Graph, Any], dict[str, Any]]] = {
     LookupStage: lookups.lower_lookups,
     SequenceStage: lists.lower_sequences,
     VectorStage: lists.lower_vectors,
+    CrossStage: crosses.lower_crosses,
+    TargetStage: crosses.lower_targets,
+    CustomStage: custom.lower_custom,
 }
 
 _OBSTACLES = {
     "text": "standard operators cannot split and normalise text as its tokenizer does.",
     "date": "standard operators cannot parse dates. Pass its parts as numbers.",
-    "cross": "it hashes strings, which no standard operator does.",
     "time_series": "standard operators cannot parse its times and group its rows.",
 }
 
