@@ -23,7 +23,7 @@ _HINTS = {
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 }
-_SAME = {
+_SAME: dict[Any, Any] = {
     aten.sym_size.int: aten.size,
     aten.sym_numel.default: aten.numel,
     torch.sym_max: max,

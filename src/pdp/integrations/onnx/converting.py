@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import torch
 from onnx import compose
-from onnxscript import opset20 as op
+from onnxscript import opset20
 from torch.export import ExportedProgram
 
 from pdp.errors import PdpError
@@ -18,6 +18,7 @@ from pdp.integrations.onnx.graph import INT64, OPSET, Graph
 
 def _repeat_interleave(repeats: Any, output_size: Any = None) -> Any:
     """Each index as often as it says. Jagged tensors need it, and torch's own takes no size."""
+    op: Any = opset20
     axis, ones = op.Constant(value_int=0), op.Expand(op.Constant(value_int=1), op.Shape(repeats))
     counts = op.Cast(repeats, to=INT64)
     size = op.Add(op.ReduceSum(counts), op.Constant(value_int=1))
