@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
 
-.PHONY: build dev demo test lint format bench fuzz clean
+.PHONY: build dev demo test coverage docs lint format bench fuzz clean
 
 $(VENV)/.tools: requirements-build.txt
 	$(PYTHON) -m venv $(VENV)
@@ -27,8 +27,14 @@ dev: build $(VENV)/.dev
 demo: build
 	$(BIN)/python examples/flights.py
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -q
+
+coverage: dev
+	$(BIN)/pytest -q --cov=pdp --cov-report=term-missing:skip-covered
+
+docs: dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
 
 lint: dev
 	$(BIN)/ruff check .
@@ -49,4 +55,4 @@ fuzz: dev
 	PATH="$(abspath $(BIN)):$$PATH" fuzz/run
 
 clean:
-	rm -rf build dist $(VENV)
+	rm -rf build dist site $(VENV)

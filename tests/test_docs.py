@@ -1,5 +1,6 @@
-"""Runs the Python examples of each page, top to bottom, in an empty folder."""
+"""Runs the Python examples of each page and notebook, top to bottom, in an empty folder."""
 
+import json
 import re
 import sys
 import types
@@ -13,6 +14,9 @@ _BLOCK = re.compile(r"^(<!-- not run:[^\n]*-->\n+)?```python\n(.*?)^```", re.MUL
 
 def examples(page):
     text = page.read_text(encoding="utf-8")
+    if page.suffix == ".ipynb":
+        cells = (cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code")
+        yield from (compile("".join(cell["source"]), str(page), "exec") for cell in cells)
     for block in _BLOCK.finditer(text):
         # The padding keeps the page's own line numbers in a traceback.
         code = compile("\n" * text.count("\n", 0, block.start(2)) + block[2], str(page), "exec")
@@ -20,9 +24,8 @@ def examples(page):
             yield code
 
 
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if any(examples(page))
-]
+_FILES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.ipynb")]
+PAGES = sorted(page for page in _FILES if any(examples(page)))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

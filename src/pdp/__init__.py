@@ -1,11 +1,13 @@
 """From a raw table to PyTorch tensors, the same way in training and in serving."""
 
 import importlib
+import os
+import sys
 from typing import Any
 
 __version__ = "0.1.0"
 
-# Names are imported on first use, so that `pdp --help` does not wait for torch.
+# Names are imported on first use, so that a program pays only for the parts that it uses.
 # __init__.pyi lists the same names for type checkers.
 _HOMES = {
     "Batch": "pdp.tensors.batch",
@@ -53,3 +55,10 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+# An exported program names the operators and Batch, so `import pdp` must register them. Only the
+# command puts that off, so that `pdp --help` does not wait for torch.
+_program = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else "".join(sys.argv[:1])
+if os.path.basename(_program) != "pdp":
+    importlib.import_module("pdp.tensors.batch")

@@ -1,0 +1,32 @@
+from pdp import nn as nn
+from pdp.errors import PdpError as PdpError
+from pdp.features.categorical import CategoricalFeature as CategoricalFeature
+from pdp.features.cross import CrossFeature as CrossFeature
+from pdp.features.custom import CustomFeature as CustomFeature
+from pdp.features.date import DateFeature as DateFeature
+from pdp.features.kinds import FeatureType as FeatureType
+from pdp.features.list import ListFeature as ListFeature
+from pdp.features.numerical import NumericalFeature as NumericalFeature
+from pdp.features.passthrough import PassthroughFeature as PassthroughFeature
+from pdp.features.target_encoded import TargetEncodedFeature as TargetEncodedFeature
+from pdp.features.text import TextFeature as TextFeature
+from pdp.features.time_series import TimeSeriesFeature as TimeSeriesFeature
+from pdp.features.vector import VectorFeature as VectorFeature
+from pdp.inspection.report import inspect as inspect
+from pdp.integrations.exporting import export as export
+from pdp.integrations.kdp import from_kdp as from_kdp
+from pdp.loading.loader import Loader as Loader
+from pdp.loading.map_dataset import MapDataset as MapDataset
+from pdp.loading.service import DataService as DataService
+from pdp.model import PreprocessingModel as PreprocessingModel
+from pdp.persistence import load as load
+from pdp.preprocessor import Preprocessor as Preprocessor
+from pdp.schema import Schema as Schema
+from pdp.sources.source import Source as Source
+from pdp.tensors.batch import Batch as Batch
+from pdp.tensors.dlpack import from_dlpack as from_dlpack
+from pdp.tensors.jagged import JaggedTensor as JaggedTensor
+from pdp.tensors.keyed import KeyedTensor as KeyedTensor
+from pdp.tensors.keyed_jagged import KeyedJaggedTensor as KeyedJaggedTensor
+
+__version__: str
