@@ -106,9 +106,9 @@ class SeriesStage(Stage[TimeSeriesFeature]):
         if not 1 <= most <= _MOST_TRIED_LAGS:
             apart = f" that are mostly {duration_text(step)} apart" if step else ""
             raise DataError(
-                f"Feature {name!r}: max_lag={feature.max_lag!r} leaves {max(most, 0):,} lags to try in "
-                f"{len(runs.times):,} rows{apart}, and lags='auto' tries 1 to {_MOST_TRIED_LAGS:,}. "
-                "Change max_lag, or list the lags."
+                f"Feature {name!r}: max_lag={feature.max_lag!r} leaves {max(most, 0):,} lags to "
+                f"try in {len(runs.times):,} rows{apart}, and lags='auto' tries 1 to "
+                f"{_MOST_TRIED_LAGS:,}. Change max_lag, or list the lags."
             )
         correlations = runs.autocorrelation(series, most, step)
         lags = strongest(correlations, feature.lag_count, feature.lag_threshold)

@@ -115,7 +115,7 @@ def continue_series(
     *,
     outputs: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As ``series_features``, after each entity's run of ``history``; then the new runs and ends."""
+    """As ``series_features``, after each entity's run of ``history``. Also gives the new runs."""
     return _continue(*rows, *program, history, ends, outputs)
 
 

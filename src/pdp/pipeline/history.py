@@ -114,11 +114,7 @@ class History:
             yield past
 
     def transform(
-        self,
-        chunk: Chunk,
-        positions: Tensor | None,
-        past: Past,
-        unfiltered: tuple[Chunk, Tensor] | None = None,
+        self, chunk: Chunk, positions: Tensor | None, past: Past, whole: Chunk, kept: Tensor | None
     ) -> Batch:
         """As ``Pipeline.transform``, for a split and what ``scan`` gave for it.
 
@@ -126,16 +122,16 @@ class History:
             chunk: The split's rows, or those that a filter kept.
             positions: For training rows, their indexes in the fitted data.
             past: What ``scan`` gave.
-            unfiltered: If there is a filter, all rows with the columns ``packer.required``, and the
-                index of each kept one. Dropped rows still count as history.
+            whole: All the split's rows. Those that a filter dropped still count as history.
+            kept: Where the chunk's rows lie among those, or None if it has them all.
         """
         runner = self.runner(chunk.table.column_names.__contains__)
         tensors = runner.packer.pack(chunk, positions)
-        if unfiltered is None:
+        if kept is None:
             return self.run(runner, tensors, chunk, past, _SORT_FILES)[0]
-        assert self.stage is not None
-        (whole, kept), parts = unfiltered, runner(tensors, chunk)
+        parts = runner(tensors, chunk)
         own, _ = self.resume(self.packer.pack(whole), whole, past, _SORT_FILES)
+        assert self.stage is not None
         assert own.dense is not None
         extras = {name: values[kept] for name, values in (own.extras or {}).items()}
         parts[self.pipeline.stages.index(self.stage)] = Parts(own.dense[kept], extras=extras)

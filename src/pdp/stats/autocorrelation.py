@@ -66,7 +66,7 @@ class Runs:
 
 
 def strongest(correlations: Floats, count: int, threshold: float) -> list[int]:
-    """Up to ``count`` lags whose correlation, of either sign, reaches the threshold; at least one."""
+    """Up to ``count`` lags whose correlation, in size, reaches the threshold, or the best."""
     sizes = np.abs(correlations).round(12)
     ranked = np.argsort(-sizes, kind="stable")[:count]
     return sorted(int(at) + 1 for at in ranked if sizes[at] >= threshold or at == ranked[0])
