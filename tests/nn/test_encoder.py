@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import pdp
 from pdp.nn import Encoder
+from pdp.nn.numbers import STEP_GAIN
 from pdp.schema import MISSING_ID, UNKNOWN_ID, Output, Schema
 from tests.nn.helpers import (
     EVERY_KIND,
@@ -97,11 +98,11 @@ class TestOutputs:
 
 class TestTables:
     def test_widths_follow_cardinality_and_can_be_set(self):
-        sizes = {"a": 5, "b": 50, "c": 5000, "d": 50_000}
+        sizes = {"a": 5, "b": 512, "c": 513, "d": 50_000}
         schema = Schema(category(name, size) for name, size in sizes.items())
-        assert Encoder(schema).widths == {"a": 4, "b": 8, "c": 64, "d": 64}
+        assert Encoder(schema).widths == {"a": 16, "b": 16, "c": 32, "d": 64}
         assert set(Encoder(schema, embedding_dim=3).widths.values()) == {3}
-        assert Encoder(schema, embedding_dim={"c": 5}).widths == {"a": 4, "b": 8, "c": 5, "d": 64}
+        assert list(Encoder(schema, embedding_dim={"c": 5}).widths.values()) == [16, 16, 5, 64]
 
     def test_a_shared_table_is_one_set_of_weights(self):
         schema = Schema([category("item", 30, "items"), id_list("seen", 30, "items")])
@@ -216,7 +217,7 @@ class TestGrowing:
         encoder = shake(Encoder(FIRST)).eval()
         known, unknown = encoder(rows_of(FIRST)), encoder(rows_of(FIRST, (2, 2), (2, 2), [[2], []]))
         encoder.grow(LATER)
-        assert encoder.table("a").shape == (900, 4)
+        assert encoder.table("a").shape == (900, 16)
         assert_close(encoder(rows_of(LATER)), known)
         assert_close(encoder(rows_of(LATER, (6, 899), (5, 7), [[8], []])), unknown)
 
@@ -228,7 +229,7 @@ class TestGrowing:
         encoder.grow(LATER)
         encoder(rows_of(LATER, a=(899, 3))).sum().backward()
         optimizer.step()
-        assert encoder.table("a")[899].tolist() == [-1] * 4
+        assert encoder.table("a")[899].tolist() == [-1] * 16
 
     def test_new_dense_columns_are_left_out_with_a_warning(self):
         first, later = (Schema([plain("hot", n), number("x")]) for n in (2, 3))
@@ -292,7 +293,7 @@ class TestState:
             for name, parameter in encoder.named_parameters():
                 parameter.fill_(name.endswith("steps"))
         encoded = encoder.to(dtype)(batch_of(schema, [[1.0], [1.0001], [1.0002]]))
-        assert encoded.dtype == dtype and encoded[:, 0].tolist() == [0, 1, 2]
+        assert encoded.dtype == dtype and encoded[:, 0].tolist() == [0, STEP_GAIN, 2 * STEP_GAIN]
 
     def test_it_copies_and_pickles_in_the_middle_of_training(self):
         encoder, batch = full_encoder(), random_batch(EVERY_KIND, 5)

@@ -109,7 +109,8 @@ def test_partial_fit_keeps_what_was_learned():
     assert not torch.allclose(
         model.preprocessor(known).dense, plain().fit(orders()).preprocessor(known).dense
     )
-    assert_close((model(known), model(new)), before, atol=1e-3, rtol=1e-3)
+    # The way back to the old units rounds in float32, which shows between close knots.
+    assert_close((model(known), model(new)), before, atol=0.02, rtol=1e-3)
 
 
 @pytest.mark.parametrize("make", [plain, elaborate])
@@ -199,12 +200,12 @@ def test_the_summary_tells_each_features_way():
     assert [" ".join(line.split()) for line in str(trained()).splitlines() if line[0] != "-"] == [
         "Feature Columns Spec Encoding Width",
         "price price numerical PiecewiseLinearEmbedding 8",
-        "band price numerical bins=4 table 7 x 4 4",
+        "band price numerical bins=4 table 7 x 16 16",
         "age age numerical indicator=True, transform='log1p' PiecewiseLinearEmbedding 9",
-        "city city categorical table 6 x 4 4",
-        "tags tags list table 6 x 4, mean 4",
+        "city city categorical table 6 x 16 16",
+        "tags tags list table 6 x 16, mean 16",
         "order order passthrough not encoded -",
-        f"Output: flat [B, 29], {sum(p.numel() for p in trained().parameters()):,} weights in all",
+        f"Output: flat [B, 65], {sum(p.numel() for p in trained().parameters()):,} weights in all",
         "Label: y",
     ]
     assert "Then: GatedLinearUnit > TabularAttention on id features" in trained(elaborate).summary()

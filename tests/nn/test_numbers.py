@@ -16,6 +16,7 @@ from pdp.nn import (
     PeriodicEmbedding,
     PiecewiseLinearEmbedding,
 )
+from pdp.nn.numbers import STEP_GAIN
 from tests.nn.helpers import shake, train
 
 GRID = torch.linspace(-2, 2, 33).tolist()
@@ -58,7 +59,7 @@ def test_piecewise_linear_interpolates_as_numpy_does(knots, quarters):
     with torch.no_grad():
         curves = layer(x) - layer.linear(x)
         for column, row in enumerate(knots):
-            heights = [0, *layer.steps[column, : len(row) - 1, 0].cumsum(0)]
+            heights = [0, *STEP_GAIN * layer.steps[column, : len(row) - 1, 0].cumsum(0)]
             np.testing.assert_allclose(
                 curves[:, column, 0], np.interp(values, row, heights), atol=1e-5
             )

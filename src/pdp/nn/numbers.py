@@ -24,6 +24,10 @@ from pdp.nn.layer import (
 
 Knots = Sequence[Sequence[float]]
 
+# A single value stands out from its neighbours only through two large steps. This lets steps grow
+# faster than the model's other weights; it was chosen on the quality benchmark's validation rows.
+STEP_GAIN = 3.0
+
 
 class NumberEmbedding(Layer):
     """Base of the number embeddings."""
@@ -170,9 +174,9 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
         knots = self.knots.flatten()
         low, high = knots[rows], knots[rows + 1]
         share = ((exact - low) / (high - low)).clamp(0, 1).to(self.steps.dtype).unsqueeze(2)
-        heights = self.steps.cumsum(1) - self.steps
-        below = F.embedding(rows, heights.flatten(0, 1))
-        return below + share * F.embedding(rows, self.steps.flatten(0, 1)) + self.linear(x)
+        steps = self.steps * STEP_GAIN
+        below = F.embedding(rows, (steps.cumsum(1) - steps).flatten(0, 1))
+        return below + share * F.embedding(rows, steps.flatten(0, 1)) + self.linear(x)
 
 
 class DualBranchEmbedding(NumberEmbedding):

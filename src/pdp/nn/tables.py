@@ -14,7 +14,7 @@ from pdp.tensors.batch import Batch
 
 Pooling = Literal["sum", "mean", "attention"]
 
-_INITIAL_STD = 0.1
+_INITIAL_STD = 0.2
 # Attention scores are squashed into this range, so their softmax needs no maximum per list.
 _SCORE_LIMIT = 10.0
 
@@ -30,8 +30,8 @@ class Bags(NamedTuple):
 
 
 def default_width(cardinality: int) -> int:
-    """About twice the cube root, as a power of two so that few widths, and lookups, arise."""
-    return next((width for width in (4, 8, 16, 32) if cardinality <= (width // 2) ** 3), 64)
+    """Twice the cube root, rounded up to one of three widths, so that few lookups arise."""
+    return next((width for width in (16, 32) if cardinality <= (width // 2) ** 3), 64)
 
 
 def bag_of_each_value(ends: Tensor, values: Tensor) -> Tensor:
