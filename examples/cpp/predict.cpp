@@ -114,7 +114,7 @@ void pack(const Cells& block, const Table& table, std::vector<at::Tensor>& tenso
   }
 }
 
-void print(const at::Tensor& output) {
+void print_line(const at::Tensor& output) {
   const at::Tensor flat = output.reshape({-1});
   for (int64_t i = 0; i < flat.size(0); ++i) std::cout << (i ? " " : "") << flat[i].item();
   std::cout << '\n';
@@ -134,7 +134,7 @@ int main(int argc, char** argv) try {
     pack(split(block, '\t'), table, tensors);
   }
   std::cout.precision(9);
-  for (const at::Tensor& output : model.run(tensors)) print(output);
+  for (const at::Tensor& output : model.run(tensors)) print_line(output);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
