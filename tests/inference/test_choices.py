@@ -1,4 +1,5 @@
 import datetime as dt
+import decimal
 import uuid
 
 import numpy as np
@@ -49,6 +50,10 @@ CASES = {
     "a word that ends in id": (RNG.integers(0, 300, N), Number(), "paid"),
     "scattered ids": (drawn(RNG.integers(0, 2**40, 30)), Category()),
     "long ids": (drawn([2**62 + i for i in range(300)]), Category()),
+    "long decimals": (drawn([decimal.Decimal(10**20 + i) for i in range(300)]), Category()),
+    "huge floats": (RNG.uniform(1e17, 9e17, N), Number()),
+    "huge floats as text": (list(map(str, RNG.uniform(1e17, 9e17, N))), Number()),
+    "lists of huge floats": (drawn([[1e20], [2e20, 1e30]]), List(numeric=True)),
     "leading zeros": (drawn(["007", "07", "7", "1.5"]), Category()),
     "hex": (drawn(["12e45678", "1e10", "00ff"]), Category()),
     "booleans": (drawn([True, False]), Number(scale=None)),

@@ -143,6 +143,7 @@ CELLS = st.sampled_from(
 def test_whatever_is_inferred_fits_and_is_reported(cells):
     data = {"x": cells, "z": np.arange(len(cells)) + 0.5, "y": np.arange(len(cells)) % 2}
     report = pdp.inspect(data, label="y")
+    assert "no feature reads its type" not in report.columns["x"].reason
     assert report.columns["x"].kind in str(report) and report.to_html()
     if not any("equally well" in finding.message for finding in report.warnings):
         pre = pdp.Preprocessor(label="y").fit(data)

@@ -73,6 +73,12 @@ def test_what_would_fail_a_transform_is_reported_and_the_rest_compared(pre):
     assert drift.columns["price"].shift < 0.1 and "bought" not in drift.columns
 
 
+def test_shifted_classes():
+    pre = pdp.Preprocessor(label="y").fit({"x": [0.5, 1] * 200, "y": ["a", "b"] * 200})
+    drift = pdp.inspect({"x": [0.5, 1] * 200, "y": ["a", "a", "a", "b"] * 100}, against=pre)
+    assert drift.columns["y"].shift == 0.25 and [w.column for w in drift.warnings] == ["y"]
+
+
 def test_an_unseen_class_and_a_saved_model(tmp_path):
     data = {"x": [1.5, 2.5], "y": ["a", "b"]}
     pdp.PreprocessingModel(label="y").fit(data).save(tmp_path / "m.pdp")

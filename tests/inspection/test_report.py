@@ -53,6 +53,13 @@ def test_the_table_agrees_with_pandas(tmp_path):
     assert f"{min(columns['day'])} to {max(columns['day'])}" in text
 
 
+def test_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = str(pdp.inspect(orders(), label="bought"))
+    assert max(map(len, text.splitlines())) <= 80
+    assert "CategoricalFeature()" in text and "missing 11%" in text
+
+
 def test_top_values_are_found_among_many():
     values = ["common"] * 9000 + [f"v{i}" for i in range(141_000)]
     report = pdp.inspect({"x": RNG.permutation(values).tolist()})

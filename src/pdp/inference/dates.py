@@ -20,6 +20,8 @@ def may_be_dates(name: str, tally: Numbers | Texts) -> bool:
         if tally.share(r"\d") < 0.5 or tally.share(r"^[-+]?[\d\s]*\.?\d*$") > 0.5:
             return False
         return guess_dates(tally.sample[:_TRIED_VALUES].to_pylist()).share >= 0.5
+    if tally.high >= 2**53 and not tally.long:
+        return False
     named = names.names_a_time(name)
     scales = (1, 10**3, 10**6, 10**9) if named else ()
     if any(_FIRST_SECOND * s <= tally.low and tally.high < _LAST_SECOND * s for s in scales):

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from pdp.errors import DataError
-from pdp.features.keys import key_type
+from pdp.features.keys import key_array, key_type, offsets_of
 from pdp.inference import lists
 from pdp.inference.dates import Dates, may_be_dates
 from pdp.inference.distinct import Distinct, Integers, mixed
@@ -104,9 +105,7 @@ class Profile:
             found = Dates.of(*packed)
             self.dates = found if self.dates is None else self.dates.merge(found)
         elif isinstance(self.tally, Numbers):
-            values = packed[-1].reshape(-1)
-            hashes = self._number_hashes(table, values)
-            self.tally.add(values, hashes)
+            hashes = self._add_numbers(self.tally, table, packed[-1].reshape(-1))
         else:
             self.tally.add(packed[-2], packed[-1].reshape(-1))
             hashes = text_hashes(*packed[-2:]) if self.is_list else np.empty(0, np.int64)
@@ -114,17 +113,23 @@ class Profile:
             self._add_lists(packed[0][0].numpy(), hashes)
         self.rows += len(table)
 
-    def _number_hashes(self, table: pa.Table, values: Tensor) -> Integers:
-        """Also refuses codes such as 007, which would pass for numbers."""
+    def _add_numbers(self, numbers: Numbers, table: pa.Table, values: Tensor) -> Integers:
+        """Returns their hashes. Refuses codes such as 007, which would pass for numbers."""
         hashes, large = number_hashes(values.numpy()), (values.abs() >= EXACT_IN_FLOAT).numpy()
-        typed = key_type(table.field(0)) in ("bool", "int", "uint", "float")
-        if typed and not large.any():
-            return hashes
-        data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
-        if code := _zero_padded(data.numpy(), lengths.reshape(-1).numpy()):
-            raise _RefutedError(code)
-        # Large ids differ in digits that a float does not keep.
-        return np.where(large, text_hashes(data, lengths), hashes) if large.any() else hashes
+        kind = key_type(table.field(0))
+        rounded = kind == "float" and "decimal" not in str(table.field(0).type)
+        if not rounded and (large.any() or kind not in ("bool", "int", "uint", "float")):
+            data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
+            lengths = lengths.reshape(-1)
+            if code := _zero_padded(data.numpy(), lengths.numpy()):
+                raise _RefutedError(code)
+            if large.any():
+                cells = key_array(data, offsets_of(lengths.clamp(min=0))).filter(large)
+                numbers.long |= pc.any(pc.match_substring_regex(cells, r"^\s*-?\d+\s*$")).as_py()
+                # Long ids differ in digits that a float does not keep.
+                hashes = np.where(large, text_hashes(data, lengths), hashes)
+        numbers.add(values, hashes)
+        return hashes
 
     def _add_lists(self, counts: Integers, hashes: Integers) -> None:
         counts = counts[counts > 0].astype(np.int64)

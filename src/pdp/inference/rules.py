@@ -123,8 +123,10 @@ def _for_numbers(name: str, numbers: Numbers) -> Choice:
 
 def _for_codes(name: str, numbers: Numbers) -> Choice | None:
     span, distinct = numbers.high - numbers.low + 1, numbers.distinct
+    if not numbers.long and max(numbers.high, -numbers.low) >= EXACT_IN_FLOAT:
+        return None  # Floats of this size are all whole, and cannot serve as ids.
     timed = names.names_a_time(name)
-    long = not timed and EXACT_IN_FLOAT <= max(numbers.high, -numbers.low) <= 2**64
+    long = numbers.long and not timed
     # Measurements that filled their range so densely would repeat by chance.
     dense = not timed and span <= numbers.present * min(numbers.present / 30, 4)
     if _is_key(name, numbers, dense or long):
@@ -239,12 +241,13 @@ def _for_lists(profile: Profile) -> Choice:
     parted = f", split at {separator!r}" if separator else ""
     if isinstance(items, Numbers) and items.present:
         large = max(items.high, -items.low) > 2**24
-        ids = items.whole and (large or names.names_a_code(profile.name))
+        whole = items.whole and (items.long or max(items.high, -items.low) < EXACT_IN_FLOAT)
+        ids = whole and (large or names.names_a_code(profile.name))
         # Lists of ids rarely all have one size, but two of them may.
-        if least == most > 1 and not ids and (not items.whole or not profile.missing or most > 3):
+        if least == most > 1 and not ids and (not whole or not profile.missing or most > 3):
             vector = VectorFeature(size=most, separator=separator)
             return Choice("vector", vector, f"{lists} numbers{parted}")
-        if not items.whole:
+        if not whole:
             sequence = ListFeature(numeric=True, separator=separator)
             return Choice("list", sequence, f"{lists} numbers with fractions{parted}")
     options, why = _table(items)

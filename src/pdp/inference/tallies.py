@@ -34,7 +34,7 @@ def number_hashes(values: Floats) -> Integers:
 
 
 class Tally:
-    """Attributes: ``cells`` counts all cells, and ``present`` those that hold a value."""
+    """How many cells there are, how many hold a value, and which values."""
 
     def __init__(self) -> None:
         self.cells = self.present = 0
@@ -55,13 +55,18 @@ class Tally:
 
 
 class Numbers(Tally):
-    """Infinite values count as missing, as they do in a fit."""
+    """Infinite values count as missing, as they do in a fit.
+
+    Attributes:
+        whole: Whether no value has a fraction.
+        long: Whether one came as an integer with more digits than a float holds.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.histogram = Histogram(np.empty(0), np.empty(0), np.empty(0))
         self.infinite = 0
-        self.whole = True
+        self.whole, self.long = True, False
 
     def add(self, values: Tensor, hashes: Integers) -> None:
         numbers = values.numpy()

@@ -21,6 +21,10 @@ def number(value: float) -> str:
     return f"{value:.4g}"
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}" + "s" * bool(count != 1)
+
+
 def day(days: float) -> str:
     first, last = (dt.date.min - dt.date(1970, 1, 1)).days, (dt.date.max - dt.date(1970, 1, 1)).days
     return str(dt.date(1970, 1, 1) + dt.timedelta(min(max(math.floor(days), first), last)))

@@ -16,7 +16,7 @@ from pdp.inference.rules import Choice, choose
 from pdp.inference.specs import Spec
 from pdp.inference.tallies import Numbers, Texts
 from pdp.inspection import charts
-from pdp.inspection.charts import Chart, Top, percent
+from pdp.inspection.charts import Chart, Top, counted, percent
 from pdp.inspection.leaks import Leaks
 from pdp.inspection.oddities import in_label, oddities
 from pdp.inspection.sampling import Sample
@@ -140,7 +140,7 @@ class Report(View):
                 signals.get(name),
                 _chart(profile, choice.kind, sample),
             )
-        self._title = f"{self.rows:,} rows, {len(self.columns):,} columns"
+        self._title = f"{counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
         legend = "Signal: how much of the label a column explains alone, from 0 to 1."
         self._lines = reading_lines(dataset) + [legend] * bool(signals)
 

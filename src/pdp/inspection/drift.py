@@ -8,7 +8,7 @@ import numpy as np
 
 from pdp.errors import DataError
 from pdp.inference.profiles import NO_ROWS, one_pass
-from pdp.inspection.charts import Chart, percent
+from pdp.inspection.charts import Chart, counted, percent
 from pdp.inspection.columns import collecting, reading_lines
 from pdp.inspection.views import Cell, Finding, View
 from pdp.inspection.watchers import Reading, Watcher, fitted_rows, watchers_of
@@ -84,7 +84,9 @@ class Drift(View):
         before = fitted_rows(pipeline)
         for watcher in watchers:
             self.columns[watcher.name] = self._compare(watcher, before)
-        self._title = f"Drift in {self.rows:,} rows" + f", against {before:,} fitted" * bool(before)
+        self._title = (
+            f"Drift in {counted(self.rows, 'row')}" + f", against {before:,} fitted" * bool(before)
+        )
         legend = "Pairs are at the fit → now. Unknown: outside the fitted vocabulary or range."
         self._lines = [*reading_lines(dataset), legend]
 

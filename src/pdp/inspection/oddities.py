@@ -8,7 +8,7 @@ import numpy as np
 
 from pdp.inference.profiles import Profile
 from pdp.inference.tallies import Numbers, Texts
-from pdp.inspection.charts import number, percent
+from pdp.inspection.charts import counted, number, percent
 from pdp.stats.histogram import Histogram
 
 _MARKERS = {
@@ -33,7 +33,7 @@ def oddities(profile: Profile, kind: str) -> Iterator[str]:
 
 
 def _cells(count: float) -> str:
-    return f"{count:,.0f} cell" + "s" * bool(count != 1)
+    return counted(count, "cell")
 
 
 def _folded(value: str) -> str:

@@ -11,6 +11,7 @@ from pdp.features.label import LabelSpec, to_labels
 from pdp.inspection.columns import Report
 from pdp.inspection.drift import Drift
 from pdp.packing.packer import Packer
+from pdp.persistence import load
 from pdp.pipeline.reading import open_rows
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
 
@@ -73,9 +74,7 @@ def inspect(
 def preprocessor_in(fitted: object) -> Preprocessor:
     """A preprocessor, or the one in a model or in a saved file."""
     if isinstance(fitted, str | os.PathLike):
-        import pdp
-
-        fitted = pdp.load(fitted)
+        fitted = load(fitted)
     found = getattr(fitted, "preprocessor", fitted)
     if not isinstance(found, Preprocessor):
         raise OptionError(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pdp import saving
 from pdp.errors import OptionError
@@ -14,6 +14,7 @@ from pdp.inspection.charts import Bars, Chart, Top, percent
 from pdp.pipeline.display import escaped, fragment, printable, table_html
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
+_CHART_WIDTH, _WIDE = 26, 125
 _PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -44,11 +45,11 @@ class Finding:
         return self.message if self.column is None else f"{self.column}: {self.message}"
 
 
-class Explained(NamedTuple):
-    """A cell of code or a word, with the reason below it."""
+class Explained:
+    """A cell of code or a word, with lines of detail below it."""
 
-    text: str
-    reason: str
+    def __init__(self, text: str, *details: str) -> None:
+        self.text, self.details = text, [detail for detail in details if detail]
 
 
 Cell = str | Explained | Chart
@@ -96,6 +97,13 @@ class View(ABC):
             raise OptionError(f"Cannot tell what to write to {path}. End its name in .html.")
         write_page(self, path)
 
+    def _stacked(self, row: dict[str, Cell]) -> dict[str, Cell]:
+        """The row for a narrow terminal, with its short cells below its name."""
+        name, *short = ((h, cell) for h, cell in row.items() if isinstance(cell, str) and cell)
+        facts = (f"{h.lower()} {cell}" if h in self._numbers else cell for h, cell in short)
+        rest = {header: cell for header, cell in row.items() if not isinstance(cell, str)}
+        return {name[0]: Explained(name[1], *facts), **rest}
+
     def __rich_console__(self, console: Any, options: Any) -> Any:
         from rich import box
         from rich.table import Table
@@ -106,16 +114,17 @@ class View(ABC):
         yield from (Text(printable(line)) for line in self._lines)
         table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
         table.show_lines = True
-        narrow = options.max_width < 120
-        for header, cell in rows[0].items():
+        if options.max_width < _WIDE and "Choice" in rows[0]:
+            rows = list(map(self._stacked, rows))
+        for header in rows[0]:
             if header in self._numbers:
                 table.add_column(header, justify="right", no_wrap=True)
             else:
-                width = (18 if narrow else 26) if header == "Distribution" else None
-                most = 24 if isinstance(cell, str) else None
+                width = _CHART_WIDTH if header == "Distribution" else None
+                most = None if header == "Choice" else _CHART_WIDTH
                 table.add_column(header, overflow="fold", width=width, max_width=most)
         for row in rows:
-            table.add_row(*(_cell_text(cell, narrow, plain) for cell in row.values()))
+            table.add_row(*(_cell_text(cell, plain) for cell in row.values()))
         yield ""
         yield table
         yield ""
@@ -141,31 +150,28 @@ def write_page(view: View, path: saving.FilePath) -> None:
         scratch.write_text(view.to_html(), encoding="utf-8")
 
 
-def _spark(shares: Sequence[float], width: int) -> str:
-    step = -(-len(shares) // width)
-    sums = [sum(shares[at : at + step]) for at in range(0, len(shares), step)]
-    return "".join(_BLOCKS[max(round(8 * share / max(sums)), share > 0)] for share in sums)
+def _spark(shares: Sequence[float]) -> str:
+    return "".join(_BLOCKS[max(round(8 * share / max(shares)), share > 0)] for share in shares)
 
 
-def _cell_text(cell: Cell, narrow: bool, plain: bool) -> Any:
+def _cell_text(cell: Cell, plain: bool) -> Any:
     from rich.cells import set_cell_size
     from rich.text import Text
 
     if isinstance(cell, Explained):
-        return Text.assemble(printable(cell.text), ("\n" + printable(cell.reason), "dim"))
+        details = ((f"\n{printable(detail)}", "dim") for detail in cell.details)
+        return Text.assemble(printable(cell.text), *details)
     if isinstance(cell, Bars):
         lines = [] if plain else [(cell.before, "dim"), (cell.shares, "blue")]
-        width = 12 if narrow else 24
-        sparks = [(_spark(shares, width) + "\n", style) for shares, style in lines if shares]
+        sparks = [(_spark(shares) + "\n", style) for shares, style in lines if shares]
         return Text.assemble(*sparks, cell.summary)
     if isinstance(cell, Top):
         shares = [percent(share) for share in cell.shares[:3]]
         if cell.before:
             shares = [f"{percent(a)} → {b}" for a, b in zip(cell.before, shares, strict=False)]
         pairs = zip(cell.values, shares, strict=False)
-        room = (17 if narrow else 25) - max(map(len, shares), default=0)
-        width = room + 1 + max(map(len, shares), default=0)
-        rows = [(set_cell_size(printable(v, room), width - len(s)), s) for v, s in pairs]
+        rooms = ((value, _CHART_WIDTH - 1 - len(share), share) for value, share in pairs)
+        rows = [(set_cell_size(printable(v, room), room) + " ", s) for v, room, s in rooms]
         return Text("\n").join(Text.assemble(value, (share, "blue")) for value, share in rows)
     return Text(printable(cell or ""))
 
@@ -209,7 +215,8 @@ def _top_html(chart: Top) -> str:
 
 def _cell_html(cell: Cell) -> str:
     if isinstance(cell, Explained):
-        return f"<code>{escaped(cell.text, 300)}</code><small>{escaped(cell.reason)}</small>"
+        details = "".join(f"<small>{escaped(detail)}</small>" for detail in cell.details)
+        return f"<code>{escaped(cell.text, 300)}</code>{details}"
     if isinstance(cell, Bars | Top):
         drawn = _bars_html(cell) if isinstance(cell, Bars) else _top_html(cell)
         return f'<div class="chart">{drawn}</div>'

@@ -209,11 +209,8 @@ class KeyWatcher(Watcher):
         examples = ", ".join(repr(key.decode(errors="replace")) for key in [*self._examples][:3])
         seen.strangers = f"are not in the vocabulary, such as {examples}"
         seen.fitted_values = total = facts.get("cells", 0) - facts.get("missing", 0)
-        if self._vocabularies.rules[self._table].oov_buckets == 0:
-            if self._unknown:
-                seen.fault = f"A transform would fail on classes that were not fitted: {examples}."
-            # Classes are never unknown at a fit; a rest means that their counts were not kept.
-            total *= not facts["unknown"]
+        if self._unknown and self._vocabularies.rules[self._table].oov_buckets == 0:
+            seen.fault = f"A transform would fail on classes that were not fitted: {examples}."
         if total:
             seen.fitted_unknown = facts["unknown"] / total
             # Good and Turing: the rarest known values stand for those that were never seen.
@@ -262,6 +259,8 @@ def _watcher(name: str, stage: Stage[Any]) -> Watcher:
         return TokenWatcher(name, stage, feature.stage()(alone, Context(alone, {})))
     reads = [(b.form, c) for b in stage.inputs for c in b.columns]
     own = [Input(form, (c,)) for form, c in reads if c.feature == name or c == feature.source(name)]
+    # The column of the values comes before those of an entity or a time.
+    own.sort(key=lambda block: block.columns[0].name != feature.source(name).name)
     inputs = own or [Input(Form.TEXT, (feature.source(name),))]
     if kind == "date":
         return DateWatcher(name, stage, [Input(Form.TEXT, (feature.source(name),))])
