@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from pdp.errors import OptionError, suggest
@@ -114,6 +115,17 @@ class Parts(NamedTuple):
     extras: dict[str, Any] | None = None
 
 
+def joined_lists(lists: Sequence[Any]) -> Any:
+    """Several ``Parts.jagged`` as one. If any has weights, the others get weights of 1."""
+    if len(lists) < 2:
+        return lists[0] if lists else None
+    ids, counts, weights = zip(*lists, strict=True)
+    if all(own is None for own in weights):
+        return torch.cat(ids), torch.cat(counts), None
+    filled = [torch.ones_like(i, dtype=torch.float32) if w is None else w for i, _, w in lists]
+    return torch.cat(ids), torch.cat(counts), torch.cat(filled)
+
+
 F = TypeVar("F", bound=Feature)
 
 
@@ -170,10 +182,6 @@ class Stage(ABC, Generic[F]):
     @abstractmethod
     def transform(self, *tensors: Tensor) -> Parts:
         """Runs operators and reads no tensor's contents, so that it can be exported."""
-
-    def python_only(self) -> dict[str, str]:
-        """For each feature that cannot be exported: why, and the way out."""
-        return {}
 
     def state(self) -> dict[str, Any]:
         """All that was fitted, as CPU tensors and JSON values."""

@@ -107,7 +107,7 @@ class LookupFeature(TableFeature):
         return LookupStage
 
 
-def _rules(features: Mapping[str, LookupFeature]) -> dict[str, Rule]:
+def table_rules(features: Mapping[str, LookupFeature]) -> dict[str, Rule]:
     """The rule of each table. One of its features may set it for all."""
     rules: dict[str, Rule] = {}
     for name, feature in features.items():
@@ -163,7 +163,7 @@ class _Block:
 class LookupStage(Stage[LookupFeature]):
     def __init__(self, features: Mapping[str, LookupFeature], context: Context) -> None:
         super().__init__(features, context)
-        rules = _rules(features)
+        rules = table_rules(features)
         self.vocabularies = Vocabularies(list(rules.values()))
         indexes = {table: index for index, table in enumerate(rules)}
         self.table_of = {name: indexes[f.shared or name] for name, f in features.items()}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pdp.errors import OptionError
-from pdp.features.base import Context, Parts, Stage
-from pdp.features.lookup import _rules
+from pdp.features.base import Context, Parts, Stage, joined_lists
+from pdp.features.lookup import table_rules
 from pdp.features.one_hot import one_hot_output
 from pdp.features.state import State, prefixed
 from pdp.features.text_idf import DocumentFrequencies, Documents, one_table, texts_per_id
@@ -39,7 +39,7 @@ class TextSummary:
         return TextSummary(self.tokens.merge(other.tokens), documents)
 
 
-def _table_rules(features: Mapping[str, "TextFeature"], context: Context) -> dict[str, Rule]:
+def _text_rules(features: Mapping[str, "TextFeature"], context: Context) -> dict[str, Rule]:
     others = {
         getattr(feature, "shared", None) or name
         for name, feature in context.features.items()
@@ -51,7 +51,7 @@ def _table_rules(features: Mapping[str, "TextFeature"], context: Context) -> dic
                 f"Feature {name!r} is text, and can share the table {table!r} only with other text "
                 "features that have tokens. Give the table another name."
             )
-    return _rules(features)
+    return table_rules(features)
 
 
 def _bag_plan(feature: "TextFeature") -> BagPlan:
@@ -119,22 +119,12 @@ class _Block:
         return multi_hot(counts, ids, weights, [self._width], MISSING_ID)
 
 
-def _joined(lists: list[Any]) -> Any:
-    if len(lists) < 2:
-        return lists[0] if lists else None
-    ids, counts, weights = zip(*lists, strict=True)
-    if all(own is None for own in weights):
-        return torch.cat(ids), torch.cat(counts), None
-    filled = [torch.ones_like(i, dtype=torch.float32) if w is None else w for i, _, w in lists]
-    return torch.cat(ids), torch.cat(counts), torch.cat(filled)
-
-
 class TextStage(Stage["TextFeature"]):
     """The tables of stop words follow the vocabularies, in the same tensors."""
 
     def __init__(self, features: Mapping[str, "TextFeature"], context: Context) -> None:
         super().__init__(features, context)
-        named = _table_rules(features, context)
+        named = _text_rules(features, context)
         rules = list(named.values())
         self._table_of = {n: list(named).index(f.shared or n) for n, f in features.items()}
         stop_of = dict.fromkeys(features, -1)
@@ -220,7 +210,7 @@ class TextStage(Stage["TextFeature"]):
             else:
                 dense.append(result)
         columns = torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None
-        return Parts(columns, None, _joined(lists), padded)
+        return Parts(columns, None, joined_lists(lists), padded)
 
     def _numbered(self) -> Iterator[tuple[str, _Block]]:
         return ((f"block{index}", block) for index, block in enumerate(self._blocks))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pdp.features.base import Parts
+from pdp.features.base import Parts, joined_lists
 from pdp.ops.jagged import join_columns
 from pdp.ops.library import empty_output
 from pdp.schema import Output, OutputKind, Schema
@@ -54,7 +54,11 @@ class Assembler:
     def __init__(self, schema: Schema, staged: Sequence[Sequence[Output]]) -> None:
         self._schema = schema
         self._dense, self._ids = _Columns(schema, staged, "dense"), _Columns(schema, staged, "id")
-        self._keys = tuple(o.name for own in staged for o in own if o.kind == "jagged")
+        keys = [[output.name for output in own if output.kind == "jagged"] for own in staged]
+        # Joining the stages in the order of their first keys mostly leaves nothing to permute.
+        self._listing = [stage for stage, own in enumerate(keys) if own]
+        self._listing.sort(key=lambda stage: schema.jagged_keys.index(keys[stage][0]))
+        self._keys = tuple(key for stage in self._listing for key in keys[stage])
         order = [self._keys.index(key) for key in schema.jagged_keys]
         self._order = None if self._keys == schema.jagged_keys else order
         self._extras = [o.name for o in schema if o.kind in ("tensor", "sequence")]
@@ -68,18 +72,7 @@ class Assembler:
         return Batch(self._schema, self._dense(parts, rows), self._ids(parts, rows), jagged, extras)
 
     def _jagged(self, parts: Sequence[Parts], rows: int) -> KeyedJaggedTensor:
-        lists = [own.jagged for own in parts if own.jagged is not None]
-        values, lengths, weights = lists[0]
-        if len(lists) > 1:
-            values = torch.cat([ids for ids, _, _ in lists])
-            lengths = torch.cat([counts for _, counts, _ in lists])
-            if any(given is not None for _, _, given in lists):
-                weights = torch.cat(
-                    [
-                        torch.ones_like(ids, dtype=torch.float32) if given is None else given
-                        for ids, _, given in lists
-                    ]
-                )
+        values, lengths, weights = joined_lists([parts[stage].jagged for stage in self._listing])
         joined = KeyedJaggedTensor._trusted(self._keys, values, lengths.reshape(-1), weights, rows)
         return joined if self._order is None else joined.permute(self._order)
 

@@ -12,6 +12,7 @@ from pdp.ops.vocabulary import Counted, count_keys, merge_counts
 # and the memory linear in the keys.
 _LEAST_WAITING_KEYS = 1 << 22
 _MOST_WAITING_PARTS = 64
+_LEAST_PIECE = 1 << 16
 
 
 def no_keys() -> Counted:
@@ -38,8 +39,14 @@ class KeyCounts:
         """Counts packed text, whose column i has ``sizes[i]`` cells and feeds ``tables[i]``."""
         parts: list[tuple[Counted, ...]] = [()] * table_count
         cells = [0] * table_count
-        counted = count_keys(data, lengths.reshape(-1), sizes)
-        for table, part, size in zip(tables, counted, sizes.tolist(), strict=True):
+        # A column that outweighs the rest is counted in pieces, or one thread would do it all.
+        most = max(-(-lengths.numel() // torch.get_num_threads()) * 5 // 4, _LEAST_PIECE)
+        pieces = []
+        for table, size in zip(tables, sizes.tolist(), strict=True):
+            count = max(-(-size // most), 1)
+            pieces += [(table, (size + i) // count) for i in range(count)]
+        counted = count_keys(data, lengths.reshape(-1), sizes.new_tensor([n for _, n in pieces]))
+        for (table, size), part in zip(pieces, counted, strict=True):
             parts[table] += (part,)
             cells[table] += size
         return cls(tuple(parts), tuple(cells))

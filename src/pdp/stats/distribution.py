@@ -45,7 +45,7 @@ def _peaks(histogram: Histogram) -> int:
     bars = min(32, len(histogram.counts) // 4, histogram.count // 25)
     if bars < 4 or not 0 < high - low < np.inf:
         return 1
-    # Each value is spread to halfway to its neighbours, or the bars of rounded values would rise and
+    # Each value is spread halfway to its neighbours, or the bars of rounded values would rise and
     # fall with the number of grid points in them. The cap keeps true gaps empty.
     places = (histogram.middles - low) / (high - low)
     reach = np.minimum(np.diff(places) / 2, 1 / bars)
