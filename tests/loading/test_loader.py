@@ -13,6 +13,8 @@ import torch
 
 import pdp
 from pdp import Loader, PdpError
+from pdp.sources import frames
+from tests.contract.case import ROWS, all_cases
 from tests.loading.helpers import assert_same, flat, numbers, table, unfitted, write
 
 pytestmark = pytest.mark.usefixtures("small_windows")
@@ -27,6 +29,17 @@ def test_batches_are_what_the_preprocessor_gives_for_those_rows(files, pre, shuf
     assert sorted(flat(batches)) == list(range(1000))
     assert (flat(batches) == list(range(1000))) != shuffle
     assert_same(batches, [pre(whole.take(rows)) for rows in numbers(batches)])
+
+
+@pytest.mark.parametrize("case", all_cases(), ids=str)
+def test_every_kind_of_feature(case, monkeypatch):
+    monkeypatch.setattr(frames, "_SPLIT_ROWS", 11)
+    pre, columns = case.fitted(), case.columns | {"number": list(range(ROWS))}
+    options = {"shuffle": True, "filter": pc.field("number") >= 13}
+    counting = pdp.Preprocessor({"row": pdp.PassthroughFeature(column="number")}).fit(columns)
+    order = numbers(Loader(columns, counting, 16, **options))
+    whole = pre(columns)
+    assert_same(Loader(columns, pre, 16, **options), [whole.take_rows(rows) for rows in order])
 
 
 def test_frames_of_every_kind(pre):
@@ -217,6 +230,22 @@ def test_a_refit_reaches_the_next_epoch(files):
     assert_same(loader, [pre(table(1000))])
 
 
+def test_training_rows_are_target_encoded_out_of_fold(files):
+    features = {"row": pdp.PassthroughFeature(), "city": pdp.TargetEncodedFeature()}
+    pre = pdp.Preprocessor(features, label="y")
+    trained, served = pre.fit_transform(files), pre(files)
+    assert not torch.equal(trained.dense, served.dense)
+    options = {"shuffle": True, "filter": pc.field("x") > 0, "rank": 1, "world_size": 2}
+    for source, choice, expected in [
+        (files, None, trained),
+        (files, False, served),
+        (table(1000), None, served),
+        (table(1000), True, trained),
+    ]:
+        batches = list(Loader(source, pre, 64, out_of_fold=choice, **options))
+        assert_same(batches, [expected.take_rows(rows) for rows in numbers(batches)])
+
+
 def test_debug_repeats_the_first_batch(files, pre):
     assert numbers(Loader(files, pre, 10, debug=True)) == [list(range(10))] * 100
     assert len(list(islice(Loader(files, pre, 500, debug=True, repeat=True), 7))) == 7
@@ -302,3 +331,5 @@ def test_bad_options_are_refused(pre, options, message):
 def test_an_unfitted_preprocessor_is_refused():
     with pytest.raises(PdpError, match="fit"):
         Loader(pa.table({"x": [1]}), unfitted(), 2)
+    with pytest.raises(PdpError, match=r"pass its \.preprocessor"):
+        Loader(table(3), pdp.PreprocessingModel(), 2)

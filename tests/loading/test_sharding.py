@@ -8,8 +8,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, WeightedRandomSampler, random_split
 
-from pdp import Loader, PdpError
-from pdp.loading.map_dataset import MapDataset
+from pdp import Loader, MapDataset, PdpError
 from tests.loading.helpers import assert_same, flat, numbers, table, write
 
 pytestmark = [

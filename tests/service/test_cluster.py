@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import types
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,12 +15,16 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import pdp
 from benchmarks.local_cluster import add_node
 from pdp import DataService, Loader, PdpError
+from pdp.cli.commands import app
+from tests.contract.case import all_cases
 from tests.loading.helpers import (
     assert_same,
     child_environment,
@@ -78,6 +83,31 @@ def test_all_three_modes_give_the_same_batches(service, files, pre, small_window
             assert_same(batches, local)
 
 
+def test_every_kind_of_feature_can_be_fitted_and_run_remotely(service):
+    for case in all_cases():
+        local, remote = case.unfitted().fit(case.columns), case.unfitted()
+        remote.fit(case.columns, service=service)
+        for mode in modes(service)[1:]:
+            assert_same(Loader(case.columns, remote, 16, **mode), Loader(case.columns, local, 16))
+
+
+def test_the_commands_take_a_service(cluster, service, files, tmp_path, monkeypatch):
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)))
+        assert result.exit_code == 0, result.output
+
+    # Joins the pool that is already warm.
+    monkeypatch.setattr(pdp, "DataService", partial(DataService, job_name="shared", timeout=120))
+    before = total(service, "splits")
+    for name, flags in (("here", []), ("there", ["--service", cluster.address])):
+        run("fit", files, "--label", "y", "-o", tmp_path / f"{name}.pdp", *flags)
+        run("transform", tmp_path / "here.pdp", files, "-o", tmp_path / f"{name}.parquet", *flags)
+    assert total(service, "splits") >= before + 13
+    assert pq.read_table(tmp_path / "here.parquet") == pq.read_table(tmp_path / "there.parquet")
+    here, there = (pdp.load(tmp_path / f"{name}.pdp")(files) for name in ("here", "there"))
+    torch.testing.assert_close((here.dense, here.ids), (there.dense, there.ids))
+
+
 def test_what_runs_where(service, files, pre):
     here = os.getpid()
 
@@ -107,6 +137,16 @@ def test_the_preprocessor_travels_once_per_worker(service, files):
     before = total(service, "programs_fetched")
     assert flat(loader) == flat(loader)
     assert 1 <= total(service, "programs_fetched") - before <= len(service.status()["workers"])
+
+
+def test_workers_see_a_postprocessor_as_it_is_in_this_epoch(service, pre):
+    def scale(batch):
+        batch.labels *= factor
+        return batch
+
+    loader = offloaded(table(2), pre, service, postprocessors=[scale])
+    for factor in (2, 3):
+        assert [batch.labels.tolist() for batch in loader] == [[0, factor]]
 
 
 def test_training_and_evaluation_do_not_collide(service, files, pre, tmp_path):
@@ -182,6 +222,7 @@ def test_a_fit_across_the_cluster_equals_a_local_one(service, tmp_path):
             "row": pdp.CategoricalFeature(max_size=50),
             "city": pdp.CategoricalFeature(),
             "items": pdp.ListFeature(),
+            "rate": pdp.TargetEncodedFeature(column="city"),
         }
         return pdp.Preprocessor(features, label="y")
 

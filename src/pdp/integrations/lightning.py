@@ -62,6 +62,9 @@ class DataModule(pl.LightningDataModule):
         self.preprocessor = preprocessor
         self._data = {"train": train, "val": val, "test": test, "predict": predict}
         self._options: dict[str, Any] = {"shuffle": True} | options
+        if options.get("weights") is not None:
+            # A fit remembers only the last of several sources as its own.
+            self._options.setdefault("out_of_fold", True)
         self._shared = False
         self._training = _TrainingBatches(self)
         # Lightning takes the presence of a method to mean that there is such data.

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
@@ -26,11 +26,8 @@ from pdp.loading.sharding import Sharding
 from pdp.loading.stats import LoaderStats
 from pdp.loading.supplier import Recipe, Supplier
 from pdp.loading.work import RETRIES, Postprocessor
-from pdp.preprocessor import pipeline_of
+from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.tensors.batch import Batch
-
-if TYPE_CHECKING:
-    from pdp.preprocessor import Preprocessor
 
 _MOST_DEFAULT_THREADS = 8
 
@@ -85,7 +82,7 @@ class Loader(IterableDataset[Batch]):
     def __init__(
         self,
         source: Any,
-        preprocessor: "Preprocessor",
+        preprocessor: Preprocessor,
         batch_size: int | None = None,
         *,
         global_batch_size: int | None = None,
@@ -150,6 +147,11 @@ class Loader(IterableDataset[Batch]):
         self._prefetch = options.whole("Loader", "prefetch", prefetch, 1)
         self._device, self._pin_memory = checked_device(device), checked_pinning(pin_memory)
 
+        if not isinstance(preprocessor, Preprocessor):
+            raise OptionError(
+                f"Loader: preprocessor must be a fitted Preprocessor, got a "
+                f"{type(preprocessor).__name__}. For a PreprocessingModel, pass its .preprocessor."
+            )
         self._preprocessor = preprocessor
         pipeline = pipeline_of(preprocessor)
         self._catalog = Catalog([source] if weights is None else source, newest_first)

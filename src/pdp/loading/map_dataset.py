@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils.data import Dataset
@@ -11,10 +11,8 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from pdp.errors import DataError
 from pdp.loading.catalog import Catalog
 from pdp.loading.loader import Loader
+from pdp.preprocessor import Preprocessor
 from pdp.tensors.batch import Batch
-
-if TYPE_CHECKING:
-    from pdp.preprocessor import Preprocessor
 
 
 class MapDataset(Dataset[Batch]):
@@ -30,7 +28,7 @@ class MapDataset(Dataset[Batch]):
     """
 
     def __init__(
-        self, source: Any, preprocessor: "Preprocessor", *, out_of_fold: bool | None = None
+        self, source: Any, preprocessor: Preprocessor, *, out_of_fold: bool | None = None
     ) -> None:
         catalog = Catalog([source])
         if not (rows := sum(split.rows for split in catalog.splits)):

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import pickle
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -131,9 +132,9 @@ class DataService:
     def _splits_at_once(self) -> int:
         return self._in_flight or _DEFAULT_IN_FLIGHT
 
-    def _program(self, function: Callable[[Any], Any], identity: Any = None) -> "Program":
+    def _program(self, function: Callable[[Any], Any], identity: Any) -> "Program":
         """Makes a function callable on the workers. Equal identities mean equal results."""
-        program = Program(self, function, function if identity is None else identity)
+        program = Program(self, function, identity)
         self._session()
         self._programs.add(program)
         return program
@@ -148,7 +149,7 @@ class DataService:
             Task(split=split, columns=tuple(job.columns), position=first)
             for split, first in zip(splits, firsts, strict=False)
         ]
-        program = self._program(partial(_summarize, job))
+        program = self._program(partial(_summarize, job), identity=uuid.uuid4())
         at_once = self._in_flight or max(2, self._settings["workers"] or self._session().cpus())
         # Workers merge runs of splits themselves, which spares this process most of the merging.
         run = max(1, min(_MOST_SPLITS_PER_SUMMARY, len(tasks) // (2 * at_once)))

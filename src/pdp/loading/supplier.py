@@ -117,17 +117,20 @@ class Supplier:
             return catalog.fingerprints[source] == self.pipeline.fitted_on
         return self._recipe.out_of_fold
 
-    def _remote(self, name: str) -> Callable[[Task, threading.Event], Any]:
-        """A method of the work, or of its reading half, that runs on the service."""
+    def _remote(self, function: Callable[[Task], Any]) -> Callable[[Task, threading.Event], Any]:
+        """A method of the work, to be run on the service.
+
+        It is pickled anew for each pass, so that workers see a changed postprocessor as threads
+        here would. If nothing has changed they have it already, since the last one is held here.
+        """
         assert self._recipe.service is not None
-        if name not in self._programs:
-            function, key = getattr(self._work.reading, name, None), None
-            if function is None:
-                # A fit pickles differently from process to process, but has a fingerprint.
-                function = self._work.process
-                key = (self.fingerprint, self._work.reading, self._work.postprocessors)
-            self._programs[name] = self._recipe.service._program(function, key)
-        return self._programs[name]
+        # The fingerprint stands for the fit, which is slow to pickle; specs may hold functions.
+        work = self._work
+        parts = (self.fingerprint, work.pipeline.features, work.reading, work.postprocessors)
+        identity = parts if function == work.process else function
+        program = self._recipe.service._program(function, identity)
+        self._programs[function.__name__] = program
+        return program
 
     def threads(self, local: int) -> int:
         """How many splits to have under way, given the threads that may compute here."""
@@ -135,13 +138,16 @@ class Supplier:
 
     def counter(self) -> Callable[[int, threading.Event], int]:
         """A function that tells how many rows of a split the filter keeps."""
-        count = self._work.reading.count if self._recipe.service is None else self._remote("count")
+        local = self._work.reading.count
+        count = local if self._recipe.service is None else self._remote(local)
         return lambda split, stop: count(self._tasks[split], stop)
 
     def loader(self, rows: Sequence[int], threads: int) -> Callable[[int, threading.Event], Block]:
         """A function that gives a split's block, for use by several threads."""
         recipe, work = self._recipe, self._work
-        remote = recipe.service and self._remote("process" if recipe.offload else "read")
+        remote = recipe.service and self._remote(
+            work.process if recipe.offload else work.reading.read
+        )
         # With too few splits to go round, each one spreads over the cores instead.
         spread = len(self._tasks) < threads
         cores, caching = threading.Semaphore(threads), threading.Lock()
