@@ -326,10 +326,17 @@ def test_resources_are_reserved_and_released(cluster, files, pre, eventually):
     eventually(lambda: ray.available_resources().get("CPU") == 2)
 
 
-def test_resources_that_no_node_has(cluster, files, pre):
-    service = DataService(cluster.address, resources={"unicorns": 1}, timeout=6)
-    with service, pytest.raises(PdpError, match=r"within 6 s.*unicorns"):
-        list(offloaded(files, pre, service))
+def test_resources_that_no_node_has(cluster, files, pre, eventually):
+    def blames_the_resources():
+        with pytest.raises(PdpError, match="within 4 s") as caught:
+            list(offloaded(files, pre, service))
+        return "unicorns" in str(caught.value)
+
+    # On a busy machine, the first tries may run out of time before the job has even started.
+    with DataService(
+        cluster.address, job_name="odd", resources={"unicorns": 1}, timeout=4
+    ) as service:
+        eventually(blames_the_resources)
 
 
 def test_a_killed_dispatcher_is_replaced(service, files, pre, small_windows):

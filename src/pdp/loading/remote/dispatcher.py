@@ -19,6 +19,7 @@ from pdp.loading.remote.pool import Pool, last_line
 
 ATTEMPTS = 4
 _TICK_SECONDS = 0.25
+_EXPECTED = "expected"
 
 
 @dataclass
@@ -39,19 +40,20 @@ class Dispatcher:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._pool = Pool(settings["workers"], settings["resources"], settings["timeout"])
-        self._trainers: dict[str, _Trainer] = {}
+        # Until the first hello, which may never come if the trainer that started this has died.
+        self._trainers = {_EXPECTED: _Trainer()}
         self._code: dict[str, Any] = {}
         self._results: dict[tuple[str, bytes], _Result] = {}
         self._reused = 0
         self._closed = False
-        self._tending: asyncio.Task[None] | None = None
+        self._tending = asyncio.get_running_loop().create_task(self._tend())
 
     async def hello(self, trainer: str) -> dict[str, Any] | None:
         """Lets a trainer in, unless this is closing. Every version of pdp must keep this."""
         if self._closed:
             return None
-        self._tending = self._tending or asyncio.create_task(self._tend())
         self._seen(trainer)
+        self._trainers.pop(_EXPECTED, None)
         self._pool.problem = None  # The user may have mended it since.
         return {"version": pdp.__version__, "settings": self._settings}
 
