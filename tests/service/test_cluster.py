@@ -108,6 +108,18 @@ def test_the_commands_take_a_service(cluster, service, files, tmp_path, monkeypa
     torch.testing.assert_close((here.dense, here.ids), (there.dense, there.ids))
 
 
+def test_time_series_are_the_same_in_all_three_modes(service, files):
+    lags = pdp.TimeSeriesFeature(
+        sort_by="row", group_by="city", lags=[1, 20], exponential_averages=[9]
+    )
+    pre = pdp.Preprocessor({"row": "passthrough", "x": lags}).fit(files, service=service)
+    whole = pre(files)
+    for mode in modes(service):
+        batches = list(Loader(files, pre, 64, shuffle=True, filter=pc.field("y") > 0, **mode))
+        assert sorted(flat(batches)) == list(range(1, 1000, 2))
+        assert_same(batches, [whole.take_rows(batch["row"]) for batch in batches])
+
+
 def test_what_runs_where(service, files, pre):
     here = os.getpid()
 

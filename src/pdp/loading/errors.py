@@ -1,4 +1,4 @@
-"""The errors of loading. Ray's head imports this, so it must not need torch."""
+"""The errors of loading."""
 
 from pdp.errors import DataError, PdpError
 

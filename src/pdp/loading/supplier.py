@@ -19,6 +19,7 @@ from pdp.loading.prefetch import on_one_core
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
 from pdp.pipeline import Pipeline
+from pdp.pipeline.history import History
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,11 +75,6 @@ class Supplier:
     """Turns the number of a split into its block, for one fit of the preprocessor."""
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, recipe: Recipe) -> None:
-        if pipeline.reads_other_rows:
-            raise OptionError(
-                "Loader: a time series reads its entity's earlier rows, which may lie in other "
-                "splits. Call the preprocessor on the whole table instead."
-            )
         self.pipeline, self._recipe = pipeline, recipe
         self.out_of_fold = [
             self._is_training_data(catalog, at) for at in range(len(catalog.sources))
@@ -99,7 +95,10 @@ class Supplier:
                 )
                 for split in catalog.sources[source]
             ]
-        self._work = Work(Reading(tuple(filters)), pipeline, tuple(recipe.postprocessors))
+        history = History(pipeline) if pipeline.reads_other_rows else None
+        if history is not None:
+            self._find_pasts(catalog, history)
+        self._work = Work(Reading(tuple(filters)), pipeline, tuple(recipe.postprocessors), history)
         self._cache: dict[int, Block] = {}
         self._programs: dict[str, Callable[[Task, threading.Event], Any]] = {}
 
@@ -109,6 +108,16 @@ class Supplier:
     @cached_property
     def fingerprint(self) -> str:
         return self.pipeline.fingerprint()
+
+    def _find_pasts(self, catalog: Catalog, history: History) -> None:
+        """Reads each source's time series once, in order, so that any split can then run alone."""
+        for splits in catalog.sources:
+            order = sorted(splits, key=catalog.positions.__getitem__)
+            tasks = [replace(self._tasks[split], threads=True) for split in order]
+            needed = set(history.packer.required)
+            chunks = (task.read([c for c in task.columns if c in needed]) for task in tasks)
+            for split, past in zip(order, history.scan(chunks), strict=True):
+                self._tasks[split] = replace(self._tasks[split], past=past)
 
     def _is_training_data(self, catalog: Catalog, source: int) -> bool:
         if not self.pipeline.uses_positions:
@@ -161,7 +170,8 @@ class Supplier:
                 return replace(block, schema=ours) if block.schema == ours else block
             raw = remote(task, stop) if remote else None
             with cores, nullcontext() if spread else on_one_core():
-                return work.transform(raw or work.reading.read(replace(task, threads=spread), stop))
+                raw = raw or work.reading.read(replace(task, threads=spread), stop)
+                return work.transform(raw, task.past)
 
         def load(split: int, stop: threading.Event) -> Block:
             nonlocal cached_bytes

@@ -18,6 +18,7 @@ from pdp.loading.blocks import Block
 from pdp.loading.errors import MissingFileError
 from pdp.loading.filtering import KeptRows, RowFilter, span
 from pdp.pipeline import Pipeline
+from pdp.pipeline.history import History, Past
 from pdp.sources.dataset import Chunk, Split
 from pdp.sources.frames import serialized
 from pdp.tensors.batch import Batch
@@ -39,6 +40,7 @@ class Task:
         position: The index of its first row in its source, if that matters.
         rows: How many rows the filter was found to keep, once that is known.
         threads: Whether the work may spread over several threads.
+        past: For time series, what its entities remember from earlier splits.
     """
 
     split: Split
@@ -48,6 +50,7 @@ class Task:
     rows: int | None = None
     retries: int = RETRIES
     threads: bool = False
+    past: Past | None = None
 
     @property
     def place(self) -> str:
@@ -74,10 +77,14 @@ class Task:
 
 @dataclass(frozen=True)
 class RawRows:
-    """Rows that are read and filtered, and the index of each in its source if that matters."""
+    """Rows that are read and filtered, and the index of each in its source if that matters.
+
+    For time series, ``unfiltered`` has the split's dropped rows too, since they are history.
+    """
 
     chunk: Chunk
     positions: Tensor | None
+    unfiltered: "RawRows | None" = None
 
     @property
     def nbytes(self) -> int:
@@ -87,12 +94,12 @@ class RawRows:
         # A slice of a table would otherwise take all the other rows along.
         bare = replace(self.chunk, table=None)
         positions = None if self.positions is None else self.positions.numpy()
-        return _revive_rows, (bare, serialized(self.chunk.table), positions)
+        return _revive_rows, (bare, serialized(self.chunk.table), positions, self.unfiltered)
 
 
-def _revive_rows(bare: Chunk, table: pa.Buffer, positions: Any) -> RawRows:
+def _revive_rows(bare: Chunk, table: pa.Buffer, positions: Any, unfiltered: Any) -> RawRows:
     chunk = replace(bare, table=pa.ipc.open_stream(table).read_all())
-    return RawRows(chunk, None if positions is None else torch.tensor(positions))
+    return RawRows(chunk, None if positions is None else torch.tensor(positions), unfiltered)
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,8 @@ class Reading:
                 "It must give a row the same answer every time: to sample, hash an id column."
             )
         rows = None if task.position is None else torch.from_numpy(kept + task.position)
-        return RawRows(KeptRows.of(chunk, task.columns, kept), rows)
+        unfiltered = None if task.past is None else RawRows(chunk, torch.from_numpy(kept))
+        return RawRows(KeptRows.of(chunk, task.columns, kept), rows, unfiltered)
 
 
 @dataclass(frozen=True)
@@ -129,14 +137,21 @@ class Work:
     reading: Reading
     pipeline: Pipeline
     postprocessors: tuple[Postprocessor, ...]
+    history: History | None = None
 
     def process(self, task: Task, stop: threading.Event | None = None) -> Block:
-        return self.transform(self.reading.read(task, stop))
+        return self.transform(self.reading.read(task, stop), task.past)
 
-    def transform(self, rows: RawRows) -> Block:
+    def transform(self, rows: RawRows, past: Past | None = None) -> Block:
         chunk = rows.chunk
         try:
-            batch = self.pipeline.transform(chunk, rows.positions)
+            if self.history is None or past is None:
+                batch = self.pipeline.transform(chunk, rows.positions)
+            else:
+                whole = rows.unfiltered or RawRows(chunk, None)
+                batch = self.history.transform(
+                    chunk, rows.positions, past, whole.chunk, whole.positions
+                )
         except Exception as error:
             if not isinstance(error, PdpError):
                 error.add_note(f"It happened in {span(chunk)}.")
