@@ -31,7 +31,7 @@ test: lint docs
 	$(BIN)/pytest -q
 
 coverage: dev
-	$(BIN)/pytest -q --cov=pdp --cov-report=term-missing:skip-covered
+	$(BIN)/pytest -q --cov=src/pdp --cov-report=term-missing:skip-covered
 
 docs: dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict

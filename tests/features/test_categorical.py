@@ -13,6 +13,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import pdp
 from pdp import CategoricalFeature
+from pdp.packing.inputs import Form
+from pdp.packing.packer import pack_values
 from pdp.stats import counts
 from tests.helpers import fitted
 
@@ -234,3 +236,20 @@ def test_a_shared_table_counts_all_its_columns():
     assert {output.table for output in pre.schema} == {"t"}
     with pytest.raises(pdp.PdpError, match="other options"):
         pdp.Preprocessor({**features, "b": CategoricalFeature(shared="t", min_count=3)})
+
+
+def test_serving_a_million_entries_builds_nothing(monkeypatch):
+    pre = fitted("categorical", np.arange(1_000_000))
+    monkeypatch.delattr("pdp.ops.vocabulary.build_tables")
+    values = range(0, 1_000_000, 1000)
+    assert [pre({"x": value}).ids.item() for value in values] == [value + 3 for value in values]
+
+
+def test_what_a_fit_holds_follows_its_keys_and_not_its_rows(monkeypatch):
+    monkeypatch.setattr(counts, "_LEAST_WAITING_KEYS", 100)
+    chunk = counts.KeyCounts.of_packed(pack_values(range(500), Form.TEXT, "x"), [0], 1)
+    total = chunk
+    for _ in range(99):
+        total = total.merge(chunk)
+        assert sum(len(part.counts) for part in total.parts[0]) <= 1000
+    assert total.totals()[0].counts.tolist() == [100] * 500

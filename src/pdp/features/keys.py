@@ -1,7 +1,5 @@
 """Packed keys as Arrow arrays, and as the values that they spell."""
 
-from typing import Any
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -56,12 +54,12 @@ def key_array(data: Tensor, offsets: Tensor) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def decoded(keys: pa.Array, kind: str, spells_values: bool) -> list[Any]:
+def decoded(keys: pa.Array, kind: str, spells_values: bool) -> pa.Array:
     """The keys as values of their type, or as text or bytes where that cannot hold them all."""
     try:
         text = keys if kind == "binary" else keys.cast(pa.large_string())
     except pa.ArrowInvalid:
-        return keys.to_pylist()
+        return keys
     tried = [kind] if kind in _TYPES else []
     if spells_values:
         truths = pc.all(pc.is_in(text, pa.array(["true", "false"], text.type))).as_py()
@@ -70,12 +68,12 @@ def decoded(keys: pa.Array, kind: str, spells_values: bool) -> list[Any]:
         tried += ["bool"] if truths else ["int", "uint"] if whole else ["float"]
     for name in tried:
         try:
-            values = text.cast(_TYPES[name]).to_pylist()
+            values = text.cast(_TYPES[name])
         except pa.ArrowInvalid:
             continue
-        if len(set(values)) == len(values):
+        if name != "float" or len(values.unique()) == len(values):
             return values
-    return text.to_pylist()
+    return text
 
 
 def selected(keys: Counted, mask: Tensor) -> Counted:

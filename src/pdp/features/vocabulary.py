@@ -205,6 +205,9 @@ class Vocabularies:
 
     def values(self, table: int) -> list[Any]:
         """Each key as a value of the fitted type."""
+        return self._typed(table).to_pylist()
+
+    def _typed(self, table: int) -> pa.Array:
         return decoded(self.keys(table), self._types[table], self._respell[table])
 
     def ids(self, table: int) -> dict[Any, int]:
@@ -217,8 +220,8 @@ class Vocabularies:
                 f"ids must be from 0 to {self.cardinality(table) - 1}, got {int(ids.min())} to "
                 f"{int(ids.max())}. Pass ids that this feature gave."
             )
-        values, first = self.values(table), self.first_id(table)
-        return [values[id_ - first] if id_ >= first else None for id_ in ids.long().tolist()]
+        indexes = ids.long().numpy() - self.first_id(table)
+        return self._typed(table).take(pa.array(indexes, mask=indexes < 0)).to_pylist()
 
     def decode_lists(self, table: int, ids: Tensor, lengths: Tensor) -> list[list[Any]]:
         values = iter(self.decode(table, ids))

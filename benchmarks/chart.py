@@ -1,0 +1,69 @@
+"""Draws the chart and writes the tables of docs/performance.md from a file of results."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from benchmarks.harness import ROOT, Result
+
+CHARTED = ("clicks", "orders", "loader", "jagged", "series")
+
+
+def draw(results: list[Result], path: Path) -> None:
+    figure = Figure(figsize=(8, 0.3 * len(results) + 0.9), layout="constrained")
+    axes = figure.subplots()
+    names, ratios = [result.measure for result in results], [result.ratio for result in results]
+    colours = ["#2a6fb0" if ratio >= 1 else "#c8702a" for ratio in ratios]
+    axes.barh(names, ratios, color=colours, height=0.65)
+    axes.scatter([r.target for r in results], names, marker="|", s=200, c="black", label="target")
+    for name, result in zip(names, results, strict=True):
+        at = (max(result.ratio, result.target), name)
+        text = f"{result.ratio:.2g}x {result.best_peer}"
+        axes.annotate(text, at, (6, -3), textcoords="offset points", fontsize=8)
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set(xlabel="pdp's speed as a multiple of the best peer's", xlim=(0, 1.3 * max(ratios)))
+    axes.invert_yaxis()
+    axes.margins(y=0.02)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pdp"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def table(results: list[Result]) -> str:
+    lines = ["| Measure | pdp | Beside it | Ratio | Target |", "|---|---|---|---|---|"]
+    for result in results:
+        peers = sorted((cost, name) for name, cost in result.costs.items() if name != "pdp")
+        beside = "; ".join(f"{name}: {result.shown(cost)}" for cost, name in peers)
+        ratio, target = "" if result.ratio is None else f"{result.ratio:.2f}x", ""
+        if result.target is not None:
+            target = f"{result.target:g}x" + (
+                "" if result.ratio >= result.target else ", **missed**"
+            )
+        own = result.shown(result.costs["pdp"])
+        lines.append(f"| {result.measure} | {own} | {beside} | {ratio} | {target} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
+    parser.add_argument("results", type=Path, nargs="?", default=Path("build/results.json"))
+    saved = json.loads(parser.parse_args().results.read_text())["suites"]
+    suites = {name: [Result(**fields) for fields in results] for name, results in saved.items()}
+    page = ROOT / "docs/performance.md"
+    text = page.read_text()
+    for name, results in suites.items():
+        marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+        text = marked.sub(rf"\1\n{table(results)}\n\n\2", text)
+    page.write_text(text)
+    if set(CHARTED) <= set(suites):
+        charted = [r for name in CHARTED for r in suites[name] if r.target and r.unit == "s"]
+        draw(charted, page.with_name("speed.svg"))
+
+
+if __name__ == "__main__":
+    main()
