@@ -72,9 +72,10 @@ def test_rolling_statistics(window, current):
         include_current=current,
     )
     options = {"min_periods": 0, "closed": "right" if current else "left"}
-    rolled = lambda method, *args: per_shop(
-        lambda x: getattr(x.rolling(window, **options), method)(*args)
-    )
+
+    def rolled(method, *arguments):
+        return per_shop(lambda x: getattr(x.rolling(window, **options), method)(*arguments))
+
     for name in (*PANDAS, "sum", "count"):
         assert_close(found[f"{name}_{window}"], rolled(name), 0 if name in ("std", "var") else -99)
     assert_close(found[f"quantile_25_{window}"], rolled("quantile", 0.25))
