@@ -269,6 +269,7 @@ def test_guessing():
         ({"parts": []}, "parts must be a list"),
         ({"parts": ["year:cyclical"]}, "cannot be given as"),
         ({"parts": ["day", "day:cyclical"]}, "different"),
+        ({"parts": ["day", "is_weekend"], "scale": None}, "scale has no effect"),
         ({"output": "id"}, "feature per id"),
         ({"output": "id", "parts": "year"}, "one part that repeats"),
         ({"output": "id", "parts": "day", "indicator": True}, "no effect"),

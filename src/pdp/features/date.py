@@ -90,6 +90,8 @@ class DateFeature(Feature, kind="date"):
                 raise OptionError(f"DateFeature: {part!r} cannot be given as {form!r}. {hint}")
         if len(set(self._forms())) < len(self._forms()):
             options.refuse(self, "parts", "different from each other")
+        if not any(form == "plain" and PARTS[part][1] != 2 for part, form in self._forms()):
+            options.check_unset(self, ["scale"], "without a part that is a plain number")
         if self.output == "id":
             options.check_unset(self, ["since", "indicator"], "with output='id'")
             if len(self.parts) != 1 or not PARTS.get(self.parts[0], (0, 0))[1]:
