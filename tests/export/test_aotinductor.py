@@ -16,11 +16,17 @@ from pdp.ops import library
 from tests.export.helpers import Classifier, orders, orders_preprocessor, samples
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"
+KEY = 'ends a raw string in C++: )"'
+
+
+class Keyed(Classifier):
+    def forward(self, rows):
+        return {KEY: super().forward(rows)}
 
 
 @pytest.fixture(scope="module")
 def model():
-    return Classifier(orders_preprocessor(), numbers=None).eval()
+    return Keyed(orders_preprocessor(), numbers=None).eval()
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +79,8 @@ def test_the_cpp_example_equals_eager(model, folder, rows):
     columns["city"] = [city or None for city in columns["city"]]
     done = predict(folder, columns)
     assert done.returncode == 0, done.stderr
-    assert_close(torch.tensor(list(map(float, done.stdout.split()))).view(rows, 2), model(columns))
+    found = torch.tensor(list(map(float, done.stdout.split())))
+    assert_close(found, model(columns)[KEY].flatten())
 
 
 def test_the_cpp_example_reports_bad_rows(folder):

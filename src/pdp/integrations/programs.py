@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import fx
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from pdp.errors import PdpError
 from pdp.serving.layout import MANIFEST_NAME, Manifest
@@ -14,6 +16,17 @@ from pdp.serving.layout import MANIFEST_NAME, Manifest
 def _torch_export(program: ExportedProgram, manifest: Manifest, file: Path) -> None:
     with file.open("wb") as opened:
         torch.export.save(program, opened, extra_files={MANIFEST_NAME: manifest.dumps()})
+
+
+def _with_flat_outputs(program: ExportedProgram) -> fx.GraphModule:
+    """Inductor pastes the outputs' structure into C++ unescaped, and a schema holds any text."""
+    module: Any = program.module(check_guards=False)
+    outputs, codegen = program.call_spec.out_spec, module.graph._codegen
+    if not outputs.is_leaf():
+        flat = pytree.tree_structure((0,) * outputs.num_leaves)
+        codegen.pytree_info = codegen.pytree_info._replace(out_spec=flat)
+        module.recompile()
+    return module
 
 
 def _aotinductor(program: ExportedProgram, manifest: Manifest, file: Path) -> None:
@@ -28,13 +41,13 @@ def _aotinductor(program: ExportedProgram, manifest: Manifest, file: Path) -> No
     )
     options = {"aot_inductor.package": True, "aot_inductor.metadata": {"pdp_blocks": blocks}}
     try:
-        module: Any = program.module(check_guards=False)
+        module = _with_flat_outputs(program)
         with torch.no_grad():
             compiled: Any = aot_compile(module, *program.example_inputs, options=options)
     except Exception as error:
         raise PdpError(
-            f"AOTInductor cannot compile the model ({str(error).strip():.400}). It needs a C++ "
-            "compiler on this machine; format='torch_export' needs none."
+            f"AOTInductor cannot compile the model ({str(error).strip():.400}). Check that this "
+            "machine has a C++ compiler, or use format='torch_export'."
         ) from error
     with file.open("wb") as opened:
         package_pt2(opened, aoti_files=compiled, extra_files={MANIFEST_NAME: manifest.dumps()})
