@@ -196,7 +196,7 @@ class JointKeys:
         for index, part in enumerate(self._keys[table]):
             kind, respell = ("int", False) if isinstance(part, str) else next(kinds)
             spelled = list({key[index] for key in keys} - {None})
-            found = decoded(pa.array(spelled, pa.large_binary()), kind, respell)
+            found = decoded(pa.array(spelled, pa.large_binary()), kind, respell).to_pylist()
             value_of = dict(zip(spelled, found, strict=True))
             columns.append([value_of.get(key[index]) for key in keys])
         return list(zip(*columns, strict=True))

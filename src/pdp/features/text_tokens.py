@@ -51,7 +51,7 @@ def stop_rule(feature: "TextFeature") -> Rule | None:
     data, lengths = pack_values([" ".join(listed)], Form.TEXT, "stop_words")
     settings, tables = ops.settings_tensor([_word_plan(feature)]), text_tables([Rule()]).tables([0])
     words, _ = ops.count_tokens(data, lengths, settings, tables)
-    keys = decoded(key_array(words.data, offsets_of(words.lengths)), "string", False)
+    keys = decoded(key_array(words.data, offsets_of(words.lengths)), "string", False).to_pylist()
     return Rule(given=tuple(sorted(keys))) if keys else None
 
 
