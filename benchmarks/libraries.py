@@ -34,7 +34,7 @@ LIBRARIES = {
 }
 FOLDER = ROOT / "benchmarks/others"
 # A library that is still running after this long per million rows is ended, and reported.
-PATIENCE = 600
+PATIENCE = 300
 
 
 @dataclass(frozen=True)

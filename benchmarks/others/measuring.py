@@ -53,7 +53,8 @@ class Library(ABC):
 
 def best_of(call: Callable[[], object]) -> float:
     times: list[float] = []
-    while len(times) < MOST_ROUNDS and sum(times) < SECONDS:
+    # The first round may start workers or compile, so only a very slow one stands alone.
+    while len(times) < MOST_ROUNDS and sum(times) < (SECONDS if times[1:] else 2.5 * SECONDS):
         gc.collect()
         start = time.perf_counter()
         call()

@@ -42,16 +42,21 @@ class RayData(Library):
         return data.map_batches(self.cleaner(), batch_format="pyarrow", batch_size=None)
 
     def fit(self, data):
-        from ray.data.preprocessors import Chain, OrdinalEncoder, StandardScaler
+        from ray.data.preprocessors import OrdinalEncoder, StandardScaler
 
-        self.chain = Chain(StandardScaler(self.numbers), OrdinalEncoder(self.categories))
-        self.chain.fit(self.cleaned(data).materialize())
+        # Not a Chain, which puts its fit off until the first transform.
+        cleaned = self.cleaned(data).materialize()
+        self.scaler = StandardScaler(self.numbers).fit(cleaned)
+        self.encoder = OrdinalEncoder(self.categories).fit(cleaned)
+        assert self.scaler.has_stats() and self.encoder.has_stats()
 
     def __call__(self, data):
         if isinstance(data, pa.Table):
-            return self.matrices(self.chain.transform_batch(self.cleaner()(data)))
-        blocks = self.chain.transform(self.cleaned(data)).iter_batches(batch_size=None)
-        return tuple(map(np.concatenate, zip(*map(self.matrices, blocks), strict=True)))
+            scaled = self.scaler.transform_batch(self.cleaner()(data))
+            return self.matrices(self.encoder.transform_batch(scaled))
+        encoded = self.encoder.transform(self.scaler.transform(self.cleaned(data)))
+        blocks = map(self.matrices, encoded.iter_batches(batch_size=None))
+        return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
 
 if __name__ == "__main__":
