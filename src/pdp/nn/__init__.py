@@ -1,5 +1,6 @@
 """The learned half: layers that see only tensors and the schema."""
 
+from pdp.nn import series
 from pdp.nn.attention import MultiResolutionAttention, TabularAttention, TransformerBlock
 from pdp.nn.block import Group
 from pdp.nn.contrastive import ContrastivePretrainer
@@ -32,4 +33,5 @@ __all__ = [
     "TabularAttention",
     "TransformerBlock",
     "VariableSelection",
+    "series",
 ]
