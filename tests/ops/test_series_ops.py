@@ -47,9 +47,7 @@ CALLS = date_calls() | series_calls()
 
 @pytest.mark.parametrize("name", CALLS)
 def test_opcheck(name):
-    # The schema check takes NaN in an input for a write to it.
-    arguments = [a.nan_to_num() if isinstance(a, torch.Tensor) else a for a in CALLS[name]]
-    torch.library.opcheck(getattr(torch.ops.pdp, name).default, arguments)
+    torch.library.opcheck(getattr(torch.ops.pdp, name).default, CALLS[name])
 
 
 @pytest.mark.parametrize("name", CALLS)

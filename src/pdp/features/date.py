@@ -72,8 +72,8 @@ class DateFeature(Feature, kind="date"):
         for option in ("since", "timezone", "source_timezone"):
             options.check_text(self, option, optional=True)
         check_format(self, "format")
-        if isinstance(self.parts, str):  # type: ignore[unreachable]
-            object.__setattr__(self, "parts", (self.parts,))  # type: ignore[unreachable]
+        if isinstance(self.parts, str):
+            object.__setattr__(self, "parts", (self.parts,))
         texts = isinstance(self.parts, tuple) and all(isinstance(p, str) for p in self.parts)
         if not texts or not (self.parts or self.since):
             options.refuse(self, "parts", "a list of names such as ['month', 'hour']")

@@ -161,7 +161,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
 
     def _check_unused(self) -> None:
         seasonal = self.decompose or self.fill == "seasonal"
-        needs = {
+        needs: dict[str, tuple[Any, ...]] = {
             "without lags='auto'": (self.lags == "auto", "max_lag", "lag_count", "lag_threshold"),
             "without differences": (self.differences, "difference_order"),
             "without fft": (self.fft, "fft_count", "fft_taper"),

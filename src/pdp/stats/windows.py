@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ STATISTICS = (
     *("peak_count", "valley_count", "autocorrelation"),
 )
 SPECTRUM_STATS = ("mean", "median", "std", "skewness", "kurtosis", "low", "middle", "high")
-TAPERS = {None: np.ones, "hann": np.hanning, "hamming": np.hamming}
+TAPERS: dict[str | None, Any] = {None: np.ones, "hann": np.hanning, "hamming": np.hamming}
 WAVELETS = ("haar", *(f"db{order}" for order in range(1, 11)))
 
 _PLAIN = [name for name in STATISTICS if name not in ("quantile", "autocorrelation")]
