@@ -34,7 +34,7 @@ coverage: dev
 	$(BIN)/pytest -q --cov=src/pdp --cov-report=term-missing:skip-covered
 
 docs: dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: dev
 	$(BIN)/ruff check .

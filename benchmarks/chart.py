@@ -46,7 +46,12 @@ def table(results: list[Result]) -> str:
             )
         own = result.shown(result.costs["pdp"])
         lines.append(f"| {result.measure} | {own} | {beside} | {ratio} | {target} |")
-    return "\n".join(lines)
+    notes = [
+        f"- {name}, {result.measure.rpartition(': ')[2]}: {note}"
+        for result in results
+        for name, note in result.notes.items()
+    ]
+    return "\n".join(lines + [""] * bool(notes) + notes)
 
 
 def main() -> None:
@@ -58,7 +63,8 @@ def main() -> None:
     text = page.read_text()
     for name, results in suites.items():
         marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        text = marked.sub(rf"\1\n{table(results)}\n\n\2", text)
+        if found := marked.search(text):
+            text = f"{text[: found.end(1)]}\n{table(results)}\n\n{text[found.start(2) :]}"
     page.write_text(text)
     if set(CHARTED) <= set(suites):
         charted = [r for name in CHARTED for r in suites[name] if r.target and r.unit == "s"]

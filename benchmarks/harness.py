@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +19,7 @@ class Result:
         unit: "s" or "MB".
         target: The ratio that pdp aims for: the best peer's cost over its own.
         rows: The rows that one timing covers, to show rows per second.
+        notes: For each peer that failed, was timed on few calls, or did other work.
     """
 
     measure: str
@@ -26,6 +27,7 @@ class Result:
     unit: str = "s"
     target: float | None = None
     rows: int | None = None
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def best_peer(self) -> str | None:
@@ -51,7 +53,8 @@ class Result:
                 verdict = "met" if self.ratio >= self.target else "MISSED"
                 head += f" (target {self.target:g}x: {verdict})"
         costs = sorted(self.costs.items(), key=lambda item: item[1])
-        return head + "".join(f"\n    {name:<28}{self.shown(cost):>20}" for name, cost in costs)
+        lines = [f"{name:<28}{self.shown(cost):>20}" for name, cost in costs]
+        return "\n    ".join([head, *lines, *map(": ".join, self.notes.items())])
 
 
 def race(

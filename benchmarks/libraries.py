@@ -10,9 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +33,6 @@ LIBRARIES = {
 FOLDER = ROOT / "benchmarks/others"
 # A library that is still running after this long per million rows is ended, and reported.
 PATIENCE = 300
-
-
-@dataclass(frozen=True)
-class NotedResult(Result):
-    """With a note for each library that failed, was timed on few calls, or did other work."""
-
-    notes: Mapping[str, str] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return super().__str__() + "".join(f"\n    {n}: {note}" for n, note in self.notes.items())
 
 
 class Pdp(Library):
@@ -136,7 +124,7 @@ def run(rows: int) -> list[Result]:
     for name in MEASURES:
         own = {library: found[name] for library, found in records.items()}
         results.append(
-            NotedResult(
+            Result(
                 f"libraries: {name}",
                 {library: r["cost"] for library, r in own.items() if r["cost"] is not None},
                 rows=rows if name in (CALL, BATCHES) else None,

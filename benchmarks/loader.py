@@ -69,8 +69,8 @@ def epoch(name: str, rows: int) -> Result:
 
     _check(ours(), theirs(), 13 if name == "clicks" else 4)
     costs = race({"pdp": lambda: drain(ours()), "Polars": lambda: drain(theirs())})
-    target = 2 if name == "clicks" else None
-    return Result(f"{name}, shuffled epoch from Parquet", costs, target=target, rows=rows)
+    target = 2.5 if name == "clicks" else 2
+    return Result(f"{name}: shuffled epoch from Parquet", costs, target=target, rows=rows)
 
 
 def memory(rows: int) -> list[Result]:
@@ -89,7 +89,7 @@ def memory(rows: int) -> list[Result]:
                     f"    if step in (0, len(loader) // 2): time.sleep({pause})"
                 )
                 peaks[name] = peak_megabytes("", script)
-            measure = f"clicks, peak memory on {10 * rows:,} rows, {consumer} consumer"
+            measure = f"clicks: peak memory on {10 * rows:,} rows, {consumer} consumer"
             results.append(Result(measure, peaks, unit="MB", target=round(1 / 1.2, 3)))
     return results
 

@@ -91,6 +91,6 @@ def run(rows: int) -> list[Result]:
         torch.testing.assert_close(profile(dense), profile(pre(path).dense), atol=1e-4, rtol=1e-4)
         speed = race({"pdp": lambda: drain(offloaded), "Ray Data": lambda: drain(peer.epoch())})
     return [
-        Result("clicks, trainer's CPU time for an epoch with offload", cpu, target=5),
-        Result("clicks, offloaded epoch", speed, target=5, rows=rows),
+        Result("clicks: trainer's CPU time for an epoch with offload", cpu, target=5),
+        Result("clicks: offloaded epoch", speed, target=5, rows=rows),
     ]

@@ -37,6 +37,8 @@ def load(path: saving.FilePath) -> Any:
 
             with saving.refusing_damage():
                 return ConvertedModel._from_saved(saved)
+        if saved.kind == "Stream":
+            raise SavedFileError("it holds a stream. Open it with preprocessor.stream().load(path)")
         raise SavedFileError(
             f"it holds a {saved.kind!r}, which this pdp does not know. Upgrade pdp"
         )

@@ -84,7 +84,8 @@ class Preprocessor(torch.nn.Module):
             service: A ``DataService`` whose cluster does the work.
         """
         dataset = self._open(data)
-        features, notes = self._declared, {}
+        features = self._declared
+        notes: dict[str, str] = {}
         if self._infers:
             from pdp.inference import infer_features
 
@@ -128,8 +129,9 @@ class Preprocessor(torch.nn.Module):
             return self._placed(batch)
         return self._placed(reading.transform(pipeline, data))
 
+    # Unlike torch.compiler.disable, this imports the compiler only when it is called.
     @staticmethod
-    @torch._disable_dynamo  # Unlike torch.compiler.disable, it imports the compiler when called.
+    @torch._disable_dynamo  # type: ignore[attr-defined]
     def _outside_graph(function: Callable[..., Any], *arguments: Any) -> Any:
         """torch.compile can trace neither Arrow nor the packer, and must not try."""
         return function(*arguments)

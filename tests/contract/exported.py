@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 
 import pdp
-import pdp.serving
 
 root, *modules = sys.argv[1:]
 cases = {path.parent: json.loads(path.read_text()) for path in Path(root).glob("*/inputs.json")}

@@ -168,8 +168,8 @@ class MultiResolutionAttention(_AttentionBlock):
                 "MultiResolutionAttention needs features besides the numeric ones, and there are "
                 "none. Use TransformerBlock."
             )
-        self.hold("numeric", numeric)
-        self.hold("others", others)
+        self._hold("numeric", numeric)
+        self._hold("others", others)
         dim = tokens.dim
         self.among_numeric, self.among_others, self.across = (self._attention(dim) for _ in "123")
         self.context_norm = nn.LayerNorm(dim)

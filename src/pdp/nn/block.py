@@ -91,7 +91,7 @@ class Block(Layer):
         if self.dim and (self.num_features or "num_features" not in self.options):
             self._size(Tokens.unnamed(self.dim, self.num_features or 0))
 
-    def sized_for(self, tokens: Tokens) -> Self:
+    def _sized_for(self, tokens: Tokens) -> Self:
         """This block if it has weights, or else a copy with weights for these tokens."""
         for name, size in (("dim", tokens.dim), ("num_features", len(tokens.names))):
             if getattr(self, name) not in (None, size):
@@ -102,12 +102,12 @@ class Block(Layer):
         if self.is_sized:
             self.feature_names = tokens.names
             return self
-        block = self.twin()
+        block = self._twin()
         block._size(tokens)
         return block
 
     def _check(self, tokens: Tensor) -> None:
-        self.require_sized("dim and num_features" if "num_features" in self.options else "dim")
+        self._require_sized("dim and num_features" if "num_features" in self.options else "dim")
         if is_tracing():
             return
         shape = tokens.shape
@@ -135,11 +135,11 @@ class Group(Block):
 
     def _build(self, tokens: Tokens) -> None:
         chosen = tokens.select(self, self.options["features"])
-        self.hold("chosen", chosen)
+        self._hold("chosen", chosen)
         self.blocks = size_blocks(self.options["blocks"], tokens.subset(chosen))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        self.require_sized("an encoder")
+        self._require_sized("an encoder")
         changed = self.blocks(tokens.index_select(1, self.chosen))
         return put_tokens(tokens, self.chosen, changed)
 
@@ -162,4 +162,4 @@ def check_blocks(owner: object, blocks: object) -> list[nn.Module]:
 
 def size_blocks(blocks: Sequence[nn.Module], tokens: Tokens) -> nn.Sequential:
     """A stack of the blocks, sized for these tokens. Other modules are used as they are."""
-    return nn.Sequential(*(b.sized_for(tokens) if isinstance(b, Block) else b for b in blocks))
+    return nn.Sequential(*(b._sized_for(tokens) if isinstance(b, Block) else b for b in blocks))

@@ -60,8 +60,8 @@ class ContrastivePretrainer(ExactBuffers):
         widths = encoder._embedded_widths
         everything = range(len(widths))
         chosen = everything if features is None else encoder._tokens(0).select(self, features)
-        self.hold("chances", [corruption * (i in chosen) for i in everything], torch.float32)
-        self.hold("owners", [i for i in everything for _ in range(widths[i])])
+        self._hold("chances", [corruption * (i in chosen) for i in everything], torch.float32)
+        self._hold("owners", [i for i in everything for _ in range(widths[i])])
         self.trunk = nn.Sequential(nn.Linear(sum(encoder.widths.values()), hidden), nn.ReLU())
         self.projector = nn.Linear(hidden, projection_dim)
         self.decoder = nn.Linear(hidden, sum(widths)) if reconstruction else None

@@ -51,9 +51,9 @@ class DenseInputs(ExactBuffers):
         self.counts: list[int] = []
         embedded: list[int] = []
         for template, columns in _assign(schema, numbers):
-            self._add(template.sized_for([o.knots[i] for o, i in columns]), columns)
+            self._add(template._sized_for([o.knots[i] for o, i in columns]), columns)
             embedded += [schema.start(output.name) + i for output, i in columns]
-        self.hold("columns", embedded)
+        self._hold("columns", embedded)
 
         skipped = set(embedded)
         owners = [
@@ -96,9 +96,9 @@ class DenseInputs(ExactBuffers):
                 offset.append((new_centre - centre) / spread)
         self.moved = take != list(range(sum(o.width for o in schema.of_kind("dense"))))
         self.rescaled = any(g != 1 for g in gain) or any(offset)
-        self.hold("take", take if self.moved else [])
-        self.hold("gain", gain if self.rescaled else [], torch.float32)
-        self.hold("offset", offset if self.rescaled else [], torch.float32)
+        self._hold("take", take if self.moved else [])
+        self._hold("gain", gain if self.rescaled else [], torch.float32)
+        self._hold("offset", offset if self.rescaled else [], torch.float32)
 
     def forward(self, batch: Batch) -> list[Tensor]:
         dense = batch.dense

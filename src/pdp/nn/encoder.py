@@ -322,7 +322,7 @@ class _Projection(ExactBuffers):
         self.linears = nn.ModuleList(
             FeatureLinear(len(group), widths[group[0]], dim) for group in self.groups
         )
-        self.hold("order", torch.tensor([i for group in self.groups for i in group]).argsort())
+        self._hold("order", torch.tensor([i for group in self.groups for i in group]).argsort())
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         tokens = []

@@ -134,8 +134,8 @@ class MixtureOfExperts(Block):
             )
         self.top_k = int((shares > 0).sum(1).max())
         weights, experts = (shares / shares.sum(1, keepdim=True)).topk(self.top_k)
-        self.hold("fixed_experts", experts)
-        self.hold("fixed_weights", weights, torch.float32)
+        self._hold("fixed_experts", experts)
+        self._hold("fixed_weights", weights, torch.float32)
 
     def _route(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The weights and experts of each token, ``[B, F, top_k]``, and the router's softmax."""
@@ -164,7 +164,7 @@ class MixtureOfExperts(Block):
 
         Add about 0.01 of it to the loss. It is 0 with fixed routing and after a call in eval mode.
         """
-        self.require_sized("dim and num_features")
+        self._require_sized("dim and num_features")
         return self.norm.weight.new_zeros(()) if self._loss is None else self._loss
 
     def weights(self, tokens: Tensor) -> Tensor:

@@ -42,13 +42,13 @@ class _GatedResidual(nn.Module):
 class _Resizing(Block):
     """A block that, used alone, may change the width."""
 
-    def sized_for(self, tokens: Tokens) -> "_Resizing":
+    def _sized_for(self, tokens: Tokens) -> "_Resizing":
         if self.options["output_dim"] not in (None, tokens.dim):
             raise OptionError(
                 f"{type(self).__name__} has output_dim={self.options['output_dim']}, but in an "
                 f"encoder every block keeps the width {tokens.dim}. Set its token_dim instead."
             )
-        return super().sized_for(tokens)
+        return super()._sized_for(tokens)
 
 
 class GatedLinearUnit(_Resizing):
@@ -68,7 +68,7 @@ class GatedLinearUnit(_Resizing):
         self.linear = nn.Linear(tokens.dim, 2 * (self.options["output_dim"] or tokens.dim))
 
     def forward(self, x: Tensor) -> Tensor:
-        self.require_sized("dim")
+        self._require_sized("dim")
         return F.glu(self.linear(x))
 
 
@@ -102,7 +102,7 @@ class GatedResidualNetwork(_Resizing):
         self.network = _GatedResidual(nn.Linear, sizes, options["dropout"])
 
     def forward(self, x: Tensor) -> Tensor:
-        self.require_sized("dim")
+        self._require_sized("dim")
         return self.network(x)
 
 

@@ -16,7 +16,7 @@ class ExactBuffers(nn.Module):
     The buffers derive from a schema, so they stay out of ``state_dict``.
     """
 
-    def hold(self, name: str, values: Any, dtype: torch.dtype = torch.int64) -> None:
+    def _hold(self, name: str, values: Any, dtype: torch.dtype = torch.int64) -> None:
         """Sets a buffer, on the device of the one that it replaces."""
         old = self._buffers.get(name)
         tensor = torch.as_tensor(values, dtype=dtype, device=None if old is None else old.device)
@@ -39,22 +39,22 @@ class Layer(ExactBuffers):
     copies and sizes.
     """
 
-    kinds: ClassVar[dict[str, type["Layer"]]] = {}
+    _kinds: ClassVar[dict[str, type["Layer"]]] = {}
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("pdp."):
-            Layer.kinds[cls.__name__] = cls
+            Layer._kinds[cls.__name__] = cls
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
         self.options = options
         self.is_sized = False
 
-    def twin(self) -> Self:
+    def _twin(self) -> Self:
         """A new layer with the same options."""
         return type(self)(**self.options)
 
-    def require_sized(self, sizes: str) -> None:
+    def _require_sized(self, sizes: str) -> None:
         """Refuses to run a template."""
         if not self.is_sized:
             raise NotFittedError(
@@ -71,7 +71,7 @@ def to_json(value: Any) -> Any:
     """Options, with any layers among them, as JSON values."""
     if isinstance(value, nn.Module):
         name = type(value).__name__
-        if not isinstance(value, Layer) or Layer.kinds.get(name) is not type(value):
+        if not isinstance(value, Layer) or Layer._kinds.get(name) is not type(value):
             raise OptionError(
                 f"{name} is not one of pdp's layers, so a saved file could not rebuild it. Save "
                 "the model's state_dict() instead, and load that into a model made the same way."
@@ -93,11 +93,11 @@ def from_json(value: Any) -> Any:
         return value
     if "layer" not in value:
         return {key: from_json(item) for key, item in value["items"]}
-    if value["layer"] not in Layer.kinds:
+    if value["layer"] not in Layer._kinds:
         raise SavedFileError(
             f"it has a layer {value['layer']!r}, which this pdp does not know. Upgrade pdp"
         )
-    return Layer.kinds[value["layer"]](**from_json(value["options"]))
+    return Layer._kinds[value["layer"]](**from_json(value["options"]))
 
 
 def is_tracing() -> bool:

@@ -49,10 +49,10 @@ class NumberEmbedding(Layer):
         self._build(knots)
         self.num_features, self.is_sized = len(knots), True
 
-    def sized_for(self, knots: Knots) -> Self:
+    def _sized_for(self, knots: Knots) -> Self:
         """This layer if it has weights, or else a copy with weights for these columns."""
         if not self.is_sized:
-            layer = self.twin()
+            layer = self._twin()
             layer._size(knots)
             return layer
         if self.num_features != len(knots):
@@ -63,7 +63,7 @@ class NumberEmbedding(Layer):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        self.require_sized("its first argument")
+        self._require_sized("its first argument")
         if not is_tracing() and (x.dim() != 2 or x.shape[1] != self.num_features):
             raise DataError(
                 f"{type(self).__name__} takes numbers of shape [B, {self.num_features}], "
@@ -160,9 +160,9 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
 
     def _build(self, knots: Knots) -> None:
         rows = [_thin(_distinct(self, row), self.options["bins"] + 1) for row in knots]
-        self.hold("knots", _pad(rows), torch.float32)
-        self.hold("starts", torch.arange(len(rows)) * self.knots.shape[1])
-        self.hold("last_bins", [len(row) - 2 for row in rows])
+        self._hold("knots", _pad(rows), torch.float32)
+        self._hold("starts", torch.arange(len(rows)) * self.knots.shape[1])
+        self._hold("last_bins", [len(row) - 2 for row in rows])
         self.steps = nn.Parameter(torch.zeros(*self.knots.shape, self.dim))
         self.linear = LinearEmbedding(len(rows), dim=self.dim)
 
@@ -216,8 +216,8 @@ class DualBranchEmbedding(NumberEmbedding):
         # Edges lie between knots, so rounding cannot move a value that repeats to another bin.
         middles = [(row[:-1] + row[1:]) / 2 for row in (_distinct(self, row) for row in knots)]
         edges = [row[(torch.arange(1, bins) * len(row) // bins).unique()] for row in middles]
-        self.hold("edges", _pad(edges), torch.float32)
-        self.hold("starts", torch.arange(count) * bins)
+        self._hold("edges", _pad(edges), torch.float32)
+        self._hold("starts", torch.arange(count) * bins)
         self.binned = nn.Parameter(torch.randn(count * bins, self.dim) * 0.1)
         self.network = nn.Sequential(
             FeatureLinear(count, 1, hidden),
@@ -254,7 +254,7 @@ class CombinedEmbedding(NumberEmbedding):
             self._size([()] * (parts[0].num_features or 0))
 
     def _build(self, knots: Knots) -> None:
-        self.parts = nn.ModuleList(part.sized_for(knots) for part in self.options["embeddings"])
+        self.parts = nn.ModuleList(part._sized_for(knots) for part in self.options["embeddings"])
         self.gate = nn.Parameter(torch.zeros(len(self.parts), 1, len(knots), self.dim))
 
     def _embed(self, x: Tensor) -> Tensor:
@@ -281,7 +281,7 @@ class GlobalEmbedding(NumberEmbedding):
             self._size([()] * embedding.num_features)
 
     def _build(self, knots: Knots) -> None:
-        self.embedding = self.options["embedding"].sized_for(knots)
+        self.embedding = self.options["embedding"]._sized_for(knots)
 
     def _embed(self, x: Tensor) -> Tensor:
         embedded = self.embedding(x)

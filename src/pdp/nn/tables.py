@@ -72,11 +72,11 @@ class TableGroup(ExactBuffers):
         super().__init__()
         self.embedding = nn.Embedding(0, width, sparse=sparse)
         self.spans: dict[str, tuple[int, int]] = {}
-        self.hold("columns", columns)
-        self.hold("keys", [key for key, pooling in enumerate(poolings) if pooling])
-        self.hold("reads", [pooling is not None for pooling in poolings], torch.bool)
-        self.hold("attends", [pooling == "attention" for pooling in poolings], torch.bool)
-        self.hold("averages", [pooling != "sum" for pooling in poolings], torch.bool)
+        self._hold("columns", columns)
+        self._hold("keys", [key for key, pooling in enumerate(poolings) if pooling])
+        self._hold("reads", [pooling is not None for pooling in poolings], torch.bool)
+        self._hold("attends", [pooling == "attention" for pooling in poolings], torch.bool)
+        self._hold("averages", [pooling != "sum" for pooling in poolings], torch.bool)
         self.has_ids, self.has_lists, self.has_all_lists = (
             bool(columns),
             any(poolings),
@@ -205,7 +205,7 @@ class IdInputs(ExactBuffers):
                 (0, 0, 0) if o.passthrough else (*spans[_table(o)], o.oov_buckets)
                 for o in map(schema.__getitem__, names)
             ]
-            self.hold(buffer, [[entry[i] for entry in ranges] for i in range(3)])
+            self._hold(buffer, [[entry[i] for entry in ranges] for i in range(3)])
         for output in outputs:
             table = _table(output)
             shared = "" if table == output.name else f" {table!r}"

@@ -1,4 +1,4 @@
-"""Runs exported files. Importing it registers the operators and classes that they refer to."""
+"""Runs exported files."""
 
 from pdp.serving.model import ExportedModel
 
