@@ -14,8 +14,8 @@ import typer.main
 import pdp
 from pdp.cli import app
 from pdp.inference import read_spec
+from pdp.inspection.columns import Report
 from pdp.inspection.drift import Drift
-from pdp.inspection.report import Report
 from pdp.integrations.lightning import DataModule
 from pdp.pipeline.stream import Stream
 from pdp.schema import Output
