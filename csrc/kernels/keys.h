@@ -28,13 +28,14 @@ inline Key key_of(std::string_view text) {
   return {load<uint64_t>(padded), load<uint32_t>(padded + 8) | uint32_t(text.size() + 1) << 24};
 }
 
-// Where probing starts, among `slots` slots. Two rounds of mixing keep keys with common prefixes
-// or regular strides apart.
+// Where probing starts, among `slots` slots. Mixing after each part keeps keys with common prefixes
+// or regular strides apart, and 32-bit arithmetic vectorises on every processor.
 PDP_INLINE uint32_t home_slot(uint64_t word, uint32_t tag, uint32_t slots) {
-  uint64_t hash = word + uint64_t(tag) * 0x9E3779B1;
-  hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93;
-  hash = (hash ^ (hash >> 32)) * 0x9FB21C651E98DF25;
-  return uint32_t((hash >> 32) * slots >> 32);
+  uint32_t hash = uint32_t(word) * 0x9E3779B1;
+  hash = ((hash ^ hash >> 15) + uint32_t(word >> 32)) * 0x85EBCA77;
+  hash = ((hash ^ hash >> 15) + tag) * 0xC2B2AE3D;
+  hash = (hash ^ hash >> 16) * 0x27D4EB2F;
+  return uint32_t(uint64_t(hash) * slots >> 32);
 }
 
 // The keys of up to kTile cells, as arrays that loops can vectorise over.

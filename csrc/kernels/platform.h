@@ -45,14 +45,18 @@ PDP_INLINE void copy_short(char* to, const char* from, size_t size) {
   }
 }
 
-// Asks for huge pages under a large buffer that has not been touched yet: it then faults in
-// far fewer steps, and random reads of it miss the TLB less.
-inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+// Asks for huge pages under a large buffer whose contents do not matter yet: it then faults in far
+// fewer steps, and random reads of it miss the TLB less. Reused memory keeps the small pages that
+// it has unless `renew` is set, which is worth it for a table that will be read for long.
+inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes,
+                              [[maybe_unused]] bool renew = false) {
 #if defined(MADV_HUGEPAGE)
   constexpr uintptr_t kHuge = 2 << 20;
   const uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHuge - 1) & ~(kHuge - 1);
   const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & ~(kHuge - 1);
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  if (begin >= end) return;
+  if (renew) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }
 

@@ -11,11 +11,35 @@ namespace {
 
 constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
 // A table this small stays in the nearest caches, and needs no prefetching.
-constexpr int64_t kCachedSlots = 1024;
+constexpr int64_t kCachedSlots = 16384 + 2;
 // For fewer cells, setting up a tile costs more than it saves.
 constexpr int64_t kLeastProbed = 4;
 
 uint32_t next_slot(uint32_t slot, size_t slots) { return slot + 1 == slots ? 1 : slot + 1; }
+
+// Writes the id that each key has if its fetched slot holds it, lists the keys whose slots do not,
+// and returns their number.
+PDP_VECTORISED int64_t compare_slots(const KeyTile& tile, const uint64_t* __restrict words,
+                                     const uint64_t* __restrict tails, int64_t base,
+                                     int64_t* __restrict ids, uint16_t* __restrict others) {
+  const int64_t count = tile.count;
+  uint8_t differs[kTile + 64];
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t tag = tile.tags[i];
+    differs[i] = ((words[i] ^ tile.words[i]) | ((tails[i] ^ tag) << 32)) != 0;
+    ids[i] = tag != 0 ? base + int64_t(tails[i] >> 32) : kMissingId;
+  }
+  std::fill_n(differs + count, 64, 0);
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += 64) {
+    uint64_t bits = 0;
+    for (int at = 0; at < 64; at += 8) {
+      bits |= load<uint64_t>(differs + first + at) * 0x0102040810204080 >> 56 << at;
+    }
+    for (; bits; bits &= bits - 1) others[found++] = uint16_t(first + std::countr_zero(bits));
+  }
+  return found;
+}
 
 // Calls visit(index, key, home) for each key, with the slots of later keys on their way to cache.
 template <class Visit>
@@ -115,7 +139,7 @@ int64_t Table::unknown_id(std::string_view text) const {
 
 // Probes in rounds with no branch on any key: a round looks at one slot for each key that is still
 // open, and fetches the slot for its next round. So neither collisions nor cache misses stall it.
-void Table::probe(const Cells& cells, int64_t* __restrict out, int64_t stride) const {
+void Table::probe(const Cells& cells, int64_t* __restrict out) const {
   KeyTile tile;
   tile.read(cells);
   tile.place(uint32_t(plan_.slots));
@@ -123,22 +147,28 @@ void Table::probe(const Cells& cells, int64_t* __restrict out, int64_t stride) c
   const int64_t base = id_base_, count = cells.count;
   const auto settle = [&](int64_t i, const Slot& slot) {
     const uint32_t tag = tile.tags[i];
-    out[i * stride] = kMissingId + ((base + slot.number - kMissingId) & -int64_t(tag != 0));
+    out[i] = kMissingId + ((base + slot.number - kMissingId) & -int64_t(tag != 0));
     return ((slot.word ^ tile.words[i]) | (slot.tag ^ tag)) == 0;
   };
-  uint16_t open[kTile], unknown[kTile];
-  int64_t opened = 0, unknowns = 0;
+  // The first round only copies slots, and leaves comparing them to vector instructions.
+  uint64_t words[kTile], tails[kTile];
+  const auto fetch = [&](int64_t i) {
+    words[i] = slots[tile.homes[i]].word;
+    tails[i] = load<uint64_t>(reinterpret_cast<const char*>(slots + tile.homes[i]) + 8);
+  };
   if (plan_.slots > kCachedSlots) {
     for (int64_t i = 0; i < KeyTile::kAhead; ++i) __builtin_prefetch(slots + tile.homes[i]);
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
       __builtin_prefetch(slots + tile.homes[i + KeyTile::kAhead]);
-      open[opened] = uint16_t(i), opened += !settle(i, slots[tile.homes[i]]);
+      fetch(i);
     }
   } else {
-    for (int64_t i = 0; i < count; ++i) {
-      open[opened] = uint16_t(i), opened += !settle(i, slots[tile.homes[i]]);
-    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) fetch(i);
   }
+  uint16_t open[kTile], unknown[kTile];
+  int64_t opened = compare_slots(tile, words, tails, base, out, open), unknowns = 0;
   for (int64_t rounds_left = plan_.slots; opened > 0; --rounds_left) {
     int64_t going = 0;
     for (int64_t j = 0; j < opened; ++j) {
@@ -157,14 +187,14 @@ void Table::probe(const Cells& cells, int64_t* __restrict out, int64_t stride) c
   }
   for (int64_t j = 0; j < unknowns; ++j) {
     const uint16_t i = unknown[j];
-    out[i * stride] = tile.tags[i] ? unknown_id(tile.text(i)) : kMissingId;
+    out[i] = tile.tags[i] ? unknown_id(tile.text(i)) : kMissingId;
     tile.tags[i] = 0;
   }
-  if (tile.has_long_keys) confirm_long_keys(tile, out, stride);
+  if (tile.has_long_keys) confirm_long_keys(tile, out);
 }
 
 // So far only their hashes have matched.
-void Table::confirm_long_keys(const KeyTile& tile, int64_t* out, int64_t stride) const {
+void Table::confirm_long_keys(const KeyTile& tile, int64_t* out) const {
   uint16_t found[kTile];
   std::string_view keys[kTile];
   int64_t count = 0;
@@ -172,25 +202,24 @@ void Table::confirm_long_keys(const KeyTile& tile, int64_t* out, int64_t stride)
     found[count] = uint16_t(i), count += tile.tags[i] >= kLongTag;
   }
   for (int64_t j = 0; j < count; ++j) {
-    keys[j] = keys_[plan_.first_key + out[found[j] * stride] - id_base_ - 1];
+    keys[j] = keys_[plan_.first_key + out[found[j]] - id_base_ - 1];
     __builtin_prefetch(keys[j].data());
   }
   for (int64_t j = 0; j < count; ++j) {
     const std::string_view text = tile.text(found[j]);
     if (keys[j] == text) continue;
     const uint32_t number = find(text);
-    out[found[j] * stride] = number ? id_base_ + number : unknown_id(text);
+    out[found[j]] = number ? id_base_ + number : unknown_id(text);
   }
 }
 
-void Table::look_up(const Cells& cells, int64_t* out, int64_t stride, int64_t column,
-                    int64_t first_row) const {
+void Table::look_up(const Cells& cells, int64_t* out, int64_t column, int64_t first_row) const {
   if (plan_.keys > 0 && cells.count >= kLeastProbed) {
-    probe(cells, out, stride);
+    probe(cells, out);
   } else {
     cells.for_each([&](int64_t i, std::string_view text, bool present) {
       const uint32_t number = present && plan_.keys > 0 ? find(text) : 0;
-      out[i * stride] = number ? id_base_ + number : present ? unknown_id(text) : kMissingId;
+      out[i] = number ? id_base_ + number : present ? unknown_id(text) : kMissingId;
     });
   }
   if (plan_.unknown_buckets > 0) return;
@@ -199,7 +228,7 @@ void Table::look_up(const Cells& cells, int64_t* out, int64_t stride, int64_t co
       throw CellError(column, first_row + i,
                       "the label is missing. Drop such rows, or leave out the whole column.");
     }
-    if (out[i * stride] < 0) {
+    if (out[i] < 0) {
       throw CellError(column, first_row + i,
                       quoted(text) +
                           " is not a class that was seen at fit. Correct it, add it with "

@@ -49,14 +49,13 @@ class Table {
   // Throws unless the plan lies within the slots and the keys. Their contents are not trusted.
   Table(const TablePlan& plan, std::span<const Slot> slots, const KeyStore& keys);
 
-  // Writes the id of cell i to out[i * stride]. A strict table throws CellError, with the place
+  // Writes the id of cell i to out[i]. A strict table throws CellError, with the place
   // (column, first_row + i).
-  void look_up(const Cells& cells, int64_t* out, int64_t stride, int64_t column = 0,
-               int64_t first_row = 0) const;
+  void look_up(const Cells& cells, int64_t* out, int64_t column = 0, int64_t first_row = 0) const;
 
  private:
-  void probe(const Cells& cells, int64_t* out, int64_t stride) const;
-  void confirm_long_keys(const KeyTile& tile, int64_t* out, int64_t stride) const;
+  void probe(const Cells& cells, int64_t* out) const;
+  void confirm_long_keys(const KeyTile& tile, int64_t* out) const;
   uint32_t find(std::string_view text) const;
   int64_t unknown_id(std::string_view text) const;
 

@@ -194,7 +194,7 @@ void drop_words(Tokens& words, int64_t min_length, const Table* stop_words) {
   int64_t* const ids = scratch.room(words.lengths.size);
   if (stop_words) {
     words.for_each_tile(
-        [&](const Cells& cells, size_t first) { stop_words->look_up(cells, ids + first, 1); });
+        [&](const Cells& cells, size_t first) { stop_words->look_up(cells, ids + first); });
   }
   int32_t* const lengths = words.lengths.data();
   char* const bytes = words.bytes.data();

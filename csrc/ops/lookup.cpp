@@ -23,7 +23,7 @@ Tensor lookup(const Tensor& data, const Tensor& lengths, const Tensor& plan, con
     for (int64_t first = 0; first < columns; first += kGroup) {
       const int64_t group = std::min(kGroup, columns - first);
       for (int64_t i = 0; i < group; ++i) {
-        tables[first + i].look_up(text.tile(first + i, tile), scratch[i], 1, first + i, first_row);
+        tables[first + i].look_up(text.tile(first + i, tile), scratch[i], first + i, first_row);
       }
       int64_t* to = &ids[first_row * columns + first];
       for (int64_t row = 0; row < count; ++row, to += columns) {
@@ -54,7 +54,7 @@ Tensor lookup_lists(const Tensor& counts, const Tensor& data, const Tensor& leng
     parallel_tasks(int64_t(column_of.size()), items, [&](int64_t tile) {
       const Cells& cells = text.all()[tile];
       const int64_t first = cells.lengths - sizes.data();
-      tables[column_of[tile]].look_up(cells, &ids[first], 1, column_of[tile], first);
+      tables[column_of[tile]].look_up(cells, &ids[first], column_of[tile], first);
     });
   } catch (const CellError& error) {
     // The table knows only the item's index.
@@ -95,6 +95,7 @@ std::tuple<Tensor, Tensor> build_tables(const Tensor& key_data, const Tensor& ke
   const Input<uint8_t> data(key_data, 1, "key_data");
   const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
   const Output<int64_t> out({total_slots(offsets, sizes), 2});
+  advise_huge_pages(out.data(), out.size_bytes(), /*renew=*/true);
   Slot* const slots = reinterpret_cast<Slot*>(out.data());
   for_each_table(sizes, [&](int64_t first, int64_t keys, int64_t slot, int64_t count) {
     build_table({data, offsets}, first, keys, {slots + slot, size_t(count)});

@@ -15,7 +15,7 @@
 namespace pdp {
 namespace {
 
-constexpr int64_t kPieceRows = 8192;
+constexpr int64_t kPieceRows = 8192, kPieceLists = 512;
 
 struct Request {
   const char* name;
@@ -69,10 +69,10 @@ struct Job {
         } catch (const BadCell& bad) {
           throw CellError(int64_t(index), first_row, bad.problem);
         }
-        for (int64_t begin = 0; begin < batch.length; begin += kPieceRows) {
-          pieces.emplace_back(column, batch.offset + begin,
-                              std::min(kPieceRows, batch.length - begin), request.form,
-                              request.separator, index, first_row + begin);
+        const int64_t step = request.form >= Form::kTextList ? kPieceLists : kPieceRows;
+        for (int64_t begin = 0; begin < batch.length; begin += step) {
+          pieces.emplace_back(column, batch.offset + begin, std::min(step, batch.length - begin),
+                              request.form, request.separator, index, first_row + begin);
         }
         first_row += batch.length;
       }

@@ -52,5 +52,10 @@ void parallel_tasks(int64_t count, int64_t work, const std::function<void(int64_
 
 }  // namespace pdp
 
+// How many threads the calling thread's ops would use.
+PDP_EXPORT int pdp_threads() {
+  return pdp::forked || pdp::serial_here ? 1 : int(torch::stable::get_num_threads());
+}
+
 // Keeps the calling thread's ops off the pool, or lets them back. Returns the old setting.
 PDP_EXPORT int pdp_set_serial(int serial) { return std::exchange(pdp::serial_here, serial != 0); }

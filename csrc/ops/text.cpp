@@ -84,9 +84,8 @@ std::tuple<Tensor, Tensor> text_ids(const Tensor& data, const Tensor& lengths,
     const Tokens tokens = texts.tokens(piece);
     std::ranges::copy(tokens.counts, counts.data() + (piece.cells.lengths - texts.sizes.data()));
     int64_t* const out = sized(ids[i], tokens.lengths.size);
-    tokens.for_each_tile([&](const Cells& cells, size_t first) {
-      texts.table(piece).look_up(cells, out + first, 1);
-    });
+    tokens.for_each_tile(
+        [&](const Cells& cells, size_t first) { texts.table(piece).look_up(cells, out + first); });
   });
   return {joined(ids), counts.tensor};
 }

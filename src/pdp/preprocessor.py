@@ -21,6 +21,8 @@ from pdp.tensors.batch import Batch
 if TYPE_CHECKING:
     from pdp.pipeline.stream import Stream
 
+_CPU = torch.device("cpu")
+
 FeatureSpecs = Mapping[str, Feature | str | Mapping[str, Any]]
 
 
@@ -61,7 +63,7 @@ class Preprocessor(torch.nn.Module):
             )
         self._declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
         self._labels = to_labels(label)
-        self._device = torch.device("cpu")
+        self._device = _CPU
         self._pipeline: Pipeline | None = None
         if not self._infers:
             draft = fitting.draft(self._declared, self._labels)
@@ -115,6 +117,8 @@ class Preprocessor(torch.nn.Module):
     def forward(self, data: Any, *packed: Tensor) -> Batch:
         """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned."""
         pipeline = self._pipeline or pipeline_of(self)
+        if type(data) is dict and not is_dynamo_compiling():
+            return self._from_raw(pipeline, data)
         if isinstance(data, Tensor):
             data = (data, *packed)
         if isinstance(data, tuple) and data and isinstance(data[0], Tensor):
@@ -125,9 +129,9 @@ class Preprocessor(torch.nn.Module):
         return self._from_raw(pipeline, data)
 
     def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
-        if type(data) is dict and (batch := self._row(pipeline, data)) is not None:
-            return self._placed(batch)
-        return self._placed(reading.transform(pipeline, data))
+        one_row = type(data) is dict and pipeline.runner.packer.is_row(data)
+        batch = pipeline.transform_row(data) if one_row else None
+        return self._placed(reading.transform(pipeline, data) if batch is None else batch)
 
     # Unlike torch.compiler.disable, this imports the compiler only when it is called.
     @staticmethod
@@ -136,12 +140,8 @@ class Preprocessor(torch.nn.Module):
         """torch.compile can trace neither Arrow nor the packer, and must not try."""
         return function(*arguments)
 
-    @staticmethod
-    def _row(pipeline: Pipeline, data: dict[str, Any]) -> Batch | None:
-        return pipeline.transform_row(data) if pipeline.runner.packer.is_row(data) else None
-
     def _placed(self, batch: Batch) -> Batch:
-        return batch if self._device.type == "cpu" else batch.to(self._device)
+        return batch if self._device == _CPU else batch.to(self._device)
 
     def pack(self, data: Any) -> tuple[Tensor, ...]:
         """The rows as a flat tuple of plain tensors, with strings as bytes and without labels.

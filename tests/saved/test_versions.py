@@ -20,7 +20,10 @@ def test_saved_files_give_their_outputs_and_fit_on(version):
     expected = load_file(folder / "outputs.safetensors")
     torch.testing.assert_close(outputs(pre, model, rows), expected, rtol=1e-4, atol=1e-5)
     before = pre.vocabulary("word")
-    assert pre.partial_fit(rows).vocabulary("word").items() > before.items()
+    assert pre.partial_fit(rows | {"word": ["new"] * len(rows["x"])}).vocabulary("word") == {
+        **before,
+        "new": pre.schema["word"].cardinality - 1,
+    }
 
 
 def test_the_newest_file_has_every_kind():

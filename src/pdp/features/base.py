@@ -115,15 +115,19 @@ class Parts(NamedTuple):
     extras: dict[str, Any] | None = None
 
 
-def joined_lists(lists: Sequence[Any]) -> Any:
-    """Several ``Parts.jagged`` as one. If any has weights, the others get weights of 1."""
+def joined_lists(lists: Sequence[Any], out: Tensor | None = None) -> Any:
+    """Several ``Parts.jagged`` as one, with the ids in ``out`` if that is given.
+
+    If any has weights, the others get weights of 1.
+    """
     if len(lists) < 2:
         return lists[0] if lists else None
     ids, counts, weights = zip(*lists, strict=True)
+    joined = torch.cat(ids) if out is None else torch.cat(ids, out=out)
     if all(own is None for own in weights):
-        return torch.cat(ids), torch.cat(counts), None
+        return joined, torch.cat(counts), None
     filled = [torch.ones_like(i, dtype=torch.float32) if w is None else w for i, _, w in lists]
-    return torch.cat(ids), torch.cat(counts), torch.cat(filled)
+    return joined, torch.cat(counts), torch.cat(filled)
 
 
 F = TypeVar("F", bound=Feature)

@@ -1,7 +1,6 @@
 """Packed keys as Arrow arrays, and as the values that they spell."""
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -62,6 +61,8 @@ def decoded(keys: pa.Array, kind: str, spells_values: bool) -> pa.Array:
         return keys
     tried = [kind] if kind in _TYPES else []
     if spells_values:
+        import pyarrow.compute as pc  # Slow to import, and not needed to transform.
+
         truths = pc.all(pc.is_in(text, pa.array(["true", "false"], text.type))).as_py()
         whole = not pc.any(pc.match_substring(text, ".")).as_py()
         # Integers too large for either type stay text: a float would merge them.

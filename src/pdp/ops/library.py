@@ -38,6 +38,11 @@ def single_threaded() -> Iterator[None]:
         native.pdp_set_serial(before)
 
 
+def thread_count() -> int:
+    """How many threads this thread's operators may use."""
+    return native.pdp_threads()
+
+
 def empty_output(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """An uninitialised CPU tensor, on huge pages if it is large enough for them."""
     tensor = torch.empty(shape, dtype=dtype, device="cpu")

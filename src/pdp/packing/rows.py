@@ -1,17 +1,20 @@
 """Packs one row of plain Python values without going through Arrow."""
 
-import math
-from array import array
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import torch
-from torch import Tensor, frombuffer
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, from_numpy
 
 from pdp.packing.inputs import Form, Input
 
 _PLAIN_NUMBERS = {float, int, bool, type(None)}
+_TEXT, _LISTS, _INTEGERS = {str, type(None)}, {list, type(None)}, {int}
+_FLOAT64, _INT32, _UINT8 = map(np.dtype, ("float64", "int32", "uint8"))
+
+Array = NDArray[Any]
 
 
 class _NotPlainError(Exception):
@@ -20,13 +23,11 @@ class _NotPlainError(Exception):
 
 def is_sequence(value: object) -> bool:
     """Whether a value holds other values."""
-    if isinstance(value, str | bytes | bytearray) or getattr(value, "ndim", 1) == 0:
+    if type(value) in _PLAIN_NUMBERS or isinstance(value, (str, bytes, bytearray)):
+        return False
+    if getattr(value, "ndim", 1) == 0:
         return False
     return hasattr(value, "__iter__") or hasattr(value, "__dlpack__")
-
-
-def _flat(buffer: Any, dtype: torch.dtype) -> Tensor:
-    return frombuffer(buffer, dtype=dtype) if buffer else torch.empty(0, dtype=dtype, device="cpu")
 
 
 def _spell(value: object) -> str:
@@ -37,58 +38,67 @@ def _spell(value: object) -> str:
     raise _NotPlainError
 
 
-def _reals(values: Sequence[Any]) -> Tensor:
+def _reals(values: Sequence[Any]) -> Array:
     if not _PLAIN_NUMBERS.issuperset(map(type, values)):
         raise _NotPlainError
-    return _flat(array("d", [math.nan if v is None else v for v in values]), torch.float64)
+    return np.array(values, _FLOAT64)  # None becomes NaN.
 
 
-def _texts(values: Sequence[Any]) -> tuple[Tensor, Tensor]:
-    texts = [v if type(v) is str or v is None else _spell(v) for v in values]
-    joined = "".join(filter(None, texts))
+def _texts(values: Sequence[Any]) -> tuple[Tensor, Array]:
+    if not _TEXT.issuperset(map(type, values)):
+        values = [v if type(v) is str or v is None else _spell(v) for v in values]
+    joined = "".join(filter(None, values))
     if joined.isascii():
-        lengths = [-1 if text is None else len(text) for text in texts]
+        lengths = [-1 if text is None else len(text) for text in values]
     else:
-        lengths = [-1 if text is None else len(text.encode()) for text in texts]
-    return _flat(bytearray(joined, "utf-8"), torch.uint8), _flat(array("i", lengths), torch.int32)
+        lengths = [-1 if text is None else len(text.encode()) for text in values]
+    data = np.frombuffer(bytearray(joined, "utf-8"), _UINT8)
+    return from_numpy(data), np.array(lengths, _INT32)
+
+
+def _column(array: Array) -> Tensor:
+    return from_numpy(array.reshape(-1, 1))
 
 
 def _lists(values: Sequence[Any]) -> tuple[Tensor, list[Any]]:
-    if any(type(value) is not list and value is not None for value in values):
+    if not _LISTS.issuperset(map(type, values)):
         raise _NotPlainError
-    counts = _flat(array("i", [len(value or ()) for value in values]), torch.int32)
-    return counts.unsqueeze_(1), list(chain.from_iterable(filter(None, values)))
+    counts = np.array([len(value or ()) for value in values], _INT32)
+    return _column(counts), list(chain.from_iterable(filter(None, values)))
 
 
 def _number(values: Sequence[Any]) -> tuple[Tensor, ...]:
-    return (_reals(values).unsqueeze_(1),)
+    return (_column(_reals(values)),)
 
 
 def _exact(values: Sequence[Any]) -> tuple[Tensor, ...]:
-    reals = _reals(values).unsqueeze_(1)
+    reals = _column(_reals(values))
     whole = [
         0 if v is None or (type(v) is float and not abs(v) < 2**53) else int(v) for v in values
     ]
-    return reals, _flat(array("q", whole), torch.int64).unsqueeze_(1)
+    return reals, _column(np.array(whole, np.int64))
 
 
 def _text(values: Sequence[Any]) -> tuple[Tensor, ...]:
     data, lengths = _texts(values)
-    return data, lengths.unsqueeze_(1)
+    return data, _column(lengths)
 
 
 def _text_list(values: Sequence[Any]) -> tuple[Tensor, ...]:
     counts, items = _lists(values)
-    return counts, *_texts(items)
+    data, lengths = _texts(
+        list(map(str, items)) if _INTEGERS.issuperset(map(type, items)) else items
+    )
+    return counts, data, from_numpy(lengths)
 
 
 def _number_list(values: Sequence[Any]) -> tuple[Tensor, ...]:
     counts, items = _lists(values)
-    return counts, _reals(items)
+    return counts, from_numpy(_reals(items))
 
 
 def _position(values: Sequence[Any]) -> tuple[Tensor, ...]:
-    return (_flat(array("q", [-1]), torch.int64),)
+    return (from_numpy(np.array([-1], np.int64)),)
 
 
 _PACKERS: dict[Form, Callable[[Sequence[Any]], tuple[Tensor, ...]]] = {
@@ -112,7 +122,7 @@ class RowPacker:
         tensors: list[Tensor] = []
         try:
             for pack, names in self._blocks:
-                tensors += pack(list(map(row.__getitem__, names)))
+                tensors += pack([row[name] for name in names])
         except (_NotPlainError, KeyError, OverflowError, ValueError):
             return None
         return tensors

@@ -1,7 +1,7 @@
 """Puts the outputs of the stages into the order in which the features were declared."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise, starmap
 from typing import Any
 
 import torch
@@ -37,15 +37,18 @@ class _Columns:
                 runs[-1][2] += output.width
             else:
                 runs.append([part, first, output.width])
-        self._runs = list(chain.from_iterable(runs)) if len(runs) > 1 else None
+        # Mostly each part stays whole, and a plain concatenation costs the least to call.
+        whole = len(runs) == len(self._stages)
+        self._runs = None if whole else list(chain.from_iterable(runs))
+        self._stages = [self._stages[part] for part, _, _ in runs] if whole else self._stages
 
     def __call__(self, parts: Sequence[Any], rows: int) -> Tensor:
         if not self._stages:
             return torch.empty((rows, 0), dtype=self._dtype, device="cpu")
-        if self._runs is None:
+        if len(self._stages) == 1 and self._runs is None:
             return parts[self._stages[0]][self._field]
         own = [parts[stage][self._field] for stage in self._stages]
-        return join_columns(own, self._runs)
+        return torch.cat(own, 1) if self._runs is None else join_columns(own, self._runs)
 
 
 class Assembler:
@@ -63,8 +66,8 @@ class Assembler:
         self._order = None if self._keys == schema.jagged_keys else order
         self._extras = [o.name for o in schema if o.kind in ("tensor", "sequence")]
 
-    def __call__(self, parts: Sequence[Parts], rows: int) -> Batch:
-        jagged = self._jagged(parts, rows) if self._keys else None
+    def __call__(self, parts: Sequence[Parts], rows: int, with_lists: bool = True) -> Batch:
+        jagged = self._jagged(parts, rows) if self._keys and with_lists else None
         extras = None
         if self._extras:
             found = {name: value for own in parts for name, value in (own.extras or {}).items()}
@@ -76,23 +79,56 @@ class Assembler:
         joined = KeyedJaggedTensor._trusted(self._keys, values, lengths.reshape(-1), weights, rows)
         return joined if self._order is None else joined.permute(self._order)
 
+    def lists(self, slices: Sequence[Sequence[Parts]], rows: int) -> KeyedJaggedTensor | None:
+        """The jagged outputs of consecutive slices of rows, with each id copied only once."""
+        pieces: dict[str, list[Any]] = {key: [] for key in self._schema.jagged_keys}
+        for parts in slices:
+            keys = iter(self._keys)
+            for ids, counts, weights in filter(None, (parts[i].jagged for i in self._listing)):
+                stops = counts.sum(1).cumsum(0).tolist()
+                for own, span in zip(counts, starmap(slice, pairwise([0, *stops])), strict=True):
+                    given = None if weights is None else weights[span]
+                    pieces[next(keys)].append((ids[span], own, given))
+        if not pieces:
+            return None
+        ordered = list(chain.from_iterable(pieces.values()))
+        room = empty_output((sum(len(ids) for ids, _, _ in ordered),), torch.int64)
+        values, lengths, weights = joined_lists(ordered, room)
+        return KeyedJaggedTensor._trusted(tuple(pieces), values, lengths, weights, rows)
+
+
+class Joiner:
+    """Joins batches without holding their dense and id columns twice. Any thread may add one."""
+
+    def __init__(self, schema: Schema, rows: int) -> None:
+        self._dense = empty_output((rows, len(schema.dense_columns)), torch.float32)
+        self._ids = empty_output((rows, len(schema.id_columns)), torch.int64)
+        self._rest: dict[int, Batch] = {}
+
+    def add(self, start: int, batch: Batch) -> None:
+        """Takes over the batch of the rows from ``start`` on."""
+        rows = slice(start, start + len(batch))
+        # NumPy copies on this thread, where torch would wake its pool.
+        self._dense.numpy()[rows], self._ids.numpy()[rows] = batch.dense.numpy(), batch.ids.numpy()
+        batch.dense, batch.ids = self._dense[rows, :0], self._ids[rows, :0]
+        self._rest[start] = batch
+
+    def whole(self, jagged: KeyedJaggedTensor | None = None) -> Batch:
+        """All rows. ``jagged`` is for batches that were added without theirs."""
+        rest = Batch.cat_rows([batch for _, batch in sorted(self._rest.items())])
+        jagged = rest.jagged if jagged is None else jagged
+        return Batch(rest.schema, self._dense, self._ids, jagged, rest.extras, rest.labels)
+
 
 def concatenate(batches: Iterable[Batch], rows: int | None = None) -> Batch:
-    """Joins batches. Given their total of rows, it never holds the dense and id columns twice."""
-    pending: Iterator[Batch] = iter(batches)
+    """Joins one or more batches, in less memory if it is given their total of rows."""
+    pending = iter(batches)
     first = next(pending)
     if rows is None or rows == len(first):
         rest = list(pending)
         return Batch.cat_rows([first, *rest]) if rest else first
-    dense = empty_output((rows, first.dense.shape[1]), torch.float32)
-    ids = empty_output((rows, first.ids.shape[1]), torch.int64)
-    others, start = [], 0
+    joiner, start = Joiner(first.schema, rows), 0
     for batch in chain([first], pending):
-        stop = start + len(batch)
-        dense[start:stop], ids[start:stop] = batch.dense, batch.ids
-        batch.dense, batch.ids = dense[start:stop, :0], ids[start:stop, :0]
-        others.append(batch)
-        start = stop
-    whole = Batch.cat_rows(others)
-    whole.dense, whole.ids = dense, ids
-    return whole
+        joiner.add(start, batch)
+        start += len(batch)
+    return joiner.whole()

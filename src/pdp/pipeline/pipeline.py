@@ -1,6 +1,7 @@
 """The stages of a set of features, and the path of rows through them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,14 @@ import torch
 from torch import Tensor
 
 from pdp.errors import OptionError, suggest
-from pdp.features.base import Context, Feature, Stage
+from pdp.features.base import Context, Feature, Parts, Stage
 from pdp.features.kinds import same_spec, to_dict, to_feature
 from pdp.features.label import Label, to_labels
 from pdp.features.state import State, prefixed
+from pdp.ops.library import single_threaded, thread_count
 from pdp.ops.pack import TENSORS
 from pdp.packing.inputs import Form
-from pdp.pipeline.assembly import Assembler, concatenate
+from pdp.pipeline.assembly import Assembler, Joiner
 from pdp.pipeline.runner import Runner
 from pdp.saving import (
     FORMAT_VERSION,
@@ -31,6 +33,8 @@ from pdp.tensors.batch import Batch
 # A large table goes through in slices of about this many cells, whose packed form stays in cache.
 _SLICE_CELLS = 640_000
 _LEAST_SLICE_ROWS = 2048
+# More would queue for the interpreter.
+_MOST_SLICE_THREADS = 8
 
 
 def _stages(features: Mapping[str, Feature], context: Context) -> list[Stage[Any]]:
@@ -102,7 +106,7 @@ class Pipeline:
         raise OptionError(f"There is no feature or label {name!r}. {hint}")
 
     def _runner(self, has_column: Any) -> Runner:
-        labelled = any(map(has_column, self._own_labels)) or not self._own_labels
+        labelled = not self._own_labels or any(map(has_column, self._own_labels))
         return self._labelled if labelled else self.runner
 
     def columns(self, dataset: Dataset) -> list[str]:
@@ -123,13 +127,35 @@ class Pipeline:
         runner, rows = self._runner(names.__contains__), chunk.table.num_rows
         if rows <= self._slice_rows * 3 // 2 or self.reads_other_rows:
             return self._batch(runner, runner.packer.pack(chunk, positions), chunk)
-        return concatenate(self._slices(runner, chunk, positions), rows)
+        return self._in_slices(runner, chunk, positions)
 
-    def _slices(self, runner: Runner, chunk: Chunk, positions: Tensor | None) -> Iterator[Batch]:
-        for start in range(0, chunk.table.num_rows, self._slice_rows):
-            part = slice_chunk(chunk, start, self._slice_rows)
-            own = None if positions is None else positions[start : start + self._slice_rows]
-            yield self._batch(runner, runner.packer.pack(part, own), part)
+    def _in_slices(self, runner: Runner, chunk: Chunk, positions: Tensor | None) -> Batch:
+        rows, step = chunk.table.num_rows, self._slice_rows
+        joiner, starts = Joiner(self.schema, rows), range(0, rows, step)
+
+        def add(start: int) -> list[Parts]:
+            part = slice_chunk(chunk, start, step)
+            own = None if positions is None else positions[start : start + step]
+            parts = runner(runner.packer.pack(part, own), part)
+            joiner.add(start, self.assemble(parts, part.table.num_rows, with_lists=False))
+            return [Parts(jagged=staged.jagged) for staged in parts]
+
+        def add_alone(start: int) -> list[Parts]:
+            with single_threaded():
+                return add(start)
+
+        # With slices to spare, a thread for each beats threads within each: none waits for Python,
+        # or for another to fault in the same page.
+        threads = thread_count()
+        if 1 < threads <= min(_MOST_SLICE_THREADS, len(starts) // 4):
+            pool = ThreadPoolExecutor(threads, "pdp-slice")
+            try:
+                lists = list(pool.map(add_alone, starts))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        else:
+            lists = list(map(add, starts))
+        return joiner.whole(self._assemble.lists(lists, rows))
 
     def transform_row(self, row: Mapping[str, Any]) -> Batch | None:
         """The batch of one row of plain values, or None if it needs the general path."""
@@ -144,10 +170,10 @@ class Pipeline:
     def _batch(self, runner: Runner, tensors: Sequence[Tensor], chunk: Chunk | None) -> Batch:
         return self.assemble(runner(tensors, chunk), tensors[self._row_tensor].shape[-1])
 
-    def assemble(self, parts: Sequence[Any], rows: int) -> Batch:
+    def assemble(self, parts: Sequence[Any], rows: int, with_lists: bool = True) -> Batch:
         """The batch of one ``Parts`` per stage, and then, if given, one per label stage."""
         count = len(self.stages)
-        batch = self._assemble(parts[:count], rows)
+        batch = self._assemble(parts[:count], rows, with_lists)
         if len(parts) > count:
             found = {name: value for own in parts[count:] for name, value in own.extras.items()}
             labels = {name: found[name] for name in self.labels}
