@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -115,6 +115,14 @@ class Parts(NamedTuple):
     extras: dict[str, Any] | None = None
 
 
+class Shortcut(NamedTuple):
+    """What stands in for a stage's ``transform`` and ``inputs``, and the columns that it adds."""
+
+    transform: Callable[..., Parts]
+    inputs: Sequence[Input]
+    columns: dict[str, pa.Array]
+
+
 def joined_lists(lists: Sequence[Any], out: Tensor | None = None) -> Any:
     """Several ``Parts.jagged`` as one, with the ids in ``out`` if that is given.
 
@@ -186,6 +194,14 @@ class Stage(ABC, Generic[F]):
     @abstractmethod
     def transform(self, *tensors: Tensor) -> Parts:
         """Runs operators and reads no tensor's contents, so that it can be exported."""
+
+    def row_shortcut(self) -> Callable[[dict[str, Any]], Parts | None] | None:
+        """A quicker ``transform`` for one raw row, if there is one. It may decline with None."""
+        return None
+
+    def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:
+        """A quicker ``transform`` for the slices of one large table, if there is one."""
+        return None
 
     def state(self) -> dict[str, Any]:
         """All that was fitted, as CPU tensors and JSON values."""

@@ -1,6 +1,7 @@
 """Values and lists of values as ids. One stage runs both, so that they can share tables."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from pdp.errors import OptionError
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
+from pdp.features.base import Context, Feature, Parts, Shortcut, Stage
+from pdp.features.coded import CodedLookup
 from pdp.features.one_hot import one_hot, one_hot_output
 from pdp.features.state import State
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops.faults import after_columns
 from pdp.ops.lists import align_weights, multi_hot, trim_lists
+from pdp.ops.row import RowKernel
 from pdp.ops.vocabulary import lookup, lookup_lists
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import MISSING_ID, Output
@@ -129,6 +132,7 @@ class _Block:
         features = [stage.features[name] for name in names]
         self.names, self.first_column = names, first_column
         self.form, self.dense = features[0].form, features[0].is_dense()
+        self.gives_ids = self.form == Form.TEXT and not self.dense
         self.table_indexes = [stage.table_of[name] for name in names]
         self.limits = [feature.limit() for feature in features]
         weights = [f.weights_source(name) for name, f in zip(names, features, strict=True)]
@@ -142,8 +146,8 @@ class _Block:
         self.tables = vocabularies.tables(self.table_indexes)
         self.cardinalities = [vocabularies.cardinality(table) for table in self.table_indexes]
 
-    def values(self, data: Tensor, lengths: Tensor) -> Tensor:
-        ids = lookup(data, lengths, self.tables)
+    def values(self, *packed: Tensor) -> Tensor:
+        ids = lookup(packed[0], packed[1], self.tables)
         return one_hot(ids, self.cardinalities) if self.dense else ids
 
     def lists(self, counts: Tensor, data: Tensor, lengths: Tensor, *given: Tensor) -> Any:
@@ -243,6 +247,26 @@ class LookupStage(Stage[LookupFeature]):
             else:
                 jagged = result
         return Parts(torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None, ids, jagged)
+
+    def row_shortcut(self) -> Callable[[dict[str, Any]], Parts | None] | None:
+        block = self.blocks[0]
+        if len(self.blocks) > 1 or not block.gives_ids:
+            return None
+        names = [column.name for column in block.inputs[0].columns]
+        kernel = RowKernel(torch.int64, len(names), names, block.tables)
+        return lambda row: None if (ids := kernel(row)) is None else Parts(None, ids)
+
+    def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:
+        for index, block in enumerate(self.blocks):
+            if block.gives_ids and (coded := CodedLookup.of(table, block.inputs[0], block.tables)):
+                stage, quick = copy.copy(self), copy.copy(block)
+                quick.values = coded  # type: ignore[method-assign]
+                quick.inputs = coded.inputs
+                quick.tensor_count = sum(own.tensor_count for own in coded.inputs)
+                stage.blocks = [*self.blocks[:index], quick, *self.blocks[index + 1 :]]
+                inputs = [own for each in stage.blocks for own in each.inputs]
+                return Shortcut(stage.transform, inputs, coded.columns)
+        return None
 
     def state(self) -> dict[str, Any]:
         return self.vocabularies.state()

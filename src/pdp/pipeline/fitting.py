@@ -14,7 +14,8 @@ from pdp.features.base import Feature, Stage
 from pdp.features.label import Label
 from pdp.packing.inputs import Form
 from pdp.packing.packer import Packer
-from pdp.pipeline.pipeline import Pipeline, positions_from, slice_chunk
+from pdp.pipeline.chunks import slice_chunk
+from pdp.pipeline.pipeline import Pipeline, positions_from
 from pdp.pipeline.runner import Runner
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,7 +16,9 @@ from pdp.ops.library import single_threaded, thread_count
 from pdp.ops.pack import TENSORS
 from pdp.packing.inputs import Form
 from pdp.pipeline.assembly import Assembler, Joiner
+from pdp.pipeline.chunks import slice_chunk
 from pdp.pipeline.runner import Runner
+from pdp.pipeline.shortcuts import RowRunner, with_shortcuts
 from pdp.saving import (
     FORMAT_VERSION,
     check_version,
@@ -89,6 +90,7 @@ class Pipeline:
         self._assemble = Assembler(self.schema, staged)
         self.runner = Runner([(stage.transform, stage.inputs) for stage in self.stages])
         self._labelled = Runner([(stage.transform, stage.inputs) for stage in self.all_stages])
+        self._rows = RowRunner(self.stages, self.label_stages)
         # A label that a feature reads too may be there for the feature's sake.
         self._own_labels = [n for n in self.labels if n not in self.runner.packer.required]
         inputs = self._labelled.packer.inputs
@@ -104,6 +106,9 @@ class Pipeline:
                 return stage
         hint = suggest(name, [*self.features, *self.labels])
         raise OptionError(f"There is no feature or label {name!r}. {hint}")
+
+    def _stages_of(self, runner: Runner) -> list[Stage[Any]]:
+        return self.stages if runner is self.runner else self.all_stages
 
     def _runner(self, has_column: Any) -> Runner:
         labelled = not self._own_labels or any(map(has_column, self._own_labels))
@@ -130,6 +135,7 @@ class Pipeline:
         return self._in_slices(runner, chunk, positions)
 
     def _in_slices(self, runner: Runner, chunk: Chunk, positions: Tensor | None) -> Batch:
+        runner, chunk = with_shortcuts(self._stages_of(runner), runner, chunk)
         rows, step = chunk.table.num_rows, self._slice_rows
         joiner, starts = Joiner(self.schema, rows), range(0, rows, step)
 
@@ -157,11 +163,10 @@ class Pipeline:
             lists = list(map(add, starts))
         return joiner.whole(self._assemble.lists(lists, rows))
 
-    def transform_row(self, row: Mapping[str, Any]) -> Batch | None:
+    def transform_row(self, row: dict[str, Any]) -> Batch | None:
         """The batch of one row of plain values, or None if it needs the general path."""
-        runner = self._runner(row.__contains__)
-        tensors = runner.packer.pack_row(row)
-        return None if tensors is None else self._batch(runner, tensors, None)
+        parts = self._rows(row, self._runner(row.__contains__) is not self.runner)
+        return None if parts is None else self.assemble(parts, 1)
 
     def run(self, tensors: Sequence[Tensor]) -> Batch:
         """The batch, without labels, of what ``runner.packer`` packed. This is what is exported."""
@@ -231,20 +236,3 @@ class Pipeline:
 
 def positions_from(first: int, rows: int) -> Tensor:
     return torch.arange(first, first + rows, device="cpu")
-
-
-def slice_chunk(chunk: Chunk, start: int, rows: int) -> Chunk:
-    return _Slice(
-        chunk.table.slice(start, rows), chunk.origin, chunk.first_row + start, chunk, start
-    )
-
-
-@dataclass(frozen=True)
-class _Slice(Chunk):
-    """Leaves naming a row to the whole chunk, whose rows may have been filtered."""
-
-    whole: Any = None
-    start: int = 0
-
-    def place(self, row: int) -> str:
-        return self.whole.place(self.start + row)

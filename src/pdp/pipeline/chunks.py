@@ -1,0 +1,30 @@
+"""Chunks made from a chunk, whose rows it still names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pdp.sources.dataset import Chunk
+
+
+def with_table(chunk: Chunk, table: pa.Table) -> Chunk:
+    """Other columns for the same rows."""
+    return _Slice(table, chunk.origin, chunk.first_row, chunk)
+
+
+def slice_chunk(chunk: Chunk, start: int, rows: int) -> Chunk:
+    return _Slice(
+        chunk.table.slice(start, rows), chunk.origin, chunk.first_row + start, chunk, start
+    )
+
+
+@dataclass(frozen=True)
+class _Slice(Chunk):
+    """Leaves naming a row to the whole chunk, whose rows may have been filtered."""
+
+    whole: Any = None
+    start: int = 0
+
+    def place(self, row: int) -> str:
+        return self.whole.place(self.start + row)
