@@ -22,7 +22,7 @@ def draw(results: list[Result], path: Path) -> None:
     axes.scatter([r.target for r in results], names, marker="|", s=200, c="black", label="target")
     for name, result in zip(names, results, strict=True):
         at = (max(result.ratio, result.target), name)
-        text = f"{result.ratio:.2g}x {result.best_peer}"
+        text = f"{result.ratio:.2f}x {result.best_peer}"
         axes.annotate(text, at, (6, -3), textcoords="offset points", fontsize=8)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set(xlabel="pdp's speed as a multiple of the best peer's", xlim=(0, 1.3 * max(ratios)))
