@@ -43,7 +43,8 @@ class RowKernel:
         assert len(names) == len(fitted[0])
         self._kernel, self._width = _KERNELS[dtype], width
         self._like = torch.empty((1, width), dtype=dtype, device="cpu")
-        self._names = (py_object * len(names))(*(py_object(str(name)) for name in names))
+        keys: list[Any] = [str(name) for name in names]
+        self._names = (py_object * len(keys))(*keys)
         self._fitted = [tensor.contiguous() for tensor in fitted]
         self._addresses: list[int] = []
         self._job: Any = None
