@@ -49,13 +49,13 @@ class TestGates:
         assert_close(unit(x), both[:, :3] * both[:, 3:].sigmoid())
 
     def test_a_shut_gate_leaves_the_normalised_input(self):
-        block, x = GatedResidualNetwork(4, hidden=7), torch.randn(5, 2, 4)
+        block, x = GatedResidualNetwork(4, hidden_dim=7), torch.randn(5, 2, 4)
         assert not torch.allclose(block(x), F.layer_norm(x, [4]), atol=1e-2)
         nn.init.constant_(block.network.gated[-2].bias[4:], -1e4)
         assert_close(block(x), F.layer_norm(x, [4]))
 
     def test_a_gated_residual_network_learns_a_product(self):
-        block, x = GatedResidualNetwork(2, hidden=16, output_dim=1), torch.randn(256, 2)
+        block, x = GatedResidualNetwork(2, hidden_dim=16, output_dim=1), torch.randn(256, 2)
         train(block.parameters(), lambda: F.mse_loss(block(x)[:, 0], x.prod(1)), 100)
         assert F.mse_loss(block(x)[:, 0], x.prod(1)) < 0.05
 
@@ -98,7 +98,7 @@ class TestAttention:
         assert error < 0.2 if block else error > 0.8
 
     def test_a_transformer_block_agrees_with_torchs(self):
-        ours = shake(TransformerBlock(8, heads=2, hidden=5))
+        ours = shake(TransformerBlock(8, heads=2, hidden_dim=5))
         theirs = nn.TransformerEncoderLayer(8, 2, 5, 0, "gelu", batch_first=True, norm_first=True)
         attention, network = ours.attention, ours.feed_forward.network
         theirs.norm1, theirs.self_attn.out_proj = attention.norm, attention.output[0]
@@ -140,7 +140,7 @@ class TestExperts:
     @pytest.mark.parametrize("rows", [1, 64, 300])
     @pytest.mark.parametrize(
         "options",
-        [{}, {"top_k": 4, "hidden": [5, 6]}, {"routing": {0: 3, 1: {0: 1, 3: 3}, 2: 3, 3: 3}}],
+        [{}, {"top_k": 4, "hidden_dim": [5, 6]}, {"routing": {0: 3, 1: {0: 1, 3: 3}, 2: 3, 3: 3}}],
     )
     def test_dispatch_agrees_with_running_every_expert(self, options, rows):
         block, tokens = shake(MixtureOfExperts(8, 4, **options)), torch.randn(rows, 4, 8)
@@ -152,7 +152,7 @@ class TestExperts:
     def test_work_follows_top_k_not_the_number_of_experts(self):
         def operations(**options):
             with FlopCounterMode(display=False) as counter:
-                MixtureOfExperts(16, 8, hidden=64, **options)(torch.randn(1000, 8, 16))
+                MixtureOfExperts(16, 8, hidden_dim=64, **options)(torch.randn(1000, 8, 16))
             return counter.get_total_flops()
 
         assert operations(experts=8, top_k=1) < operations(experts=8, top_k=8) / 5
@@ -165,7 +165,7 @@ class TestExperts:
         target = tokens + F.layer_norm(tokens, [4]).roll(1, 2) * (2 * kinds - 1).view(-1, 1, 1)
 
         def fitted(experts):
-            block = MixtureOfExperts(4, 1, experts=experts, top_k=1, hidden=4)
+            block = MixtureOfExperts(4, 1, experts=experts, top_k=1, hidden_dim=4)
 
             def loss():
                 return F.mse_loss(block(tokens), target) + 0.01 * block.balance_loss()
@@ -234,7 +234,7 @@ class TestPretraining:
 
         def accuracy(steps):
             encoder = Encoder(schema, embedding_dim=8)
-            task = ContrastivePretrainer(encoder, hidden=32)
+            task = ContrastivePretrainer(encoder, hidden_dim=32)
             draws = iter(torch.randint(2000, (steps, 128)))
             train(task.parameters(), lambda: task(batch.take_rows(next(draws))), steps)
             model = with_head(encoder, 8)

@@ -40,7 +40,9 @@ def orders(rows=200, cities=("Oslo", "Lima", "Pune"), shift=0.0):
 
 
 def elaborate():
-    routed = pdp.nn.MixtureOfExperts(routing={"price": {0: 1, 2: 0.5}, "city": 1}, hidden=(4, 4))
+    routed = pdp.nn.MixtureOfExperts(
+        routing={"price": {0: 1, 2: 0.5}, "city": 1}, hidden_dim=(4, 4)
+    )
     mixed = [pdp.nn.DualBranchEmbedding(), pdp.nn.PeriodicEmbedding()]
     return PreprocessingModel(
         FEATURES,

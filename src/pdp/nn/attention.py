@@ -35,14 +35,14 @@ class _Attention(nn.Module):
 
 
 class _FeedForward(nn.Module):
-    def __init__(self, dim: int, hidden: int, dropout: float) -> None:
+    def __init__(self, dim: int, hidden_dim: int, dropout: float) -> None:
         super().__init__()
         self.network = nn.Sequential(
             nn.LayerNorm(dim),
-            nn.Linear(dim, hidden),
+            nn.Linear(dim, hidden_dim),
             nn.GELU(),
             nn.Dropout(dropout),
-            nn.Linear(hidden, dim),
+            nn.Linear(hidden_dim, dim),
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ class _AttentionBlock(Block):
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         check_sizes(self, heads=options["heads"])
-        check_optional_sizes(self, hidden=options.get("hidden"))
+        check_optional_sizes(self, hidden_dim=options.get("hidden_dim"))
         check_rates(self, dropout=options["dropout"])
         self._size_if_known()
 
@@ -67,7 +67,7 @@ class _AttentionBlock(Block):
         return _Attention(dim, heads, self.options["dropout"])
 
     def _feed_forward(self, dim: int) -> _FeedForward:
-        return _FeedForward(dim, self.options["hidden"] or 2 * dim, self.options["dropout"])
+        return _FeedForward(dim, self.options["hidden_dim"] or 2 * dim, self.options["dropout"])
 
 
 class TransformerBlock(_AttentionBlock):
@@ -76,7 +76,7 @@ class TransformerBlock(_AttentionBlock):
     Args:
         dim: The width of a token. An encoder fills it in.
         heads: The number of attention heads, which must divide ``dim``.
-        hidden: The width of the feed-forward network; twice ``dim`` by default.
+        hidden_dim: The width of the feed-forward network; twice ``dim`` by default.
         dropout: The dropout rate after attention and in the network.
     """
 
@@ -85,10 +85,10 @@ class TransformerBlock(_AttentionBlock):
         dim: int | None = None,
         *,
         heads: int = 4,
-        hidden: int | None = None,
+        hidden_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        super().__init__({"dim": dim, "heads": heads, "hidden": hidden, "dropout": dropout})
+        super().__init__({"dim": dim, "heads": heads, "hidden_dim": hidden_dim, "dropout": dropout})
 
     def _build(self, tokens: Tokens) -> None:
         self.attention = self._attention(tokens.dim)
@@ -139,7 +139,7 @@ class MultiResolutionAttention(_AttentionBlock):
         num_features: The number of tokens. An encoder fills it in.
         numeric: Which tokens are the numbers: positions or, in an encoder, names or a kind.
         heads: The number of attention heads, which must divide ``dim``.
-        hidden: The width of the feed-forward networks; twice ``dim`` by default.
+        hidden_dim: The width of the feed-forward networks; twice ``dim`` by default.
         dropout: The dropout rate after attention and in the networks.
     """
 
@@ -153,11 +153,11 @@ class MultiResolutionAttention(_AttentionBlock):
         *,
         numeric: Selection = "dense",
         heads: int = 4,
-        hidden: int | None = None,
+        hidden_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
         numeric = numeric if isinstance(numeric, str) else list(numeric)
-        options = {"numeric": numeric, "heads": heads, "hidden": hidden, "dropout": dropout}
+        options = {"numeric": numeric, "heads": heads, "hidden_dim": hidden_dim, "dropout": dropout}
         super().__init__({"dim": dim, "num_features": num_features, **options})
 
     def _build(self, tokens: Tokens) -> None:

@@ -23,7 +23,7 @@ class ContrastivePretrainer(ExactBuffers):
         features: The features that may be swapped: a list of names, or ``"dense"``, ``"id"`` or
             ``"jagged"``. All by default.
         corruption: The chance that a feature is swapped in a view.
-        hidden: The width of the networks on top of the encoder.
+        hidden_dim: The width of the networks on top of the encoder.
         projection_dim: The width in which views are compared.
         temperature: What cosine similarities are divided by.
         reconstruction: The weight of the loss for restoring the row's embeddings.
@@ -38,7 +38,7 @@ class ContrastivePretrainer(ExactBuffers):
         *,
         features: Selection | None = None,
         corruption: float = 0.5,
-        hidden: int = 128,
+        hidden_dim: int = 128,
         projection_dim: int = 32,
         temperature: float = 0.5,
         reconstruction: float = 0.1,
@@ -50,7 +50,7 @@ class ContrastivePretrainer(ExactBuffers):
                 "For a PreprocessingModel, pass its encoder."
             )
         check_rates(self, corruption=corruption)
-        check_sizes(self, hidden=hidden, projection_dim=projection_dim)
+        check_sizes(self, hidden_dim=hidden_dim, projection_dim=projection_dim)
         check_positive(self, corruption=corruption, temperature=temperature)
         if not isinstance(reconstruction, int | float) or not reconstruction >= 0:
             raise OptionError(
@@ -62,9 +62,9 @@ class ContrastivePretrainer(ExactBuffers):
         chosen = everything if features is None else encoder._tokens(0).select(self, features)
         self._hold("chances", [corruption * (i in chosen) for i in everything], torch.float32)
         self._hold("owners", [i for i in everything for _ in range(widths[i])])
-        self.trunk = nn.Sequential(nn.Linear(sum(encoder.widths.values()), hidden), nn.ReLU())
-        self.projector = nn.Linear(hidden, projection_dim)
-        self.decoder = nn.Linear(hidden, sum(widths)) if reconstruction else None
+        self.trunk = nn.Sequential(nn.Linear(sum(encoder.widths.values()), hidden_dim), nn.ReLU())
+        self.projector = nn.Linear(hidden_dim, projection_dim)
+        self.decoder = nn.Linear(hidden_dim, sum(widths)) if reconstruction else None
         self.to(encoder.anchor.device, encoder.anchor.dtype)
 
     def forward(self, batch: Batch) -> Tensor:

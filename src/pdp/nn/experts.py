@@ -62,7 +62,7 @@ class MixtureOfExperts(Block):
             value; 2 by default.
         routing: Fixed routing instead: for every feature, by name or position, an expert's index
             or a mapping from indexes to weights.
-        hidden: The width of each hidden layer of an expert; one of twice ``dim`` by default.
+        hidden_dim: The width of each hidden layer of an expert; one of twice ``dim`` by default.
         dropout: The dropout rate in the experts.
 
     Attributes:
@@ -80,17 +80,18 @@ class MixtureOfExperts(Block):
         experts: int = 4,
         top_k: int | None = None,
         routing: Mapping[Any, int | Mapping[int, float]] | None = None,
-        hidden: int | Sequence[int] | None = None,
+        hidden_dim: int | Sequence[int] | None = None,
         dropout: float = 0.0,
     ) -> None:
-        options = {"experts": experts, "top_k": top_k, "routing": routing, "hidden": hidden}
+        options = {"experts": experts, "top_k": top_k, "routing": routing, "hidden_dim": hidden_dim}
         super().__init__({"dim": dim, "num_features": num_features, **options, "dropout": dropout})
         check_sizes(self, experts=experts)
         self.top_k = min(2, experts) if top_k is None else top_k
         check_sizes(self, top_k=self.top_k)
-        self.hidden = [] if hidden is None else hidden if isinstance(hidden, Sequence) else [hidden]
-        for width in self.hidden:
-            check_sizes(self, hidden=width)
+        widths = () if hidden_dim is None else hidden_dim
+        self._hidden = widths if isinstance(widths, Sequence) else [widths]
+        for width in self._hidden:
+            check_sizes(self, hidden_dim=width)
         check_rates(self, dropout=dropout)
         if self.top_k > experts:
             raise OptionError(f"MixtureOfExperts: top_k={top_k} exceeds experts={experts}.")
@@ -104,7 +105,7 @@ class MixtureOfExperts(Block):
 
     def _build(self, tokens: Tokens) -> None:
         dim, count = tokens.dim, self.options["experts"]
-        widths = [dim, *(self.hidden or [2 * dim]), dim]
+        widths = [dim, *(self._hidden or [2 * dim]), dim]
         self.norm = nn.LayerNorm(dim)
         self.experts = _Experts(count, widths, self.options["dropout"])
         self.router: nn.Linear | None = None

@@ -22,13 +22,13 @@ class _GatedResidual(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
-        inputs, hidden, outputs = sizes
+        inputs, hidden_dim, outputs = sizes
         self.gated = nn.Sequential(
-            linear(inputs, hidden),
+            linear(inputs, hidden_dim),
             nn.ELU(),
-            linear(hidden, hidden),
+            linear(hidden_dim, hidden_dim),
             nn.Dropout(dropout),
-            linear(hidden, 2 * outputs),
+            linear(hidden_dim, 2 * outputs),
             nn.GLU(),
         )
         self.skip = nn.Identity() if inputs == outputs else linear(inputs, outputs)
@@ -77,7 +77,7 @@ class GatedResidualNetwork(_Resizing):
 
     Args:
         dim: The width of the input. An encoder fills it in.
-        hidden: The width of the network; ``dim`` by default.
+        hidden_dim: The width of the network; ``dim`` by default.
         output_dim: The width of the output; ``dim`` by default.
         dropout: The dropout rate before the gate.
     """
@@ -86,19 +86,19 @@ class GatedResidualNetwork(_Resizing):
         self,
         dim: int | None = None,
         *,
-        hidden: int | None = None,
+        hidden_dim: int | None = None,
         output_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        options = {"hidden": hidden, "output_dim": output_dim, "dropout": dropout}
+        options = {"hidden_dim": hidden_dim, "output_dim": output_dim, "dropout": dropout}
         super().__init__({"dim": dim, **options})
-        check_optional_sizes(self, hidden=hidden, output_dim=output_dim)
+        check_optional_sizes(self, hidden_dim=hidden_dim, output_dim=output_dim)
         check_rates(self, dropout=dropout)
         self._size_if_known()
 
     def _build(self, tokens: Tokens) -> None:
         dim, options = tokens.dim, self.options
-        sizes = (dim, options["hidden"] or dim, options["output_dim"] or dim)
+        sizes = (dim, options["hidden_dim"] or dim, options["output_dim"] or dim)
         self.network = _GatedResidual(nn.Linear, sizes, options["dropout"])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class VariableSelection(Block):
     Args:
         dim: The width of a token. An encoder fills it in.
         num_features: The number of tokens. An encoder fills it in.
-        hidden: The width of the networks; ``dim`` by default.
+        hidden_dim: The width of the networks; ``dim`` by default.
         dropout: The dropout rate in the networks.
     """
 
@@ -124,21 +124,23 @@ class VariableSelection(Block):
         dim: int | None = None,
         num_features: int | None = None,
         *,
-        hidden: int | None = None,
+        hidden_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
         sizes = {"dim": dim, "num_features": num_features}
-        super().__init__({**sizes, "hidden": hidden, "dropout": dropout})
-        check_optional_sizes(self, hidden=hidden)
+        super().__init__({**sizes, "hidden_dim": hidden_dim, "dropout": dropout})
+        check_optional_sizes(self, hidden_dim=hidden_dim)
         check_rates(self, dropout=dropout)
         self._size_if_known()
 
     def _build(self, tokens: Tokens) -> None:
         dim, count, dropout = tokens.dim, len(tokens.names), self.options["dropout"]
-        hidden = self.options["hidden"] or dim
-        self.networks = _GatedResidual(partial(FeatureLinear, count), (dim, hidden, dim), dropout)
-        self.context = _GatedResidual(nn.Linear, (count * dim, hidden, hidden), dropout)
-        self.scores = nn.Linear(hidden, count)
+        hidden_dim = self.options["hidden_dim"] or dim
+        self.networks = _GatedResidual(
+            partial(FeatureLinear, count), (dim, hidden_dim, dim), dropout
+        )
+        self.context = _GatedResidual(nn.Linear, (count * dim, hidden_dim, hidden_dim), dropout)
+        self.scores = nn.Linear(hidden_dim, count)
         # Equal weights at first: an untrained model has no opinion to report.
         nn.init.zeros_(self.scores.weight)
         nn.init.zeros_(self.scores.bias)

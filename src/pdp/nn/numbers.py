@@ -187,7 +187,7 @@ class DualBranchEmbedding(NumberEmbedding):
             fills in the fitted ones.
         dim: The width of each column's embedding.
         bins: The most bins per column.
-        hidden: The width of the network.
+        hidden_dim: The width of the network.
         dropout: The dropout rate on the network's output.
     """
 
@@ -200,19 +200,19 @@ class DualBranchEmbedding(NumberEmbedding):
         *,
         dim: int = 8,
         bins: int = 16,
-        hidden: int = 16,
+        hidden_dim: int = 16,
         dropout: float = 0.0,
     ) -> None:
         knots = _as_lists(self, knots)
-        options = {"dim": dim, "bins": bins, "hidden": hidden, "dropout": dropout}
+        options = {"dim": dim, "bins": bins, "hidden_dim": hidden_dim, "dropout": dropout}
         super().__init__(dim, {"knots": knots, **options})
-        check_sizes(self, bins=bins, hidden=hidden)
+        check_sizes(self, bins=bins, hidden_dim=hidden_dim)
         check_rates(self, dropout=dropout)
         if knots is not None:
             self._size(knots)
 
     def _build(self, knots: Knots) -> None:
-        count, bins, hidden = len(knots), self.options["bins"], self.options["hidden"]
+        count, bins, hidden_dim = len(knots), self.options["bins"], self.options["hidden_dim"]
         # Edges lie between knots, so rounding cannot move a value that repeats to another bin.
         middles = [(row[:-1] + row[1:]) / 2 for row in (_distinct(self, row) for row in knots)]
         edges = [row[(torch.arange(1, bins) * len(row) // bins).unique()] for row in middles]
@@ -220,9 +220,9 @@ class DualBranchEmbedding(NumberEmbedding):
         self._hold("starts", torch.arange(count) * bins)
         self.binned = nn.Parameter(torch.randn(count * bins, self.dim) * 0.1)
         self.network = nn.Sequential(
-            FeatureLinear(count, 1, hidden),
+            FeatureLinear(count, 1, hidden_dim),
             nn.ReLU(),
-            FeatureLinear(count, hidden, self.dim),
+            FeatureLinear(count, hidden_dim, self.dim),
             nn.Dropout(self.options["dropout"]),
         )
         self.skip = LinearEmbedding(count, dim=self.dim)
