@@ -62,7 +62,7 @@ class _SeriesLayer(nn.Module):
         if series.shape[-1] < steps:
             raise DataError(f"{self} needs at least {steps} steps, got {series.shape[-1]}.")
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ class _SeriesLayer(nn.Module):
         self._need(series, 1)
         # Sums over a window would lose too much in half precision.
         series = series.to(torch.promote_types(x.dtype, torch.float32))
-        found = self.compute(series.masked_fill(series.isinf(), math.nan))
+        found = self._compute(series.masked_fill(series.isinf(), math.nan))
         found = found.masked_fill(found.isnan(), self.impute)
         return found.movedim(1, -2).flatten(-2).to(x.dtype)
 
@@ -120,7 +120,7 @@ class Lags(_SeriesLayer):
             impute=impute,
         )
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         return torch.stack([_delayed(series, lag) for lag in self.lags], -1)
 
 
@@ -151,7 +151,7 @@ class Differences(_SeriesLayer):
         self._check_counts("distances")
         options.check_integer(self, "order", 1)
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         columns = []
         for distance in self.distances:
             change = series if self.include_current else _delayed(series, 1)
@@ -177,7 +177,7 @@ class ExponentialAverage(_SeriesLayer):
         self.spans, self.include_current = _listed(spans), include_current
         self._check_counts("spans")
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         series = series if self.include_current else _delayed(series, 1)
         missing, columns = series.isnan(), []
         for span in self.spans:
@@ -224,7 +224,7 @@ class FillGaps(_SeriesLayer):
         elif steps is not None:
             options.refuse(self, "steps", "None with fill='forward'")
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         if self.steps is None:
             filled = _forward_filled(series)
         elif self.fill == "seasonal":
@@ -263,7 +263,7 @@ class WindowStats(_WindowLayer):
         if not self._parsed:
             options.refuse(self, "stats", "a list of names such as ['mean', 'std']")
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         sample, columns = Sample(series), []
         for name, parameter in self._parsed:
             few = sample.count < windows.least_values(name, parameter)
@@ -298,7 +298,7 @@ class FFTFeatures(_WindowLayer):
         if kind == "stats" and count is not None:
             options.refuse(self, "count", "None with kind='stats'")
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         self._need(series, 8 if self.kind == "stats" else 2 * (self.count or 1))
         steps, series = series.shape[-1], self._complete(series)
         count, series = self.count or min(5, steps // 2), series - series[..., :1]
@@ -361,7 +361,7 @@ class WaveletTransform(_WindowLayer):
         low = windows.low_pass(wavelet)
         self._filters = np.stack([low[::-1], low * (-1.0) ** np.arange(len(low))], 1).tolist()
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         coarse, filters, runs = self._complete(series), series.new_tensor(self._filters), {}
         for level in range(1, self.levels + 1):
             steps, taps = coarse.shape[-1], len(filters)
@@ -393,7 +393,7 @@ class SeasonalDecomposition(_WindowLayer):
     def _without(self, values: Tensor, part: Tensor) -> Tensor:
         return values - part if self.method == "additive" else divide(values, part, 1.0)
 
-    def compute(self, series: Tensor) -> Tensor:
+    def _compute(self, series: Tensor) -> Tensor:
         self._need(series, 2 * self.period)
         series = self._complete(series)
         trend = series.unfold(-1, self.period, 1).mean(-1)
@@ -426,8 +426,8 @@ class Rolling(_SeriesLayer):
         self.layer, self.window, self.include_current = layer, window, include_current
         options.check_integer(self, "window", 1)
 
-    def compute(self, series: Tensor) -> Tensor:
-        return self.layer.compute(
+    def _compute(self, series: Tensor) -> Tensor:
+        return self.layer._compute(
             _trailing(series, self.window, include_current=self.include_current)
         )
 
