@@ -42,13 +42,13 @@ PAIRS = [
     ],
     *[
         (
-            torch.nn.Sequential(series.FillGaps(fill, steps=steps), series.Lags(1)),
+            torch.nn.Sequential(series.FillGaps(fill, **sizes), series.Lags(1)),
             {"fill": fill} | options,
         )
-        for fill, steps, options in [
-            ("forward", None, {}),
-            ("seasonal", 5, {"period": 5}),
-            ("rolling_mean", 2, {"fill_window": 2}),
+        for fill, sizes, options in [
+            ("forward", {}, {}),
+            ("seasonal", {"period": 5}, {"period": 5}),
+            ("rolling_mean", {"window": 2}, {"fill_window": 2}),
         ]
     ],
 ]
@@ -109,7 +109,8 @@ def test_bad_options_and_inputs():
         lambda: series.Lags([1], impute=None),
         lambda: series.Lags.auto(X),
         lambda: series.FillGaps("seasonal"),
-        lambda: series.FillGaps(steps=3),
+        lambda: series.FillGaps(window=3),
+        lambda: series.FillGaps("seasonal", period=2, window=3),
         lambda: series.WindowStats([]),
         lambda: series.FFTFeatures("stats", count=2),
         lambda: series.WaveletTransform(keep="most"),

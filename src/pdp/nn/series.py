@@ -203,7 +203,8 @@ class FillGaps(_SeriesLayer):
 
     Args:
         fill: ``"forward"``, ``"rolling_mean"`` or ``"seasonal"``.
-        steps: The window of the rolling mean, or the period of the season.
+        window: How many steps the rolling mean takes.
+        period: The steps in a season.
         indicator: Whether to follow each value with 1 if it was missing.
         impute: What stands in where no earlier step can.
     """
@@ -212,30 +213,31 @@ class FillGaps(_SeriesLayer):
         self,
         fill: str = "forward",
         *,
-        steps: int | None = None,
+        window: int | None = None,
+        period: int | None = None,
         indicator: bool = False,
         impute: float = 0.0,
     ) -> None:
         super().__init__(impute)
-        self.fill, self.steps, self.indicator = fill, steps, indicator
+        self.fill, self.window, self.period, self.indicator = fill, window, period, indicator
         options.check_choice(self, "fill", FILLS[1:])
-        if fill != "forward":
-            options.check_integer(self, "steps", 1)
-        elif steps is not None:
-            options.refuse(self, "steps", "None with fill='forward'")
+        for option, user in (("window", "rolling_mean"), ("period", "seasonal")):
+            if fill == user:
+                options.check_integer(self, option, 1)
+            elif getattr(self, option) is not None:
+                options.refuse(self, option, f"None with fill={fill!r}")
 
     def _compute(self, series: Tensor) -> Tensor:
-        if self.steps is None:
-            filled = _forward_filled(series)
-        elif self.fill == "seasonal":
-            seasons = pad(series, (0, -series.shape[-1] % self.steps)).unflatten(
-                -1, (-1, self.steps)
-            )
+        if self.period is not None:
+            padded = pad(series, (0, -series.shape[-1] % self.period))
+            seasons = padded.unflatten(-1, (-1, self.period))
             filled = _forward_filled(seasons.mT).mT.flatten(-2)[..., : series.shape[-1]]
-        else:
-            earlier = _trailing(series, self.steps, include_current=False)
+        elif self.window is not None:
+            earlier = _trailing(series, self.window, include_current=False)
             means = divide(earlier.nan_to_num().sum(-1), (~earlier.isnan()).sum(-1), math.nan)
             filled = torch.where(series.isnan(), means, series)
+        else:
+            filled = _forward_filled(series)
         return torch.stack([filled, series.isnan().to(series.dtype)][: 1 + self.indicator], -1)
 
 
@@ -275,7 +277,7 @@ class FFTFeatures(_WindowLayer):
     """The spectrum of the whole window, less its mean: ``[B, F * K]``.
 
     Args:
-        kind: As in ``TimeSeriesFeature(fft=...)``. ``K`` is ``count`` for ``"amplitude"`` and
+        method: As in ``TimeSeriesFeature(fft=...)``. ``K`` is ``count`` for ``"amplitude"`` and
             ``"power"``, ``3 * count`` for ``"dominant"``, and 8 for ``"stats"``.
         count: How many frequencies; by default 5, or all if there are fewer.
         taper: None, ``"hann"`` or ``"hamming"``.
@@ -284,33 +286,33 @@ class FFTFeatures(_WindowLayer):
 
     def __init__(
         self,
-        kind: str = "amplitude",
+        method: str = "amplitude",
         *,
         count: int | None = None,
         taper: str | None = None,
         impute: float = 0.0,
     ) -> None:
         super().__init__(impute)
-        self.kind, self.count, self.taper = kind, count, taper
-        options.check_choice(self, "kind", SPECTRA)
+        self.method, self.count, self.taper = method, count, taper
+        options.check_choice(self, "method", SPECTRA)
         options.check_choice(self, "taper", windows.TAPERS)
         options.check_integer(self, "count", 1, optional=True)
-        if kind == "stats" and count is not None:
-            options.refuse(self, "count", "None with kind='stats'")
+        if method == "stats" and count is not None:
+            options.refuse(self, "count", "None with method='stats'")
 
     def _compute(self, series: Tensor) -> Tensor:
-        self._need(series, 8 if self.kind == "stats" else 2 * (self.count or 1))
+        self._need(series, 8 if self.method == "stats" else 2 * (self.count or 1))
         steps, series = series.shape[-1], self._complete(series)
         count, series = self.count or min(5, steps // 2), series - series[..., :1]
         taper = series.new_tensor(windows.TAPERS[self.taper](steps))
         bins = torch.fft.rfft((series - series.mean(-1, keepdim=True)) * taper)[..., 1:]
-        if self.kind == "amplitude":
+        if self.method == "amplitude":
             return bins[..., :count].abs()
         power = bins.real.square() + bins.imag.square()
         power = divide(power, power.amax(-1, keepdim=True))
-        if self.kind == "power":
+        if self.method == "power":
             return power[..., :count]
-        if self.kind == "dominant":
+        if self.method == "dominant":
             ranked, at = (t[..., :count] for t in power.sort(dim=-1, descending=True, stable=True))
             picked = bins.gather(-1, at)
             triples = torch.stack(
