@@ -49,7 +49,7 @@ class PreprocessingModel(nn.Module):
         preprocessor: The fitted half.
     """
 
-    anchor: Tensor
+    _anchor: Tensor
 
     def __init__(
         self,
@@ -84,12 +84,12 @@ class PreprocessingModel(nn.Module):
         self.preprocessor = features
         # Holds the device and dtype for an encoder that is still to be made.
         anchor = torch.zeros((), device=features._device)
-        self.register_buffer("anchor", anchor, persistent=False)
+        self.register_buffer("_anchor", anchor, persistent=False)
         if features._pipeline is not None:
             self._make_encoder(features.schema)
 
     def _make_encoder(self, schema: Schema) -> None:
-        encoder = Encoder(schema, **self._options).to(self.anchor.device, self.anchor.dtype)
+        encoder = Encoder(schema, **self._options).to(self._anchor.device, self._anchor.dtype)
         self._modules["encoder"] = encoder.train(self.training)
 
     @property
@@ -144,7 +144,7 @@ class PreprocessingModel(nn.Module):
         encoder = self.encoder
         if not isinstance(data, Batch):
             return encoder(self.preprocessor(data, *packed))
-        device = self.anchor.device
+        device = self._anchor.device
         return encoder(data if data.dense.device == device else data.to(device))
 
     def feature_importances(self, data: Any) -> dict[str, float]:
@@ -206,7 +206,7 @@ class PreprocessingModel(nn.Module):
             "declared": list(preprocessor._declared),
             "infers": preprocessor._infers,
             "encoder": to_json(self.encoder.options),
-            "dtype": str(self.encoder.anchor.dtype).removeprefix("torch."),
+            "dtype": str(self.encoder._anchor.dtype).removeprefix("torch."),
         }
         saving.write(path, saving.Saved("PreprocessingModel", config, self.state_dict()))
 

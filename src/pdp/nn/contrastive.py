@@ -65,7 +65,7 @@ class ContrastivePretrainer(ExactBuffers):
         self.trunk = nn.Sequential(nn.Linear(sum(encoder.widths.values()), hidden_dim), nn.ReLU())
         self.projector = nn.Linear(hidden_dim, projection_dim)
         self.decoder = nn.Linear(hidden_dim, sum(widths)) if reconstruction else None
-        self.to(encoder.anchor.device, encoder.anchor.dtype)
+        self.to(encoder._anchor.device, encoder._anchor.dtype)
 
     def forward(self, batch: Batch) -> Tensor:
         """The loss. The batch's other rows are the negatives, so shuffle and use a few hundred."""

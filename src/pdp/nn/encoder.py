@@ -64,7 +64,7 @@ class Encoder(nn.Module):
         blocks: The sized blocks.
     """
 
-    anchor: Tensor
+    _anchor: Tensor
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Encoder(nn.Module):
             sparse=sparse,
         )
         # Holds the module's device and dtype, also when it has no weights.
-        self.register_buffer("anchor", torch.zeros(()), persistent=False)
+        self.register_buffer("_anchor", torch.zeros(()), persistent=False)
         self._build(schema)
 
     def _build(self, schema: Schema) -> None:
@@ -155,7 +155,7 @@ class Encoder(nn.Module):
         pieces: list[Tensor] = []
         for part, widths in zip(self.dense(batch) + self.ids(batch), self._splits, strict=True):
             if widths:
-                pieces += part.to(self.anchor.dtype).split(widths, 1)
+                pieces += part.to(self._anchor.dtype).split(widths, 1)
         return [
             pieces[own[0]] if len(own) == 1 else torch.cat([pieces[i] for i in own], 1)
             for own in self._pieces_by_feature
@@ -225,7 +225,7 @@ class Encoder(nn.Module):
     def _rebuild(self, schema: Schema) -> None:
         kept = dict(self.named_parameters())
         self._build(schema)
-        self.to(self.anchor.device, self.anchor.dtype).train(self.training)
+        self.to(self._anchor.device, self._anchor.dtype).train(self.training)
         # An optimizer may already hold the old parameter objects.
         for name, parameter in list(self.named_parameters()):
             if kept.get(name, parameter) is not parameter:
@@ -256,7 +256,7 @@ class Encoder(nn.Module):
         losses = (
             b.balance_loss() for b in self.blocks.modules() if isinstance(b, MixtureOfExperts)
         )
-        return sum(losses, torch.zeros_like(self.anchor))
+        return sum(losses, torch.zeros_like(self._anchor))
 
     def feature_importances(self, data: Batch | Iterable[Batch]) -> dict[str, float]:
         """The mean `VariableSelection` weight of each feature that such a block sees. Sums to 1.
@@ -303,7 +303,7 @@ class Encoder(nn.Module):
                 stack.callback(block.register_forward_pre_hook(record).remove)
             for batch in [data] if isinstance(data, Batch) else data:
                 self._check(batch)
-                self(batch.to(self.anchor.device))
+                self(batch.to(self._anchor.device))
                 rows += len(batch)
         if not rows:
             raise DataError("There are no rows to average the weights over. Pass some data.")

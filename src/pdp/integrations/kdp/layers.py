@@ -56,7 +56,7 @@ class Scope:
         return getattr(self.owner, weight_name(f"{self.path}/vars/{index}"))
 
     def real(self, x: Tensor) -> Tensor:
-        return x.to(self.owner.anchor.dtype)  # type: ignore[arg-type]
+        return x.to(self.owner._anchor.dtype)  # type: ignore[arg-type]
 
     def dense(self, x: Tensor) -> Tensor:
         product = self.real(x) @ self.weight(0)

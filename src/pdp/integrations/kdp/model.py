@@ -38,7 +38,7 @@ class GraphEncoder(nn.Module):
         output_dim: The width of the output, or of all of a dict's but those set aside.
     """
 
-    anchor: Tensor
+    _anchor: Tensor
 
     def __init__(
         self,
@@ -51,13 +51,13 @@ class GraphEncoder(nn.Module):
         super().__init__()
         self.schema, self.steps, self.outputs = schema, list(steps), outputs
         self.paths, self.frozen = list(weights), list(frozen)
-        self.register_buffer("anchor", torch.zeros(()), persistent=False)
+        self.register_buffer("_anchor", torch.zeros(()), persistent=False)
         for path, weight in weights.items():
             if path in frozen or is_statistic(path):
                 self.register_buffer(weight_name(path), weight)
             else:
                 self.register_parameter(weight_name(path), nn.Parameter(weight))
-        self.anchor = self.anchor.to(next(iter(weights.values()), self.anchor).dtype)
+        self._anchor = self._anchor.to(next(iter(weights.values()), self._anchor).dtype)
         self.shapes = self._shapes()
         widths = mapped(lambda name: self.shapes[name][-1], outputs)
         if isinstance(widths, dict):
@@ -151,7 +151,7 @@ class ConvertedModel(PreprocessingModel):
             "outputs": graph.outputs,
             "paths": graph.paths,
             "frozen": graph.frozen,
-            "dtype": str(graph.anchor.dtype).removeprefix("torch."),
+            "dtype": str(graph._anchor.dtype).removeprefix("torch."),
         }
         saving.write(path, saving.Saved("ConvertedKdpModel", config, self.state_dict()))
 
