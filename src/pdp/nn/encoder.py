@@ -233,14 +233,14 @@ class Encoder(nn.Module):
                 owner, _, attribute = name.rpartition(".")
                 self.get_submodule(owner).register_parameter(attribute, kept[name])
 
-    def table(self, feature: str) -> Tensor:
+    def table(self, name: str) -> Tensor:
         """A view of a feature's table, ``[cardinality, width]``, with row ``i`` for id ``i``."""
-        if feature not in self.ids.methods:
+        if name not in self.ids.methods:
             raise OptionError(
-                f"Feature {self.schema[feature].name!r} has no table. "
+                f"Feature {self.schema[name].name!r} has no table. "
                 f"These have: {list(self.ids.methods)}."
             )
-        return self.ids.table(self.schema[feature])
+        return self.ids.table(self.schema[name])
 
     def sparse_parameters(self) -> list[Tensor]:
         """The weights that get sparse gradients, for an optimizer such as ``SparseAdam``."""

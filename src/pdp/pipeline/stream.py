@@ -134,10 +134,10 @@ class Stream:
             state |= {f"order{index}.{n}": t for n, t in zip(names, keys + words, strict=True)}
         return state
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Replaces what it remembers with the ``state_dict`` of a stream of the same features."""
         with saving.loading("this stream's state"):
-            self._restore(state)
+            self._restore(state_dict)
 
     def _restore(self, tensors: Mapping[str, Tensor]) -> None:
         past = []
