@@ -48,9 +48,9 @@ def test_fit_and_transform_give_what_python_gives(run):
 
 @pytest.mark.parametrize("spec", ["s.toml", "s.py"])
 def test_a_written_spec_fits_the_same(run, spec):
-    run("inspect t.csv --label bought --spec", spec)
+    run("inspect t.csv --label bought --save-spec", spec)
     assert run("fit t.csv -o a.pdp --features", spec).err == ""
-    run("fit t.csv -o b.pdp --label bought --spec", f"again-{spec}")
+    run("fit t.csv -o b.pdp --label bought --save-spec", f"again-{spec}")
     run("fit t.csv -o c.pdp --features", f"again-{spec}")
     first, *others = (pdp.load(f"{name}.pdp") for name in "abc")
     assert all(o.features == first.features and o.schema == first.schema for o in others)

@@ -32,7 +32,9 @@ _Features = Annotated[
 _InferRest = Annotated[
     bool, typer.Option("--infer-rest", help="Also infer the columns that the spec leaves out.")
 ]
-_Spec = Annotated[Path | None, _option(text="Write the features as a spec to edit: .toml or .py.")]
+_Spec = Annotated[
+    Path | None, _option("--save-spec", text="Write the features as a spec to edit: .toml or .py.")
+]
 _Service = Annotated[
     str | None, _option(text="The address of a Ray cluster to work on.", metavar="ADDRESS")
 ]
@@ -137,7 +139,7 @@ def inspect(
     if against and (label or features or infer_rest or spec):
         raise OptionError(
             "--against brings its own features and labels. Leave out --label, --features, "
-            "--infer-rest and --spec."
+            "--infer-rest and --save-spec."
         )
     from pdp.cli import inspecting
 

@@ -174,7 +174,7 @@ def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
         doubt = (
             f"Its dates fit {formats} equally well. Say which is meant: declare it as "
             f"DateFeature(format={best!r}) and set infer_rest, or edit the spec that "
-            "`pdp inspect --spec` writes."
+            "`pdp inspect --save-spec` writes."
         )
         return Choice("date", feature, f"{reason}; set format to one of them", doubt, blocks=True)
     if others:

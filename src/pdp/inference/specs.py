@@ -38,7 +38,9 @@ def read_spec(path: saving.FilePath) -> dict[str, Any]:
     try:
         spec = _run(file) if file.suffix == ".py" else _parse(file.read_bytes())
         if not isinstance(spec.get("features"), Mapping):
-            raise OptionError("it has no features. Write a first spec with `pdp inspect --spec`.")
+            raise OptionError(
+                "it has no features. Write a first spec with `pdp inspect --save-spec`."
+            )
         if not isinstance(spec.get("infer_rest", False), bool):
             raise OptionError(f"infer_rest must be true or false, got {spec['infer_rest']!r}.")
         features = {name: to_feature(name, own) for name, own in spec["features"].items()}
