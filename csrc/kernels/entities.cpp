@@ -12,6 +12,12 @@ namespace {
 
 constexpr int64_t kBillion = 1'000'000'000;
 
+// Files spell 7 as "7.0" and true as "True". Fractions stay as written: "1.10" may be a version.
+std::string_view plain_key(std::string_view text) {
+  const std::string_view plain = respelled(text).value_or(text);
+  return plain.find('.') == plain.npos ? plain : text;
+}
+
 // Gives keys the numbers 0, 1, 2... as they first appear.
 class Numbering {
  public:
@@ -40,6 +46,10 @@ class Numbering {
   size_t home(uint64_t word, uint32_t tag) const { return home_slot(word, tag, uint32_t(mask_)); }
 
   int32_t add(size_t at, uint64_t word, uint32_t tag, std::string_view text) {
+    if (const std::string_view plain = plain_key(text); plain != text) {
+      const Key key = key_of(plain);
+      return number(key.word, key.tag, plain);
+    }
     entries_[at] = {word, tag, int32_t(texts_.size())};
     texts_.push_back(text);
     if (texts_.size() * 3 > mask_) {
@@ -102,8 +112,9 @@ void entity_keys(const TextColumns& text, int64_t first, std::span<const int32_t
       if (row % kTile == 0) starts[column] = tile.data;
       const int32_t length = std::max(tile.lengths[row % kTile], 0);
       if (is_new) {
-        for (int shift = 0; shift < 32; shift += 8) bytes.push_back(uint8_t(length >> shift));
-        bytes.insert(bytes.end(), starts[column], starts[column] + length);
+        const std::string_view key = plain_key({starts[column], size_t(length)});
+        for (int shift = 0; shift < 32; shift += 8) bytes.push_back(uint8_t(key.size() >> shift));
+        bytes.insert(bytes.end(), key.begin(), key.end());
       }
       starts[column] += length;
     }

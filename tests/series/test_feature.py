@@ -94,6 +94,21 @@ def test_durations_count_in_any_kind_of_date():
     assert lagged([1, 8, 9], lags=["6d24h"], format="epoch_d", sort_ascending=False) == [1, -1, -1]
 
 
+def test_a_duration_of_any_library_never_counts_rows():
+    lags = [np.timedelta64(500, "ns"), np.timedelta64(90, "m"), pd.Timedelta(1500, "ns")]
+    assert TimeSeriesFeature(sort_by="at", lags=lags).lags == ("500ns", "90min", "1500ns")
+    days = np.array([1, 7], "timedelta64[D]").astype("timedelta64[ns]")
+    assert TimeSeriesFeature(sort_by="at", lags=days).lags == ("1d", "7d")
+
+
+def test_an_entity_is_the_same_however_a_file_spells_its_key(tmp_path):
+    keys = ["7.0", "7", "1234567890123.00", "1234567890123", "1.10", "1.1", "007", "7.0"]
+    assert lagged(range(8), keys) == [-1, 0, -1, 2, -1, -1, -1, 1]
+    (path := tmp_path / "a.csv").write_text("shop,open,at,x\n7.0,True,1,5\n,True,1,6\n")
+    stream = fit(path, group_by=["shop", "open"], scale=None).stream().prime(path)
+    assert stream({"shop": 7, "open": True, "at": 2, "x": 0}).dense.tolist() == [[5, 0]]
+
+
 def test_entities():
     long = "a key of more than eleven bytes"
     assert lagged(range(6), [long, long + "!", None, None, long, ""]) == [-1, -1, -1, -1, 0, -1]
@@ -198,6 +213,7 @@ def test_the_sample_for_picking_is_bounded_and_the_same_in_any_order(tmp_path, m
         ({"lags": [0]}, "include_current=True"),
         ({"lags": [-1]}, "count of rows"),
         ({"lags": ["1M"]}, "duration such as"),
+        ({"lags": [np.timedelta64(1, "M")]}, "duration such as .* got .'1M'"),
         ({"lags": ["24h", "1d"]}, "different"),
         ({"lags": ["1h"], "sort_by": None}, "sort_by must be a column"),
         ({"lags": ["1h"], "format": "number"}, "format of dates"),

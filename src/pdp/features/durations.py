@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _SECOND = 10**9
 _UNITS = {
     "d": 86400 * _SECOND,
@@ -52,9 +54,15 @@ def duration_text(nanoseconds: int) -> str:
 
 
 def without_timedeltas(value: Any) -> Any:
-    """An option with each ``timedelta`` as text, which can be saved."""
-    if isinstance(value, tuple):
+    """An option with each duration of Python, pandas or NumPy as text, which can be saved."""
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple(map(without_timedeltas, value))
     if isinstance(value, timedelta):
-        return duration_text(value // timedelta(microseconds=1) * 1000)
+        microseconds = value // timedelta(microseconds=1)
+        return duration_text(microseconds * 1000 + getattr(value, "nanoseconds", 0))
+    if isinstance(value, np.timedelta64 | np.ndarray) and value.dtype.kind == "m":
+        # Months, years and NaT become text that is refused. As plain values they would count rows.
+        unit, step = np.datetime_data(value.dtype)
+        text = f"{int(value.astype(np.int64)) * step}{unit}"
+        return duration_text(found.size) if (found := to_length(text)) else text
     return value

@@ -1,6 +1,5 @@
 """Numbers from the earlier rows of the same entity."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +11,22 @@ from pdp.features.durations import MOST_ROWS, length, to_length, without_timedel
 from pdp.ops.series import FILLS, SPECTRA
 from pdp.stats.windows import TAPERS, WAVELETS, least_values, parse_statistics
 
-_LISTS = ("group_by", "rolling_stats", "differences", "moving_averages", "exponential_averages")
-_OPERATIONS = (*_LISTS[1:], "fft", "wavelet", "decompose")
+_LISTS = ("rolling_stats", "differences", "moving_averages", "exponential_averages")
+_OPERATIONS = (*_LISTS, "fft", "wavelet", "decompose")
+_LENGTHS = ("lags", "window", "differences", "moving_averages", "exponential_averages")
+_SINGLE_LENGTHS = ("max_lag", "period", "step", "fill_window")
 _A_LENGTH = f"a count of rows from 1 to {MOST_ROWS}, or a duration such as '24h', '7d' or '1h30min'"
 _MOST_SAMPLES = 2**14
+_CHOICES: dict[str, Any] = {
+    "ties": ("warn", "input_order", "raise"),
+    "fft": (None, *SPECTRA),
+    "fft_taper": TAPERS,
+    "wavelet": (None, *WAVELETS),
+    "decompose": (None, "additive", "multiplicative"),
+    "output": ("dense", "window"),
+    "fill": FILLS,
+    "scale": ("standard", "minmax", "robust", None),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,12 +108,12 @@ class TimeSeriesFeature(Feature, kind="time_series"):
     scale: str | None = "standard"
 
     def __post_init__(self) -> None:
+        for option in (*_LENGTHS, *_SINGLE_LENGTHS):
+            object.__setattr__(self, option, without_timedeltas(getattr(self, option)))
         super().__post_init__()
-        for field in dataclasses.fields(self):
-            value = without_timedeltas(getattr(self, field.name))
-            if field.name in (*_LISTS[1:], "lags") and value != "auto":
-                value = as_tuple(value)
-            object.__setattr__(self, field.name, value)
+        for option in ("lags", *_LISTS):
+            if (value := getattr(self, option)) != "auto":
+                object.__setattr__(self, option, as_tuple(value))
         for option, choices in _CHOICES.items():
             options.check_choice(self, option, choices)
         for option in ("sort_ascending", "include_current", "indicator"):
@@ -117,7 +128,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
         self._check_windows()
 
     def _check_lengths(self) -> None:
-        for option in (*_LENGTHS, "max_lag", "period", "step", "fill_window"):
+        for option in (*_LENGTHS, *_SINGLE_LENGTHS):
             given = getattr(self, option)
             if given == "auto" and option == "lags":
                 continue
@@ -272,16 +283,3 @@ class TimeSeriesFeature(Feature, kind="time_series"):
 def as_tuple(value: Any) -> tuple[Any, ...]:
     """An option that is a list, one value or None."""
     return value if isinstance(value, tuple) else () if value is None else (value,)
-
-
-_LENGTHS = ("lags", "window", "differences", "moving_averages", "exponential_averages")
-_CHOICES: dict[str, Any] = {
-    "ties": ("warn", "input_order", "raise"),
-    "fft": (None, *SPECTRA),
-    "fft_taper": TAPERS,
-    "wavelet": (None, *WAVELETS),
-    "decompose": (None, "additive", "multiplicative"),
-    "output": ("dense", "window"),
-    "fill": FILLS,
-    "scale": ("standard", "minmax", "robust", None),
-}
