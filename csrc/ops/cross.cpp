@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/cells.h"
 #include "kernels/scratch.h"
 #include "kernels/spelling.h"
 #include "kernels/table.h"
 #include "kernels/xxh64.h"
 #include "ops/joined.h"
+#include "ops/packed_text.h"
 
 namespace pdp {
 namespace {
@@ -75,18 +75,16 @@ int32_t add_key(std::span<PartReader> parts, Scratch<uint8_t>& out) {
 std::tuple<Tensor, Tensor> join_keys(const Tensor& data, const Tensor& lengths,
                                      std::optional<Tensor> bins, const Tensor& parts,
                                      std::vector<int64_t> sizes) {
-  const Input<uint8_t> bytes(data, 1, "data");
-  const Input<int32_t> cells(lengths, 2, "lengths");
+  const PackedText in(data, lengths);
   const Input<int64_t> part_rows(parts, 2, "parts");
-  const int64_t rows = cells.shape(1), keys = int64_t(sizes.size());
-  const TextColumns text(bytes, cells, cells.shape(0), rows);
+  const int64_t rows = in.rows, keys = int64_t(sizes.size());
   std::optional<Input<int64_t>> ids;
   if (bins) ids.emplace(*bins, 2, "bins");
   require(!ids || ids->shape(0) == rows, "the bins must have a row per row of text");
   const int64_t bin_columns = ids ? ids->shape(1) : 0;
   auto left = rows_as<KeyPart>(part_rows, "the parts must have 2 columns");
   for (const KeyPart& part : left) {
-    const int64_t columns = part.kind == KeyPart::kBin ? bin_columns : text.columns();
+    const int64_t columns = part.kind == KeyPart::kBin ? bin_columns : in.text.columns();
     require(part.column >= 0 && part.column < columns, "a part's column is out of bounds");
   }
   std::vector<std::span<const KeyPart>> parts_of;
@@ -106,7 +104,7 @@ std::tuple<Tensor, Tensor> join_keys(const Tensor& data, const Tensor& lengths,
       if (part.kind == KeyPart::kBin) {
         readers.emplace_back(ids->data() + first * bin_columns + part.column, bin_columns);
       } else {
-        readers.emplace_back(text.tile(part.column, tile), part.kind == KeyPart::kRespelledText);
+        readers.emplace_back(in.text.tile(part.column, tile), part.kind == KeyPart::kRespelledText);
       }
     }
     Scratch<uint8_t> out;

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "kernels/entities.h"
+#include "ops/packed_text.h"
 #include "ops/parallel.h"
-#include "ops/tensor.h"
 
 namespace pdp {
 namespace {
@@ -24,21 +24,13 @@ struct Ordering : Input<uint8_t> {
   }
 };
 
-struct Keyed {
+struct Keyed : PackedText {
   Keyed(const Tensor& data, const Tensor& lengths, const Tensor& format)
-      : bytes(data, 1, "data"),
-        sizes(lengths, 2, "lengths"),
-        ordering(format),
-        rows(sizes.shape(1)),
-        text(bytes, sizes, sizes.shape(0), rows) {
+      : PackedText(data, lengths), ordering(format) {
     require(text.columns() >= ordering.first_key(), "the column of times is absent");
   }
 
-  Input<uint8_t> bytes;
-  Input<int32_t> sizes;
-  Ordering ordering;
-  int64_t rows;
-  TextColumns text;
+  const Ordering ordering;
 };
 
 // Each row's entity, and its time.
