@@ -175,6 +175,16 @@ def test_an_encoder_of_lists_alone(tmp_path):
         assert_close(served(pre(rows)), encoder(pre(rows)))
 
 
+def test_a_window_takes_its_shape_from_the_preprocessor(tmp_path):
+    window = pdp.TimeSeriesFeature(output="window", window=3)
+    pre = pdp.Preprocessor({"price": window}).fit(orders())
+    encoder, batch = pdp.nn.Encoder(pre.schema), pre(orders())
+    with pytest.raises(pdp.PdpError, match=r"'price' is a window.*Sequential"):
+        pdp.export(encoder, tmp_path / "model.pt2")
+    pdp.export(nn.Sequential(pre, encoder), tmp_path / "model.pt2", inputs="batch")
+    assert_close(pdp.load(tmp_path / "model.pt2")(batch), encoder(batch))
+
+
 def test_a_vocabulary_is_stored_once(tmp_path):
     columns = {"a": [f"key{i}" for i in range(20_000)], "b": [["x"]] * 20_000}
     pre = pdp.Preprocessor({"a": "categorical", "b": "list"}).fit(columns)

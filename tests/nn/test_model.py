@@ -115,6 +115,16 @@ def test_partial_fit_keeps_what_was_learned():
     assert_close((model(known), model(new)), before, atol=0.02, rtol=1e-3)
 
 
+def test_partial_fit_keeps_the_units_of_a_window():
+    window = pdp.TimeSeriesFeature(column="x", output="window", window=3, impute=0)
+    first, later = {"x": [1.0, 2.0, 4.0, 8.0]}, {"x": [50.0, 90.0]}
+    model = PreprocessingModel({"window": window, "x": "numerical"}, numbers=None).fit(first)
+    stale, before = pdp.nn.Encoder(model.preprocessor.schema), model(first)
+    assert_close(model.partial_fit(later)(first), before)
+    with pytest.raises(pdp.PdpError, match="'window' is scaled differently"):
+        stale(model.preprocessor(first))
+
+
 @pytest.mark.parametrize("make", [plain, elaborate])
 class TestState:
     @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -179,17 +179,16 @@ class Series(NamedTuple):
         return {name: plan for group in groups for name, plan in group.items()}
 
     def output(self, layout: dict[str, ColumnPlan]) -> Output:
+        scaling = tuple((0.0, 1.0) if p.squash else (p.center, p.divisor) for p in layout.values())
         if self.feature.output == "window":
-            return Output(name=self.name, kind="tensor", width=len(layout))
+            return Output(name=self.name, kind="tensor", width=len(layout), scaling=scaling)
         return Output(
             name=self.name,
             kind="dense",
             width=len(layout),
             columns=tuple(f"{self.name}.{name}" for name in layout),
             knots=((),) * len(layout),
-            scaling=tuple(
-                (0.0, 1.0) if p.squash else (p.center, p.divisor) for p in layout.values()
-            ),
+            scaling=scaling,
         )
 
 

@@ -129,7 +129,12 @@ def _empty_batch_of(schema: Schema) -> Batch:
         elif output.kind == "sequence":
             tensors |= {f"{name}.values": floats, f"{name}.lengths": lengths}
         elif output.kind == "tensor" and not output.passthrough:
-            tensors[name] = (floats if output.cardinality is None else ids).view(0, output.width)
+            if output.cardinality is None:
+                raise OptionError(
+                    f"Feature {output.name!r} is a window, whose shape an encoder does not know. "
+                    "Export torch.nn.Sequential(preprocessor, model) with inputs='batch'."
+                )
+            tensors[name] = ids.view(0, output.width)
     return batch_of(schema, tensors, 0)
 
 

@@ -87,13 +87,16 @@ class DenseInputs(ExactBuffers):
     def grow(self, schema: Schema) -> None:
         """Maps the columns of a later fit back to the places and units that the weights know."""
         take, gain, offset = [], [], []
-        for old in self.origin.of_kind("dense"):
+        tensors = [self.origin[name] for name in self.tensors]
+        for old in (*self.origin.of_kind("dense"), *tensors):
             new = schema[old.name]
             for i, j in enumerate(_places(old, new)):
                 (centre, spread), (new_centre, new_spread) = scaling(old, i), scaling(new, j)
-                take.append(schema.start(old.name) + j)
+                if old.kind == "dense":
+                    take.append(schema.start(old.name) + j)
                 gain.append(new_spread / spread)
                 offset.append((new_centre - centre) / spread)
+        self.float_widths = [len(take), *(output.width for output in tensors)]
         self.moved = take != list(range(sum(o.width for o in schema.of_kind("dense"))))
         self.rescaled = any(g != 1 for g in gain) or any(offset)
         self._hold("take", take if self.moved else [])
@@ -104,15 +107,15 @@ class DenseInputs(ExactBuffers):
         dense = batch.dense
         if self.moved:
             dense = dense.index_select(1, self.take)
+        floats = [dense, *(batch.extras[name].unsqueeze(-1).flatten(1) for name in self.tensors)]
         if self.rescaled:
-            dense = dense * self.gain + self.offset
+            gains, offsets = (each.split(self.float_widths) for each in (self.gain, self.offset))
+            floats = [x * g + o for x, g, o in zip(floats, gains, offsets, strict=True)]
         parts = []
         if self.counts:
-            groups = dense.index_select(1, self.columns).split(self.counts, 1)
+            groups = floats[0].index_select(1, self.columns).split(self.counts, 1)
             parts = [layer(x).flatten(1) for layer, x in zip(self.embeddings, groups, strict=True)]
-        parts.append(dense)
-        parts += [batch.extras[name].unsqueeze(-1).flatten(1) for name in self.tensors]
-        return parts + [_summarize(batch.extras[name]) for name in self.sequences]
+        return parts + floats + [_summarize(batch.extras[name]) for name in self.sequences]
 
 
 def warn_of_new_columns(old: Schema, new: Schema) -> None:

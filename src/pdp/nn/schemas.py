@@ -22,7 +22,7 @@ def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
 
 
 def scaling(output: Output, column: int) -> tuple[float, float]:
-    """The centre and spread of a dense column."""
+    """The centre and spread of a column of floats."""
     return output.scaling[column] if output.scaling else (0.0, 1.0)
 
 
