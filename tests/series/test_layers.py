@@ -77,6 +77,8 @@ def test_whole_windows_and_the_current_step():
     stats = series.WindowStats(["max", "count"])
     assert stats(torch.tensor([[1, torch.nan, 3.0]]).half()).tolist() == [[3, 2]]
     assert torch.equal(Rolling(stats, T, include_current=True)(X)[:, -1], stats(X))
+    nothing = torch.full((1, 2), torch.nan)
+    assert series.WindowStats(["max", "count"], impute=-1)(nothing).tolist() == [[-1, 0]]
     x = torch.tensor([[1, 4, torch.inf]])
     assert series.Differences(include_current=True, impute=9)(x).tolist() == [[[9], [3], [9]]]
     assert series.ExponentialAverage(3, include_current=True)(x).tolist() == [[[1], [3], [3]]]
@@ -115,6 +117,10 @@ def test_bad_options_and_inputs():
         lambda: series.FFTFeatures("stats", count=2),
         lambda: series.WaveletTransform(keep="most"),
         lambda: Rolling(series.Lags(1), 3),
+        lambda: Rolling(series.WindowStats(), 3, include_current=2),
+        lambda: series.Differences(include_current="no"),
+        lambda: series.ExponentialAverage(2, include_current="no"),
+        lambda: series.FillGaps(indicator="no"),
     ):
         with pytest.raises(OptionError):
             make()

@@ -44,7 +44,8 @@ def parse_statistics(names: Iterable[object], owner: str) -> list[tuple[str, flo
 def least_values(statistic: str, parameter: float) -> int:
     """How many values a statistic needs to be defined."""
     needs = {"std": 2, "var": 2, "slope": 2, "intercept": 2, "skewness": 3, "kurtosis": 4}
-    return int(parameter) + 1 if statistic == "autocorrelation" else needs.get(statistic, 1)
+    needs |= {"count": 0, "autocorrelation": int(parameter) + 1}
+    return needs.get(statistic, 1)
 
 
 def low_pass(wavelet: str) -> Floats:
