@@ -57,6 +57,9 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
+# This names the integrations' feature kinds, and imports none of them.
+importlib.import_module("pdp.integrations")
+
 # An exported program names the operators and Batch, so `import pdp` must register them. Only the
 # command puts that off, so that `pdp --help` does not wait for torch.
 _program = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else "".join(sys.argv[:1])

@@ -15,6 +15,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import pdp
+from pdp.features import HOMES
+from pdp.features.base import REGISTERED
+from pdp.integrations.kdp import features
 
 MODELS = Path(__file__).parent / "models"
 NAMES = sorted(path.parent.name for path in MODELS.glob("*/expected.json"))
@@ -244,6 +247,11 @@ def test_export_works_unless_a_feature_runs_in_python(tmp_path):
     assert_matches(pdp.load(tmp_path / "model.pt2")(ROWS), expected("attention")["outputs"])
     with pytest.raises(pdp.PdpError, match=r"'day' cannot be exported"):
         pdp.export(pdp.from_kdp(MODELS / "defaults"), tmp_path / "other.pt2")
+
+
+def test_a_new_process_knows_where_each_kind_is():
+    defined = {kind for kind, spec in REGISTERED.items() if spec.__module__ == features.__name__}
+    assert defined == {kind for kind, home in HOMES.items() if home == features.__name__}
 
 
 def test_a_new_process_loads_saved_files_without_tensorflow_or_h5py(tmp_path):

@@ -8,9 +8,10 @@ from typing import Any, Self, dataclass_transform
 from torch import Tensor
 
 from pdp.errors import OptionError
+from pdp.features import HOMES
 from pdp.features.base import Feature, Stage
 from pdp.features.custom_stage import CustomStage
-from pdp.features.kinds import BUILT_IN, FeatureType
+from pdp.features.kinds import FeatureType
 
 
 @dataclass_transform(kw_only_default=True)
@@ -34,7 +35,7 @@ class CustomFeature(Feature):
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None and not (isinstance(kind, str) and kind):
             raise OptionError(f"{cls.__name__}: kind must be text that is not empty, got {kind!r}.")
-        if kind is not None and kind.lower() in (*BUILT_IN, *FeatureType):
+        if kind is not None and kind.lower() in (*HOMES, *FeatureType):
             raise OptionError(f"The kind {kind!r} is built in. Pick another name.")
         super().__init_subclass__(kind)
 

@@ -8,21 +8,10 @@ from enum import StrEnum
 from typing import Any
 
 from pdp.errors import OptionError, suggest
+from pdp.features import HOMES
 from pdp.features.base import REGISTERED, Feature
 
-# Each has a module of its name in this package, which is imported when the kind is first used.
-BUILT_IN = (
-    "numerical",
-    "categorical",
-    "list",
-    "vector",
-    "text",
-    "date",
-    "cross",
-    "target_encoded",
-    "time_series",
-    "passthrough",
-)
+BUILT_IN = tuple(kind for kind, home in HOMES.items() if home.startswith("pdp.features."))
 
 
 class FeatureType(StrEnum):
@@ -39,11 +28,8 @@ class FeatureType(StrEnum):
 def kind_named(name: object) -> type[Feature]:
     if isinstance(name, str) and name not in REGISTERED:
         name = "date" if name.lower() == FeatureType.DATETIME else name.lower()
-        if name in BUILT_IN:
-            importlib.import_module(f"pdp.features.{name}")
-        elif name.startswith("kdp_"):
-            # A converted model's kinds register themselves, as a user's own do.
-            importlib.import_module("pdp.integrations.kdp.features")
+        if name in HOMES:
+            importlib.import_module(HOMES[name])
     if not isinstance(name, str) or name not in REGISTERED:
         raise OptionError(
             f"There is no feature kind {name!r}. {suggest(name, {*BUILT_IN, *REGISTERED})} If it "
