@@ -127,3 +127,9 @@ def test_an_error_in_a_transform_names_the_feature():
     with pytest.raises(KeyError) as caught:
         fitted(made(transform=lambda self, state, x: state["absent"]), [1])
     assert "feature 'x'" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("name", ["kind", "options", "source", "merge"])
+def test_an_option_cannot_take_the_name_of_a_member(name):
+    with pytest.raises(pdp.PdpError, match=f"member '{name}'"):
+        made(__annotations__={name: str})

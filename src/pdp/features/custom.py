@@ -1,5 +1,6 @@
 """The base of a user's own feature kinds."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,12 @@ class CustomFeature(Feature):
             raise OptionError(f"{cls.__name__}: kind must be text that is not empty, got {kind!r}.")
         if kind is not None and kind.lower() in (*HOMES, *FeatureType):
             raise OptionError(f"The kind {kind!r} is built in. Pick another name.")
+        for name in inspect.get_annotations(cls):
+            if name == "kind" or callable(getattr(CustomFeature, name, None)):
+                raise OptionError(
+                    f"{cls.__name__}: every feature has a member {name!r}, so no option can have "
+                    "that name. Pick another."
+                )
         super().__init_subclass__(kind)
 
     def __new__(cls, *positional: object, **options: object) -> Self:
