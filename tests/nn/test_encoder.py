@@ -344,3 +344,10 @@ def test_misuse_is_explained():
         encoder.feature_importances(rows_of(FIRST))
     with pytest.raises(pdp.PdpError, match="no rows"):
         full_encoder().feature_importances([])
+
+
+def test_a_flag_must_be_a_truth_value():
+    with pytest.raises(pdp.PdpError, match="sparse must be True or False"):
+        Encoder(EVERY_KIND, sparse="no")
+    with pytest.raises(pdp.PdpError, match="across_rows must be True or False"):
+        pdp.nn.TabularAttention(across_rows="no")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pdp.errors import OptionError
 from pdp.nn.block import Block, Selection, Tokens, put_tokens
-from pdp.nn.layer import check_optional_sizes, check_rates, check_sizes
+from pdp.nn.layer import check_flags, check_optional_sizes, check_rates, check_sizes
 
 
 class _Attention(nn.Module):
@@ -118,6 +118,7 @@ class TabularAttention(_AttentionBlock):
         across_rows: bool = False,
         dropout: float = 0.0,
     ) -> None:
+        check_flags(self, across_rows=across_rows)
         options = {"heads": heads, "across_rows": across_rows, "dropout": dropout}
         super().__init__({"dim": dim, **options})
 

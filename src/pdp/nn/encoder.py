@@ -18,6 +18,7 @@ from pdp.nn.layer import (
     ExactBuffers,
     FeatureLinear,
     check_choice,
+    check_flags,
     check_optional_sizes,
     check_rates,
     check_sizes,
@@ -341,6 +342,7 @@ def check_options(owner: str, **options: Any) -> dict[str, Any]:
 
     check_choice(owner, "output", options["output"], ["flat", "tokens", "keyed"])
     check_optional_sizes(owner, token_dim=options["token_dim"])
+    check_flags(owner, sparse=options["sparse"])
     check_rates(owner, id_dropout=options["id_dropout"])
     for pooling in each("pooling"):
         check_choice(owner, "pooling", pooling, ["mean", "sum", "attention"])

@@ -158,6 +158,13 @@ def check_positive(owner: object, **values: Any) -> None:
             raise OptionError(f"{_name(owner)}: {name} must be above 0, got {value!r}.")
 
 
+def check_flags(owner: object, **flags: Any) -> None:
+    """Refuses anything but True and False."""
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise OptionError(f"{_name(owner)}: {name} must be True or False, got {flag!r}.")
+
+
 def check_choice(owner: object, name: str, value: Any, choices: Sequence[str]) -> None:
     """Refuses a value that is not among the choices."""
     if value not in choices:
