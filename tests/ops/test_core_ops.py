@@ -1,4 +1,4 @@
-"""The schema, fake kernel and argument checks of the operators for numbers, keys and lists."""
+"""The schema, fake kernel and argument checks of operators, from one valid call of each."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from pdp.ops.numbers import NumberPlan, plan_tensor
 from pdp.packing.inputs import Form
 from pdp.packing.packer import pack_values
 from tests.helpers import fitted
+from tests.ops.series_calls import date_calls, series_calls
 
 KEYS = ("a", "a key longer than a slot", "7")
 TABLES = Vocabularies([Rule(given=KEYS)]).tables([0])
@@ -46,6 +47,8 @@ CALLS = {
     "align_weights": (COUNTS, IDS, COUNTS, ITEMS, [0]),
     "stack_lists": (COUNTS, ITEMS, [2]),
     "multi_hot": (COUNTS, IDS, IDS.float(), [3], 1),
+    **date_calls(),
+    **series_calls(),
 }
 
 
@@ -77,7 +80,9 @@ def test_wrong_types_and_shapes_are_refused(name):
 
 
 def mutated(value, rng):
-    extremes = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 13, 2**31 - 1, 2**63 - 1]
+    extremes = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 7, 13, 100, 2**31 - 1, 2**61, 2**63 - 1]
+    if isinstance(value, bool):
+        return not value
     if isinstance(value, list):
         index = rng.randrange(len(value))
         return [
@@ -93,7 +98,7 @@ def mutated(value, rng):
     changed = value.clone()
     new = torch.tensor(rng.choice(extremes)).to(value.dtype)
     if value.is_floating_point() and rng.random() < 0.3:
-        new = rng.choice([float("nan"), float("inf"), 1e30])
+        new = rng.choice([float("nan"), float("inf"), 1e30, 0.5, -0.5])
     changed.view(-1)[rng.randrange(value.numel())] = new
     return changed
 
@@ -101,13 +106,15 @@ def mutated(value, rng):
 @pytest.mark.parametrize("name", CALLS)
 def test_any_contents_give_a_result_or_an_error(name):
     rng, op = random.Random(0), getattr(torch.ops.pdp, name)
-    expected = op(*CALLS[name])
-    for _ in range(400):
+    expected, ran = op(*CALLS[name]), 0
+    for _ in range(1000):
         arguments = list(CALLS[name])
         index = rng.randrange(len(arguments))
         arguments[index] = mutated(arguments[index], rng)
         with contextlib.suppress(ValueError, RuntimeError):
             op(*arguments)
+            ran += 1
+    assert ran
     torch.testing.assert_close(op(*CALLS[name]), expected, equal_nan=True)
 
 
