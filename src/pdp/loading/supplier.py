@@ -18,6 +18,7 @@ from pdp.loading.options import whole
 from pdp.loading.prefetch import on_one_core
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
+from pdp.ops.recycling import Recycler
 from pdp.pipeline import Pipeline
 from pdp.pipeline.history import History
 
@@ -160,6 +161,7 @@ class Supplier:
         # With too few splits to go round, each one spreads over the cores instead.
         spread = len(self._tasks) < threads
         cores, caching = threading.Semaphore(threads), threading.Lock()
+        recycler = Recycler()
         cached_bytes = sum(block.nbytes for block in self._cache.values())
 
         def process(task: Task, stop: threading.Event) -> Block:
@@ -169,7 +171,7 @@ class Supplier:
                 ours = self.pipeline.schema
                 return replace(block, schema=ours) if block.schema == ours else block
             raw = remote(task, stop) if remote else None
-            with cores, nullcontext() if spread else on_one_core():
+            with cores, recycler.active(), nullcontext() if spread else on_one_core():
                 raw = raw or work.reading.read(replace(task, threads=spread), stop)
                 return work.transform(raw, task.past)
 
