@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "kernels/records.h"
+#include "kernels/unicode.h"
 
 namespace pdp::reading {
 namespace {
@@ -130,9 +131,8 @@ void unescape(std::string_view text, Bytes& out) {
     } else if (code >> 11 == 0x1B) {
       code = 0xFFFD;  // Half a pair, as left by cutting a text in JavaScript.
     }
-    const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    out.push_back(char(more ? (0xFF80 >> more) | code >> 6 * more : code));
-    for (int i = more; i-- > 0;) out.push_back(char(0x80 | (code >> 6 * i & 0x3F)));
+    char bytes[4];
+    out.insert(out.end(), bytes, unicode::encode(code, bytes));
   }
   out.insert(out.end(), text.begin(), text.end());
 }

@@ -6,9 +6,12 @@
 #include <string>
 
 #include "kernels/spelling.h"
+#include "kernels/unicode.h"
 
 namespace pdp {
 namespace {
+
+constexpr const char* kSpaces = " \t\r\n";
 
 bool take_hex(std::string_view& text, size_t digits, uint32_t& value) {
   if (text.size() < digits) return false;
@@ -16,12 +19,6 @@ bool take_hex(std::string_view& text, size_t digits, uint32_t& value) {
   if (std::from_chars(text.data(), end, value, 16).ptr != end) return false;
   text.remove_prefix(digits);
   return true;
-}
-
-void append_utf8(uint32_t code, std::string& out) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += char(tail ? (0xFF80 >> tail) | code >> (6 * tail) : code);
-  for (int i = tail; i-- > 0;) out += char(0x80 | (code >> (6 * i) & 0x3F));
 }
 
 // Takes what follows a backslash.
@@ -42,7 +39,8 @@ bool take_escape(std::string_view& text, std::string& out) {
     if (!take_hex(text, 4, low)) return false;
     code = 0x10000 + ((code - 0xD800) << 10) + (low & 0x3FF);
   }
-  append_utf8(code, out);
+  char bytes[4];
+  out.append(bytes, unicode::encode(code, bytes));
   return true;
 }
 
@@ -63,6 +61,26 @@ bool take_quoted(std::string_view& text, std::string& out) {
   return false;
 }
 
+bool is_null(std::string_view item) {
+  return item == "null" || item == "None" || item == "nan" || item == "NaN";
+}
+
+// Whether spaces part the items, as NumPy prints them. It quotes all text, so bare words are
+// one item, such as [New York].
+bool is_spaced(std::string_view text) {
+  if (text.find(',') != text.npos) return false;
+  while (!(text = trimmed(text)).empty() && text[0] != '"' && text[0] != '\'') {
+    const std::string_view item = text.substr(0, text.find_first_of(kSpaces));
+    text.remove_prefix(item.size());
+    const bool numeric = item.find_first_not_of("0123456789+-.eE") == item.npos;
+    if (!numeric && !is_null(item) && item != "inf" && item != "-inf" && item != "True" &&
+        item != "False") {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool split_list(std::string_view text, std::string_view separator,
@@ -79,7 +97,7 @@ bool split_list(std::string_view text, std::string_view separator,
   if (text.empty()) return true;
   if (text.size() < 2 || text.front() != '[' || text.back() != ']') return false;
   text = text.substr(1, text.size() - 2);
-  const char* const ends = text.find(',') == text.npos ? " \t\r\n" : ",";
+  const char* const ends = is_spaced(text) ? kSpaces : ",";
   std::string unquoted;
   while (!(text = trimmed(text)).empty()) {
     if (text[0] == ',') {
@@ -92,8 +110,7 @@ bool split_list(std::string_view text, std::string_view separator,
       text.remove_prefix(bare.size());
       // A nested list, or one that NumPy has shortened.
       if (item[0] == '[' || item == "...") return false;
-      const bool null = item == "null" || item == "None" || item == "nan" || item == "NaN";
-      visit(null ? std::nullopt : std::optional(item));
+      visit(is_null(item) ? std::nullopt : std::optional(item));
     }
   }
   return true;

@@ -50,3 +50,17 @@ def test_a_short_list_is_not_a_decimal_comma(tmp_path):
     batch = pdp.Preprocessor(features).fit_transform(path)
     assert batch["items"].lengths().tolist() == [2, 1]
     assert batch.dense.flatten().tolist() == pytest.approx([3.17, 4])
+
+
+def test_bare_words_in_brackets_are_one_item_alone_as_among_others():
+    cells = [
+        "[New York, Oslo]",
+        "[New York]",
+        "['New York' 'Oslo']",
+        "[3 Kings]",
+        "[3, 4]",
+        "[3 4]",
+    ]
+    rows = pdp.Preprocessor({"x": "list"}).fit_transform({"x": cells})["x"].tolist()
+    assert rows[1] == rows[0][:1] and rows[2] == rows[0]
+    assert len(rows[3]) == 1 and rows[5] == rows[4]
