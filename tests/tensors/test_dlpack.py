@@ -287,3 +287,11 @@ def test_gpu_memory_is_shared():
     tensor = torch.arange(4, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         assert address(from_dlpack(Producer(tensor), copy=False)) == address(tensor)
+
+
+def test_a_null_within_an_arrow_tensor_is_refused():
+    storage = pa.array([[1, 2], [3, None]], pa.list_(pa.int64(), 2))
+    tensors = pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int64(), [2]), storage)
+    assert from_dlpack(tensors[:1]).tolist() == [[1, 2]]
+    with pytest.raises(PdpError, match="1 null"):
+        from_dlpack(tensors)

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import os
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from pdp.errors import DataError, OptionError
 from pdp.sources.dataset import Split
 from pdp.sources.opening import open_data
+from pdp.sources.storage import natural
 
 
 class Catalog:
@@ -64,12 +64,6 @@ def _ages(splits: Sequence[Split]) -> list[int]:
     if any(split.origin is None for split in splits):
         raise OptionError("Loader: newest_first orders folders, so it needs files.")
     folders = [os.path.dirname(split.origin or "") for split in splits]
-    newest_first = sorted(set(folders), key=_natural, reverse=True)
+    newest_first = sorted(set(folders), key=natural, reverse=True)
     ages = {folder: age for age, folder in enumerate(newest_first)}
     return [ages[folder] for folder in folders]
-
-
-def _natural(folder: str) -> tuple[list[Any], str]:
-    """Sorts day=9 before day=10."""
-    parts = re.split(r"([0-9]+)", folder)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], folder

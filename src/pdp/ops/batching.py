@@ -6,7 +6,7 @@ A pick is an int64 that names one row of one part: ``part * PART + row``.
 import torch
 from torch import Tensor
 
-import pdp.ops.library  # noqa: F401
+from pdp.ops.library import unknown_size
 
 PART = 1 << 32
 
@@ -43,6 +43,5 @@ def _(parts: list[Tensor], fields: int, picks: Tensor) -> list[Tensor]:
 def _(
     values: list[Tensor], offsets: list[Tensor], keys: int, picks: Tensor
 ) -> tuple[Tensor, Tensor]:
-    total = torch.library.get_ctx().new_dynamic_size()
     lengths = picks.new_empty(keys * picks.shape[0], dtype=torch.int32)
-    return values[0].new_empty((total, *values[0].shape[1:])), lengths
+    return values[0].new_empty((unknown_size(), *values[0].shape[1:])), lengths

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.library import register_autograd, register_fake
 
 from pdp.ops import jagged_portable as portable
-from pdp.ops import library  # noqa: F401 (defines the operators)
+from pdp.ops.library import unknown_size
 
 
 def _like(values: Tensor, *leading: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -21,9 +21,8 @@ def _(lengths: Tensor) -> Tensor:
 
 @register_fake("pdp::jagged_take")
 def _(values: Tensor, offsets: Tensor, index: Tensor, keys: int, wide: bool) -> tuple[Tensor, ...]:
-    total: Any = torch.library.get_ctx().new_dynamic_size()
     lengths = _like(index, keys * index.shape[0], dtype=torch.int64 if wide else torch.int32)
-    return _like(values, total), lengths
+    return _like(values, unknown_size()), lengths
 
 
 @register_fake("pdp::jagged_cat")

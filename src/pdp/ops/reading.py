@@ -13,7 +13,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-import pdp.ops.library  # noqa: F401
+from pdp.ops.library import unknown_size
 
 _ops = torch.ops.pdp
 
@@ -201,8 +201,7 @@ def _records(op: Any, block: bytearray, columns: Sequence[str], skip_bad: bool) 
 
 
 def _unsized(like: Tensor, *dtypes: torch.dtype) -> tuple[Tensor, ...]:
-    context = torch.library.get_ctx()
-    return tuple(like.new_empty(context.new_dynamic_size(), dtype=dtype) for dtype in dtypes)
+    return tuple(like.new_empty(unknown_size(), dtype=dtype) for dtype in dtypes)
 
 
 def _fake_number(data: Tensor, *options: Any) -> Tensor:
@@ -230,11 +229,10 @@ def _(data: Tensor, *options: Any) -> tuple[Tensor, ...]:
 
 @torch.library.register_fake("pdp::csv_block")
 def _(data: Tensor, columns: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    size = torch.library.get_ctx().new_dynamic_size
     return (
-        data.new_empty(size()),
-        data.new_empty((columns.shape[0], size()), dtype=torch.int32),
-        data.new_empty((columns.shape[0], size())),
+        data.new_empty(unknown_size()),
+        data.new_empty((columns.shape[0], unknown_size()), dtype=torch.int32),
+        data.new_empty((columns.shape[0], unknown_size())),
         data.new_empty(2, dtype=torch.int64),
     )
 

@@ -1,6 +1,6 @@
 """Tensors to and from Arrow arrays."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,10 @@ def read_values(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
     array = _one_array(data, copy)
     shape = [len(array)]
     if isinstance(array, pa.FixedShapeTensorArray):
-        return array.to_numpy_ndarray() if not array.null_count else _refuse_nulls(array), False
+        for level in (array, array.storage.flatten()):
+            if level.null_count:
+                _refuse_nulls(level)
+        return array.to_numpy_ndarray(), False
     while pa.types.is_fixed_size_list(array.type) and not array.null_count:
         shape.append(array.type.list_size)
         array = array.flatten()
@@ -61,7 +64,7 @@ def read_values(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
     return array.to_numpy().reshape(shape), False
 
 
-def _refuse_nulls(array: pa.Array) -> Any:
+def _refuse_nulls(array: pa.Array) -> NoReturn:
     first = pc.index(array.is_null(), True).as_py()
     raise DataError(
         f"The Arrow array holds {array.null_count} null(s), the first at position {first}, and a "

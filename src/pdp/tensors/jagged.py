@@ -10,7 +10,7 @@ from pdp.errors import DataError
 from pdp.ops import jagged as ops
 from pdp.tensors import checks
 from pdp.tensors.checks import Integers
-from pdp.tensors.container import Device, describe
+from pdp.tensors.container import describe
 from pdp.tensors.jagged_base import JaggedBase
 
 if TYPE_CHECKING:
@@ -60,22 +60,6 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
 
     def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
         self._set_tensors(parts)
-
-    @staticmethod
-    def empty(
-        is_weighted: bool = False,
-        device: Device | None = None,
-        values_dtype: torch.dtype | None = None,
-        weights_dtype: torch.dtype | None = None,
-        lengths_dtype: torch.dtype = torch.int32,
-    ) -> "JaggedTensor":
-        """No rows. Values are int64 and weights float32 unless told otherwise."""
-        weights = torch.empty(0, dtype=weights_dtype or torch.float32, device=device)
-        return JaggedTensor._trusted(
-            torch.empty(0, dtype=values_dtype or torch.int64, device=device),
-            torch.empty(0, dtype=lengths_dtype, device=device),
-            weights if is_weighted else None,
-        )
 
     @staticmethod
     def from_dense(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from pdp.errors import DataError, OptionError
 from pdp.ops import jagged as ops
 from pdp.tensors.checks import can_read, check_rows, whole_number
-from pdp.tensors.container import Container, describe
+from pdp.tensors.container import Container, Device, describe
 
 _ROWS_SHOWN, _VALUES_SHOWN = 6, 8
 _AS_IT_IS = nullcontext()
@@ -25,6 +25,26 @@ class JaggedBase(Container):
     _weights: Tensor | None
     _lengths: Tensor
     _offsets: Tensor | None
+    # What ``_parts`` gives beside the tensors when there is nothing to hold.
+    _EMPTY_REST: ClassVar[Any] = None
+
+    @classmethod
+    def empty(
+        cls,
+        is_weighted: bool = False,
+        device: Device | None = None,
+        values_dtype: torch.dtype | None = None,
+        weights_dtype: torch.dtype | None = None,
+        lengths_dtype: torch.dtype = torch.int32,
+    ) -> Self:
+        """No rows and no keys. Values are int64 and weights float32 unless told otherwise."""
+        dtypes = {"_values": values_dtype or torch.int64, "_lengths": lengths_dtype}
+        if is_weighted:
+            dtypes["_weights"] = weights_dtype or torch.float32
+        parts = {name: torch.empty(0, dtype=dtype, device=device) for name, dtype in dtypes.items()}
+        new = object.__new__(cls)
+        new._assemble(parts, cls._EMPTY_REST)
+        return new
 
     def values(self) -> Tensor:
         """The values of all rows, end to end: ``[N, ...]``."""

@@ -11,7 +11,7 @@ from pdp.ops import jagged as ops
 from pdp.schema import import_torchrec
 from pdp.tensors import checks
 from pdp.tensors.checks import Integers, running_totals
-from pdp.tensors.container import Device, describe
+from pdp.tensors.container import describe
 from pdp.tensors.jagged import JaggedTensor
 from pdp.tensors.keyed_layout import KeyedLayout
 from pdp.tensors.strides import Strides, checked_strides, joined_strides
@@ -137,18 +137,6 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         strides = None if even else Strides(tuple([(count,) for count in rows]), None)
         sizes = [part._values.shape[0] for part in jt_dict.values()]
         return _new(keys, whole._values, whole._lengths, whole._weights, 0, strides, sizes)
-
-    @staticmethod
-    def empty(
-        is_weighted: bool = False,
-        device: Device | None = None,
-        values_dtype: torch.dtype | None = None,
-        weights_dtype: torch.dtype | None = None,
-        lengths_dtype: torch.dtype = torch.int32,
-    ) -> "KeyedJaggedTensor":
-        """No keys and no rows. Values are int64 and weights float32 unless told otherwise."""
-        none = JaggedTensor.empty(is_weighted, device, values_dtype, weights_dtype, lengths_dtype)
-        return _new((), none._values, none._lengths, none._weights, 0)
 
     @staticmethod
     def empty_like(kjt: "KeyedJaggedTensor") -> "KeyedJaggedTensor":

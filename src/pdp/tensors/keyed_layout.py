@@ -22,6 +22,7 @@ class KeyedLayout(JaggedBase):
     _stride: int  # Read only when there are no keys, so that tracing leaves the batch size open.
     _strides: Strides | None
     _sizes: list[int] | None  # length_per_key, once it is known
+    _EMPTY_REST = ((), 0, None)
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
         tensors, strides = self._tensors(), self._strides
