@@ -136,7 +136,7 @@ def test_skipping_is_counted(tmp_path, size):
     with small_blocks(size), pytest.warns(UserWarning, match="Skipped 4 bad rows in .*data.csv"):
         dataset = open_data(Source(path, skip_bad_rows=True))
         assert read(dataset)["a"] == ["1", "4", "5"]
-    assert dataset.skipped_rows == dataset.describe()[0].details["skipped_rows"] == 4
+    assert dataset.describe()[0].details["skipped_rows"] == 4
 
 
 @pytest.mark.parametrize(

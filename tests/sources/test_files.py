@@ -3,6 +3,7 @@ import errno
 import functools
 import gzip
 import http.server
+import os
 import pickle
 import shutil
 import threading
@@ -19,6 +20,7 @@ import pytest
 
 from pdp.errors import DataError, OptionError
 from pdp.sources import spool
+from pdp.sources.dataset import Verbatim
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
 from pdp.sources.storage import File
@@ -265,3 +267,67 @@ def test_http(tmp_path, monkeypatch, ranges):
                     split.read(["a"])
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize("marker", [-999, -999.0, "-999.00"])
+def test_a_null_number_is_missing_however_it_is_spelled(tmp_path, marker):
+    def present(path, column="x"):
+        return [cell is not None for cell in read(path, [column], null_values=[marker])[column]]
+
+    expected = [False, False, False, True, True]
+    points = write(tmp_path, "x,y\n-999,a\n-999.0,a\n-999.0000,a\n-999.01,a\n-9990,a\n")
+    commas = write(tmp_path, "x;y\n-999;a\n-999,0;a\n-999,00;a\n-999,01;a\n-999.000;a\n", "b.csv")
+    mixed = "".join(f'{{"x": {cell}}}\n' for cell in (-999, -999.0, "-999.00", -9990, '"?"'))
+    assert present(points) == present(commas) == expected
+    assert present(write(tmp_path, mixed, "c.jsonl")) == expected
+    numbers = pa.array([-999, -999, -999, 999, -99], pa.int16())
+    kinds = [pa.int16(), pa.float32(), pa.decimal128(8, 2)]
+    table = pa.table({str(kind): numbers.cast(kind) for kind in kinds})
+    pq.write_table(table, tmp_path / "d.parquet")
+    assert all(present(tmp_path / "d.parquet", name) == expected for name in table.column_names)
+
+
+def test_a_null_number_leaves_categories_and_thousands_alone(tmp_path):
+    path = write(tmp_path, "x;y\n1.000;0,5\n1;1.10\n")
+    assert read(path, ["x"], null_values="1.000", decimal=",")["x"] == [None, "1"]
+    assert read(path, [Verbatim("y")], null_values="1.1")["y"] == ["0,5", "1.10"]
+
+
+def test_data_that_cannot_be_reached_is_never_passed_over(tmp_path):
+    for name in ("day=1/a.csv", "day=2/a.csv", ".private/a.csv"):
+        write(tmp_path, "x,y\n1,a\n", name)
+
+    def locking(folder):
+        def scandir(path, real=os.scandir):
+            if path.endswith(folder):
+                raise PermissionError(errno.EACCES, "Permission denied", path)
+            return real(path)
+
+        return mock.patch("os.scandir", scandir)
+
+    with locking(".private"):
+        assert read(tmp_path)["day"] == ["1", "2"]
+    with locking("day=2"), pytest.raises(DataError, match="day=2 cannot be listed"):
+        read(tmp_path)
+
+    write(tmp_path, b"\xd0\xcf\x11\xe0", "day=2/b.xls")
+    with pytest.warns(UserWarning, match=r"b\.xls are left out"):
+        assert read(tmp_path)["day"] == ["1", "2"]
+    assert read(tmp_path, format="csv")["day"] == ["1", "2"]
+
+    (tmp_path / "day=2/c.csv").symlink_to(tmp_path / "not fetched")
+    with pytest.raises(DataError, match=r"c\.csv cannot be read"):
+        read(tmp_path / "*/*.csv")
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_a_corrupt_size_in_an_arrow_file_is_a_data_error(tmp_path, writer, compression):
+    table, sink = pa.table({"x": np.arange(1000)}), pa.BufferOutputStream()
+    with writer(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as out:
+        out.write(table)
+    sound, size = sink.getvalue().to_pybytes(), (8000).to_bytes(8, "little")
+    assert size in sound
+    path = write(tmp_path, sound.replace(size, (1 << 60).to_bytes(8, "little")), "data.arrow")
+    with pytest.raises(DataError, match=r"data\.arrow.*damaged"):
+        read(path)

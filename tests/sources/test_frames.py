@@ -160,3 +160,15 @@ def test_large_frames():
     numbers[77_777] = 0
     assert open_data({"a": numbers}).fingerprint() != frame.fingerprint()
     assert len(open_data([]).table(["a"])) == 0
+
+
+def test_the_splits_of_a_query_share_one_order_of_rows():
+    frame = pl.DataFrame({"a": np.arange(70_000), "b": np.arange(70_000)})
+    dataset = open_data(
+        frame.lazy().map_batches(lambda rows: rows.sample(fraction=1, shuffle=True))
+    )
+    first, second = dataset.splits()
+    seen = first.read(["a"]).table["a"].to_pylist()
+    dataset.fingerprint()
+    seen += second.read(["a", "b"]).table["a"].to_pylist()
+    assert sorted(seen) == list(range(70_000))

@@ -124,8 +124,3 @@ class Dataset(ABC):
     def describe(self, most: int | None = None) -> Sequence[Layout]:
         """How each file is read, or the first ``most`` of them. Empty for data in memory."""
         return ()
-
-    @property
-    def skipped_rows(self) -> int:
-        """How many rows ``skip_bad_rows`` left out of the files that were read to their end."""
-        return 0

@@ -19,8 +19,9 @@ from pdp.sources.blocks import Block
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import Verbatim
 from pdp.sources.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
+from pdp.sources.nulls import number_spellings, with_nulls
 from pdp.sources.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
-from pdp.sources.reader import LONGEST_ROW, MOST_COLUMNS, Decoded, with_nulls
+from pdp.sources.reader import LONGEST_ROW, MOST_COLUMNS, Decoded
 from pdp.sources.text import TextReader, count_lines
 
 _DELIMITERS = ",;\t|"
@@ -158,9 +159,10 @@ class CsvReader(TextReader):
     def _decode(self, block: Block, columns: Sequence[str]) -> Decoded:
         positions = [self._positions[name] for name in columns]
         arrays, rows, skipped = self._parse(block, positions, self.source.skip_bad_rows)
+        null_numbers = number_spellings(self.source.null_values)
         for at, name in enumerate(columns):
             if not isinstance(name, Verbatim):
-                arrays[at] = self._plain_numbers(arrays[at], name, block)
+                arrays[at] = with_nulls(self._plain_numbers(arrays[at], name, block), null_numbers)
         if block.last and skipped == 0:
             self._warn_of_total(block.data)
         return Decoded(table_of(columns, [Column(array, True) for array in arrays], rows), skipped)

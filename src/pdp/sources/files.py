@@ -237,10 +237,6 @@ class FileSet(Dataset):
             warnings.warn(f"Skipped {rows:,} bad {noun} in {reader.file.name}.", stacklevel=2)
             self._skipped[reader] = rows
 
-    @property
-    def skipped_rows(self) -> int:
-        return sum(self._skipped.values())
-
     def estimated_rows(self) -> int | None:
         first = next(self._readers())
         if first.file.member or (rows := first.estimated_rows()) is None:

@@ -34,7 +34,8 @@ def _find_local(path: str, source: Source) -> list[File]:
     else:
         root, names = _fixed_part(path), []
         for match in sorted(glob.glob(path, recursive=True), key=natural):
-            if os.path.isfile(match):
+            # A link to nothing is kept, to be refused below: it stands for data that is absent.
+            if os.path.isfile(match) or not os.path.exists(match):
                 names.append(match)
             elif "**" not in path and (inside := visible(_walk(match), match)):
                 names += data_files(inside, match, match, source.format)
@@ -95,7 +96,15 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified
 
 
 def _walk(folder: str) -> list[str]:
-    walk = os.walk(folder, followlinks=True)
+    def refuse(error: OSError) -> None:
+        # Left to itself, os.walk passes over what it cannot list, and the rows there with it.
+        if visible([f"{error.filename}/"], folder):
+            raise DataError(
+                f"The folder {error.filename} cannot be listed: {error.strerror}. Check its "
+                "permissions, or name the other files with a glob."
+            ) from error
+
+    walk = os.walk(folder, onerror=refuse, followlinks=True)
     return [os.path.join(parent, name) for parent, _, names in walk for name in names]
 
 

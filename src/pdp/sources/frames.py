@@ -208,19 +208,26 @@ class LazyFrame(Frame):
             return self._collected.rows
         return self._query.select(polars.len()).collect().item()
 
-    def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
+    def _holding(self, columns: Sequence[str]) -> Frame:
         import polars
 
+        frame = self._collected
+        if frame is None or not set(columns) <= set(frame.column_names):
+            result = self._query.select(polars.selectors.by_name(*columns)).collect()
+            frame = self._collected = polars_frame(result)
+        return frame
+
+    def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         if not columns:
             return table_of([], [], self.rows)
-        found, frame = self._names.resolve(columns), self._collected
-        if frame is None or not set(found) <= set(frame.column_names):
-            result = self._query.select(polars.selectors.by_name(*set(found))).collect()
-            frame = self._collected = polars_frame(result)
-        return frame.table(columns)
+        return self._holding(list(dict.fromkeys(self._names.resolve(columns)))).table(columns)
+
+    def splits(self) -> Sequence[Split]:
+        # A join or a group_by orders its rows anew at each run, so all splits must share one.
+        return self._holding(self.column_names).splits()
 
     def _readable(self) -> pa.Table:
-        return self.select(self.column_names)
+        return self._holding(self.column_names)._readable()
 
 
 def polars_frame(frame: Any) -> Frame:

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import is_untyped
 from pdp.sources.names import Names
+from pdp.sources.nulls import with_nulls
 from pdp.sources.source import Source
 from pdp.sources.storage import File
 
@@ -82,33 +82,10 @@ class Reader(ABC):
 
     def with_nulls(self, table: pa.Table) -> pa.Table:
         """The table with every cell among ``null_values`` missing."""
-        if not self.source.null_values:
+        if not (markers := self.source.null_values):
             return table
         columns = [
-            Column(with_nulls(column, self.source.null_values), is_untyped(field))
-            for field, column in zip(table.schema, table.columns, strict=True)
+            Column(with_nulls(column, markers, untyped=untyped), untyped)
+            for untyped, column in zip(map(is_untyped, table.schema), table.columns, strict=True)
         ]
         return table_of(table.column_names, columns, len(table))
-
-
-def with_nulls(column: Any, markers: Sequence[str] | None) -> Any:
-    """A column of text or numbers with the cells among ``markers`` missing."""
-    if not markers:
-        return column
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        kind = pa.large_string() if kind == pa.string_view() else kind
-        values = pa.array(markers, kind)
-    elif pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()):
-        values = pa.array([_as_number(marker, kind) for marker in markers], kind)
-    else:
-        return column
-    column = column.cast(kind)
-    return pc.if_else(pc.is_in(column, values), pa.scalar(None, kind), column)
-
-
-def _as_number(marker: str, kind: pa.DataType) -> object:
-    try:
-        return pa.scalar(marker).cast(kind).as_py()
-    except pa.ArrowException:
-        return None

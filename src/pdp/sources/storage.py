@@ -5,6 +5,7 @@ import io
 import lzma
 import os
 import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -27,6 +28,8 @@ SUFFIXES = {
 }  # fmt: skip
 # Data in a folder with nothing better; otherwise notes that lie beside the data.
 _WEAK_SUFFIXES = ("", "txt", "dat", "data", "json")
+# Tables that pdp cannot read, and so must not pass over as if they were notes.
+_FOREIGN_SUFFIXES = ("xls", "xlsb", "ods", "orc", "avro")
 _MAGIC = {
     rb"\x1f\x8b\x08": "gzip",
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd",
@@ -108,8 +111,14 @@ class File:
         """Turns a decoder's complaints into ``DataError``, and lets faults of the device pass."""
         try:
             yield
-        except (DataError, MemoryError):
+        except DataError:
             raise
+        except MemoryError as error:
+            # Decoders allocate whatever size the file states.
+            raise DataError(
+                f"{self.name} asks for more memory than there is. It is damaged, or must be "
+                "written again in smaller batches."
+            ) from error
         except (OSError, *_DECODER_ERRORS) as error:
             # Arrow and bz2 report damaged content as OSError too, but with no errno.
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
@@ -141,6 +150,7 @@ _DECODER_ERRORS = (
     pa.ArrowException,
     EOFError,
     NotImplementedError,
+    OverflowError,
     UnicodeError,
     lzma.LZMAError,
     zipfile.BadZipFile,
@@ -180,6 +190,13 @@ def data_files(names: list[str], root: str, where: str, given: str | None) -> li
         raise DataError(
             f"{where} holds files of several formats ({', '.join(formats)}). Choose with a glob, "
             f"or with Source(..., format={formats[0]!r})."
+        )
+    foreign = [name for name in names if suffix(name) in _FOREIGN_SUFFIXES]
+    if foreign and formats and given is None:
+        warnings.warn(
+            f"{len(foreign):,} file(s) such as {foreign[0]} are left out, since pdp does not read "
+            f"their format. Convert them, or say Source(..., format={formats[0]!r}).",
+            stacklevel=2,
         )
     if given in formats or (formats and given is None):
         return [name for name in names if SUFFIXES.get(suffix(name)) == (given or formats[0])]
