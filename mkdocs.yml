@@ -19,7 +19,7 @@ plugins:
           paths: [src]
           options:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
-            filters: ["!^_"]
+            filters: ["!^_", "!_extra_state$"]
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -1,7 +1,6 @@
 """The public names are a promise. `python -m tests.test_surface` prints them for surface.txt."""
 
 import ast
-import dataclasses
 import enum
 import inspect
 import re
@@ -13,17 +12,32 @@ import typer.main
 
 import pdp
 from pdp.cli import app
+from pdp.features.base import Feature
+from pdp.features.series_plan import HistoryNeed
 from pdp.inference import read_spec
-from pdp.inspection.columns import Report
-from pdp.inspection.drift import Drift
+from pdp.inspection.columns import ColumnReport, Report
+from pdp.inspection.drift import Drift, FeatureDrift
+from pdp.inspection.views import Finding
 from pdp.integrations.lightning import DataModule
+from pdp.loading.stats import LoaderStats
 from pdp.pipeline.stream import Stream
 from pdp.schema import Output
 from pdp.serving import ExportedModel
 
 ROOT = Path(__file__).parent.parent
-# Users meet these through the docs or as results, though pdp does not export them.
-RETURNED = (Output, Stream, Report, Drift, ExportedModel, DataModule)
+# Users get these as results. Their members are promised; their modules and constructors are not.
+RETURNED = (
+    Output,
+    Stream,
+    HistoryNeed,
+    LoaderStats,
+    Report,
+    ColumnReport,
+    Drift,
+    FeatureDrift,
+    Finding,
+    ExportedModel,
+)
 
 
 def signature(function):
@@ -34,15 +48,21 @@ def signature(function):
     return str(found.replace(parameters=parameters, return_annotation=found.empty))
 
 
+def attributes(kind):
+    """The names under "Attributes:" in a class's docstring."""
+    section = re.search(r"^Attributes:\n((?: .*\n?)*)", inspect.getdoc(kind), re.MULTILINE)
+    return re.findall(r"^    (\w+):", section[1], re.MULTILINE) if section else []
+
+
 def members(kind):
-    """The public members that pdp's own classes define."""
+    """The public members that pdp's own classes define or document."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("pdp.")]
-    if dataclasses.is_dataclass(kind) and hasattr(kind, "stage"):
-        # A spec promises its options. Its methods serve the pipeline, except for a user's own kind.
-        own = [kind] if kind is pdp.CustomFeature else []
-    names = {name for base in own for name in vars(base) if not name.startswith("_")}
+    names = {*attributes(kind), *(name for base in own for name in vars(base))}
+    if issubclass(kind, Feature):
+        # A spec promises its options. Its methods serve the pipeline, except for these.
+        names = {pdp.CustomFeature: vars(kind), pdp.TextFeature: ["register"]}.get(kind, [])
     hooks = {"extra_repr", "get_extra_state", "set_extra_state", "stage"}
-    return sorted(names - hooks - set(getattr(kind, "__dataclass_fields__", ())))
+    return sorted(name for name in names if not name.startswith("_") and name not in hooks)
 
 
 def lines_of(name, value):
@@ -51,15 +71,16 @@ def lines_of(name, value):
     elif issubclass(value, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value!r}" for member in value)
     else:
-        yield name if issubclass(value, Exception) else name + signature(value.__init__)
+        made_by_users = value not in RETURNED and not issubclass(value, Exception)
+        yield name + signature(value.__init__) if made_by_users else name
         for member in members(value):
-            found = getattr(value, member)
+            found = getattr(value, member, None)
             yield f"{name}.{member}{signature(found) if inspect.isroutine(found) else ''}"
 
 
 def public():
-    yield from ((f"{kind.__module__}.{kind.__name__}", kind) for kind in RETURNED)
     yield "pdp.inference.read_spec", read_spec
+    yield "pdp.integrations.lightning.DataModule", DataModule
     for module in (pdp, pdp.nn, pdp.nn.series):
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
@@ -67,7 +88,8 @@ def public():
 
 
 def surface():
-    lines = [line for name, value in public() for line in lines_of(name, value)]
+    named = [*public(), *((kind.__name__, kind) for kind in RETURNED)]
+    lines = [line for name, value in named for line in lines_of(name, value)]
     for name, command in typer.main.get_command(app).commands.items():
         lines += [f"$ pdp {name} {' '.join(option.opts)}" for option in command.params]
     return lines
@@ -86,7 +108,18 @@ def test_type_checkers_see_the_same_names():
 
 def test_the_reference_has_every_name():
     documented = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    assert {re.sub(r"(?<=series)\..*", "", name) for name, _ in public()} <= set(documented)
+    names = {re.sub(r"(?<=series)\..*", "", name) for name, _ in public()}
+    assert names | {f"{kind.__module__}.{kind.__name__}" for kind in RETURNED} == set(documented)
+
+
+def test_documented_attributes_exist():
+    rows = {"x": [1.0, 2.0, 4.0]}
+    model = pdp.PreprocessingModel({"x": "numerical"}).fit(rows)
+    pre = model.preprocessor
+    report, drift = pdp.inspect(rows), pdp.inspect(rows, against=pre)
+    loader, module = pdp.Loader(rows, pre, 2), DataModule(pre, rows, batch_size=2)
+    for made in (model, model.encoder, pre.schema, pre(rows), report, drift, loader, module):
+        assert [name for name in attributes(type(made)) if not hasattr(made, name)] == []
 
 
 def test_importing_registers_the_operators_and_imports_no_extra():
