@@ -40,16 +40,18 @@ nav:
       - files.md
       - inference.md
       - cli.md
-      - loader.md
-      - service.md
-  - Models:
+  - Training:
       - tensors.md
       - dlpack.md
+      - loader.md
+      - service.md
       - layers.md
+  - Shipping:
       - saving.md
       - serving.md
   - Reference:
       - performance.md
+      - accuracy.md
       - limits.md
       - choosing.md
       - migration.md
