@@ -89,7 +89,7 @@ class Preprocessor(torch.nn.Module):
         features = self._declared
         notes: dict[str, str] = {}
         if self._infers:
-            from pdp.inference import infer_features
+            from pdp.inference.advice import infer_features
 
             features, notes = infer_features(dataset, self._declared, list(self._labels))
         pipeline = fitting.fit(features, self._labels, dataset, _checked(service))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pdp
-from pdp.inference import infer_features
+from pdp.inference.advice import infer_features
 from pdp.sources.opening import open_data
 
 WORDS = ["late", "box", "good", "broken", "price", "again", "never", "fast", "thanks", "size"]

@@ -1,6 +1,5 @@
 """Chooses a feature for each column from what it holds, and reads and writes spec files."""
 
-from pdp.inference.advice import infer_features
 from pdp.inference.specs import read_spec
 
-__all__ = ["infer_features", "read_spec"]
+__all__ = ["read_spec"]
