@@ -2,6 +2,7 @@ import datetime as dt
 import enum
 import pickle
 import uuid
+from collections import deque
 from decimal import Decimal
 
 import numpy as np
@@ -172,3 +173,17 @@ def test_the_splits_of_a_query_share_one_order_of_rows():
     dataset.fingerprint()
     seen += second.read(["a", "b"]).table["a"].to_pylist()
     assert sorted(seen) == list(range(70_000))
+
+
+def test_a_row_may_spell_a_key_its_own_way():
+    rows = [{"unit_price": 1}, {"Unit Price": 2}, {"unit_price": None, "Unit Price": 3}, {}]
+    assert read(rows, ["unit_price"]) == {"unit_price": [1, 2, None, None]}
+    both = open_data(rows).select(["unit_price", "Unit Price"]).to_pydict()
+    assert both == {"unit_price": [1, None, None, None], "Unit Price": [None, 2, 3, None]}
+
+
+@pytest.mark.parametrize(
+    "kind", [deque, pd.Series, pl.Series, pa.array, lambda items: dict.fromkeys(items).keys()]
+)
+def test_any_collection_in_a_cell_is_a_list(kind):
+    assert read({"x": [kind([1, 2]), kind([3])]}) == {"x": [[1, 2], [3]]}

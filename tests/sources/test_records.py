@@ -215,3 +215,9 @@ def test_bad_tfrecord(tmp_path, third, message, skippable):
     if skippable:
         with pytest.warns(UserWarning, match="Skipped 1"):
             assert read(path, skip_bad_rows=True) == {"a": [1, 2]}
+
+
+def test_a_key_in_two_spellings_gives_a_warning(tmp_path):
+    path = write(tmp_path, '{"price": 1}\n{"Price": 2}\n', "data.jsonl")
+    with pytest.warns(UserWarning, match="'Price', which is not read"):
+        assert read(path, ["price"]) == {"price": [1, None]}

@@ -4,7 +4,7 @@ import datetime as dt
 import decimal
 import enum
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -240,6 +240,11 @@ def _plain(cell: Any) -> Any:
         return None if cell != cell else cell
     if type(cell).__name__ in ("NAType", "NaTType"):
         return None
+    # A deque, a series or an Arrow array: its printed form would pass for one item.
+    if isinstance(cell, Collection | pa.Array | pa.ChunkedArray) and not isinstance(
+        cell, str | Mapping
+    ):
+        return list(cell)
     return int(cell) if isinstance(cell, int) else str(cell)
 
 

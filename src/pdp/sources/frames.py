@@ -186,7 +186,17 @@ class RowFrame(_ColumnFrame):
     def table(self, columns: Sequence[str]) -> pa.Table:
         if not self._rows:
             return pa.table({name: pa.nulls(0) for name in columns})
+        if sum(map(len, self._rows)) < self.rows * len(self._keys):
+            self._join_spellings(self._names.resolve(columns))
         return super().table(columns)
+
+    def _join_spellings(self, columns: Sequence[str]) -> None:
+        """Reads a row that spells a key its own way as it would be read alone."""
+        for name in columns:
+            if others := self._names.other_spellings(name, columns):
+                keys = [self._keys[spelling] for spelling in (name, *others)]
+                cells = [next((row[k] for k in keys if k in row), None) for row in self._rows]
+                self._converted[name] = to_column(name, cells)
 
     def _values(self, key: Any) -> list[Any]:
         return [row.get(key) for row in self._rows]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 from pdp.errors import DataError, suggest
@@ -32,6 +32,10 @@ class Names:
 
     def __contains__(self, name: str) -> bool:
         return name in self._counts or fold(name) in self._folded
+
+    def other_spellings(self, name: str, columns: Container[str]) -> list[str]:
+        """The names that would stand in for this one, less those that are ``columns`` too."""
+        return [other for other in self._folded.get(fold(name), ()) if other not in columns]
 
     def resolve(self, columns: Sequence[str]) -> tuple[str, ...]:
         """The data's own spelling of each of these columns."""

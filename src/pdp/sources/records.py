@@ -1,5 +1,6 @@
 """What JSON Lines and TFRecord share: rows that name their own columns."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -57,7 +58,15 @@ class RecordReader(BlockReader):
         )
 
     def _decode(self, block: Block, columns: Sequence[str]) -> Decoded:
-        found, rows, skipped, _ = self._parse(block, columns, self.source.skip_bad_rows)
+        found, rows, skipped, keys = self._parse(block, columns, self.source.skip_bad_rows)
+        seen = Names(keys)
+        for name, items in zip(columns, found, strict=True):
+            if items.lengths.min(initial=0) < 0 and (others := seen.other_spellings(name, columns)):
+                warnings.warn(
+                    f"{self.file.name} has the key {others[0]!r}, which is not read, beside "
+                    f"{str(name)!r}, which some rows lack. If they are one, spell them alike.",
+                    stacklevel=2,
+                )
         built = [self._column(name, items) for name, items in zip(columns, found, strict=True)]
         return Decoded(self.with_nulls(table_of(columns, built, rows)), skipped)
 
