@@ -287,7 +287,7 @@ def test_a_null_number_is_missing_however_it_is_spelled(tmp_path, marker):
     assert all(present(tmp_path / "d.parquet", name) == expected for name in table.column_names)
 
 
-def test_a_null_number_leaves_categories_and_thousands_alone(tmp_path):
+def test_a_null_number_leaves_thousands_and_verbatim_cells_alone(tmp_path):
     path = write(tmp_path, "x;y\n1.000;0,5\n1;1.10\n")
     assert read(path, ["x"], null_values="1.000", decimal=",")["x"] == [None, "1"]
     assert read(path, [Verbatim("y")], null_values="1.1")["y"] == ["0,5", "1.10"]
