@@ -31,6 +31,15 @@ PDP_INLINE int32_t week_index(int32_t days) {
 
 }  // namespace
 
+std::vector<DateFormat> date_formats(std::span<const uint8_t> bytes) {
+  std::vector<DateFormat> formats;
+  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  for (size_t end; (end = rest.find('\0')) != rest.npos; rest.remove_prefix(end + 1)) {
+    formats.emplace_back(rest.substr(0, end));
+  }
+  return formats;
+}
+
 DateColumn::DateColumn(const DateRule& rule, std::span<const DateFormat> formats,
                        std::span<const Transition> transitions, int64_t index)
     : formats_(run_of(formats, rule.first_format, rule.formats)),

@@ -4,19 +4,23 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <vector>
 
 #include "kernels/cells.h"
 #include "kernels/date_text.h"
 
 namespace pdp {
 
-// One row of the rules that pdp.features.date_columns writes. Zones are runs of transitions.
+// One row of the rules that pdp.features.date writes. Zones are runs of transitions.
 struct DateRule {
   int64_t first_format, formats;
   int64_t zone_first, zone_size;      // where the parts are read off the clock
   int64_t source_first, source_size;  // where a time without an offset was written
   int64_t lenient;                    // whether a bad cell is missing, and not an error
 };
+
+// From bytes in which each format ends in a zero.
+std::vector<DateFormat> date_formats(std::span<const uint8_t> bytes);
 
 // Up to kTile dates. A missing one is 1970-01-01.
 struct DateTile {

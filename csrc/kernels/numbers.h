@@ -1,8 +1,11 @@
 // Imputing, transforming and scaling numbers, and their moments.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <span>
+
+#include "kernels/table.h"
 
 namespace pdp {
 
@@ -68,6 +71,10 @@ inline size_t count_not_above(std::span<const double> edges, double value) {
     first += edges[first + left / 2 - 1] <= value ? left / 2 : 0;
   }
   return first + (edges[first] <= value);
+}
+
+inline int64_t bin_id(std::span<const double> edges, double value) {
+  return std::isfinite(value) ? kUnknownId + 1 + count_not_above(edges, value) : kMissingId;
 }
 
 }  // namespace pdp

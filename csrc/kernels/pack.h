@@ -10,7 +10,7 @@
 
 namespace pdp {
 
-// As pdp.packing.forms.Form.
+// As pdp.ops.pack.Form.
 enum class Form : int64_t { kNumber, kExact, kText, kTextList, kNumberList };
 
 // Where a piece goes. Each form uses some of these.

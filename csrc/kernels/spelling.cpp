@@ -7,6 +7,8 @@
 #include <cstring>
 #include <limits>
 
+#include "kernels/calendar.h"
+
 namespace pdp {
 namespace {
 
@@ -46,19 +48,14 @@ int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 int64_t floor_remainder(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
 
 char* put_date(char* at, int64_t days) {
-  // Years start in March here, so that the leap day comes last, and repeat every 400.
-  constexpr int64_t kEraDays = 146097, kDaysTo1970 = 719468;
-  const int64_t era = floor_divide(days + kDaysTo1970, kEraDays);
-  const int64_t in_era = floor_remainder(days + kDaysTo1970, kEraDays);
-  const int64_t years = (in_era - in_era / 1460 + in_era / 36524 - in_era / 146096) / 365;
-  const int64_t in_year = in_era - (365 * years + years / 4 - years / 100);
-  const int64_t months = (5 * in_year + 2) / 153;
-  const int64_t year = era * 400 + years + (months >= 10);
+  // The calendar repeats, which extends its range to any number of days.
+  const Civil date = civil_from_days(int32_t(floor_remainder(days, kEraDays)));
+  const int64_t year = date.year + 400 * floor_divide(days, kEraDays);
   at = year >= 0 && year <= 9999 ? put_padded(at, year, 4) : std::to_chars(at, at + 24, year).ptr;
   *at++ = '-';
-  at = put_padded(at, (months + 2) % 12 + 1, 2);
+  at = put_padded(at, date.month, 2);
   *at++ = '-';
-  return put_padded(at, in_year - (153 * months + 2) / 5 + 1, 2);
+  return put_padded(at, date.day, 2);
 }
 
 }  // namespace

@@ -1,31 +1,13 @@
 // Ops on columns of dates, packed as text.
-#include <cmath>
 #include <memory>
 #include <mutex>
 
-#include "kernels/dates.h"
-#include "kernels/table.h"
+#include "kernels/date_parts.h"
 #include "ops/parallel.h"
 #include "ops/tensor.h"
 
 namespace pdp {
 namespace {
-
-// One row of the plan that pdp.features.date writes. A number becomes (value - center) / divisor.
-// Any other part becomes an id if its width is 0, or else a row of its table.
-struct PartPlan {
-  double part, column, other, width, table, center, divisor, fill;
-};
-
-// Formats arrive as bytes, each ending in a zero.
-std::vector<DateFormat> date_formats(const Input<uint8_t>& bytes) {
-  std::vector<DateFormat> formats;
-  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  for (size_t end; (end = rest.find('\0')) != rest.npos; rest.remove_prefix(end + 1)) {
-    formats.emplace_back(rest.substr(0, end));
-  }
-  return formats;
-}
 
 class Dates {
   Input<uint8_t> data_, format_bytes_;
@@ -63,24 +45,14 @@ class Dates {
     });
   }
 
-  std::span<const PartPlan> checked(const Input<double>& plan) const {
-    const auto parts = rows_as<PartPlan>(plan, "a date plan must have 8 columns");
-    const auto below = [](double value, double end) { return value >= 0 && value < end; };
-    for (const PartPlan& row : parts) {
-      require(below(row.part, double(Part::kPresent) + 1) && below(row.column, columns.size()) &&
-                  below(row.other, columns.size()) && below(row.width, 1024) &&
-                  below(row.table, 1e15),
-              "a date plan is out of range");
-    }
-    return parts;
-  }
-
   const int64_t rows;
   const TextColumns text;
   std::vector<DateColumn> columns;
 };
 
-Part part_of(const PartPlan& plan) { return Part(int64_t(plan.part)); }
+std::span<const PartPlan> plans_of(const Input<double>& plan) {
+  return rows_as<PartPlan>(plan, "a date plan must have 8 columns");
+}
 
 // Tallies [columns, 2 + most, 5], where `most` is the largest number of formats in a rule.
 Tensor survey_dates(const Tensor& data, const Tensor& lengths, const Tensor& formats,
@@ -109,24 +81,17 @@ Tensor date_numbers(const Tensor& data, const Tensor& lengths, const Tensor& for
                     const Tensor& rules, const Tensor& transitions, const Tensor& plan) {
   const Dates dates(data, lengths, formats, rules, transitions);
   const Input<double> rows(plan, 2, "plan");
-  const auto parts = dates.checked(rows);
-  for (const PartPlan& row : parts) require(part_size(part_of(row)) == 0, "a part is no number");
+  const auto parts = plans_of(rows);
+  check_parts(parts, dates.columns.size());
+  for (const PartPlan& row : parts) require(part_size(row.part()) == 0, "a part is no number");
   const Output<double> out({int64_t(parts.size()), dates.rows});
   dates.for_each_tile([&](int64_t first, const DateTile* tiles) {
     for (size_t i = 0; i < parts.size(); ++i) {
-      part_numbers(part_of(parts[i]), tiles[int64_t(parts[i].column)],
-                   tiles[int64_t(parts[i].other)], &out[i * dates.rows + first]);
+      part_numbers(parts[i].part(), tiles[int64_t(parts[i].column)], tiles[int64_t(parts[i].other)],
+                   &out[i * dates.rows + first]);
     }
   });
   return out.tensor;
-}
-
-// `size` is a constant for the common widths, which makes the copy one move.
-void copy_rows(const float* table, const int32_t* indexes, int64_t count, auto size, float* out,
-               int64_t stride) {
-  for (int64_t i = 0; i < count; ++i) {
-    std::memcpy(out + i * stride, table + indexes[i] * size, size * sizeof(float));
-  }
 }
 
 std::tuple<Tensor, Tensor> date_parts(const Tensor& data, const Tensor& lengths,
@@ -136,50 +101,13 @@ std::tuple<Tensor, Tensor> date_parts(const Tensor& data, const Tensor& lengths,
   const Dates dates(data, lengths, formats, rules, transitions);
   const Input<double> rows(plan, 2, "plan");
   const Input<float> values(tables, 1, "tables");
-  const auto parts = dates.checked(rows);
-  int64_t planned = 0, planned_ids = 0;
-  for (const PartPlan& row : parts) {
-    const int64_t size = part_size(part_of(row)), own = int64_t(row.width);
-    require(size ? int64_t(row.table) + (size + 1) * own <= values.shape(0) : own == 1,
-            "a date plan points outside its tables");
-    planned += own, planned_ids += own == 0;
-  }
-  require(planned == width && planned_ids == id_width, "the widths do not match the plan");
+  const PartWriter writer(plans_of(rows), values, dates.columns.size());
+  require(writer.width() == width && writer.id_width() == id_width,
+          "the widths do not match the plan");
   const Output<float> dense({dates.rows, width});
   const Output<int64_t> ids({dates.rows, id_width});
   dates.for_each_tile([&](int64_t first, const DateTile* tiles) {
-    float* at = dense.data() + first * width;
-    int64_t* id = ids.data() + first * id_width;
-    const int64_t count = tiles[0].count;
-    for (const PartPlan& row : parts) {
-      const DateTile &own = tiles[int64_t(row.column)], &other = tiles[int64_t(row.other)];
-      const int64_t size = int64_t(row.width);
-      if (part_size(part_of(row)) == 0) {
-        double numbers[kTile];
-        part_numbers(part_of(row), own, other, numbers);
-        for (int64_t i = 0; i < count; ++i) {
-          const double value = std::isnan(numbers[i]) ? row.fill : numbers[i];
-          at[i * width] = float((value - row.center) / row.divisor);
-        }
-      } else {
-        int32_t indexes[kTile];
-        part_indexes(part_of(row), own, other, indexes);
-        const float* const table = values.data() + int64_t(row.table);
-        if (size == 0) {
-          for (int64_t i = 0; i < count; ++i) {
-            id[i * id_width] = indexes[i] ? kUnknownId + indexes[i] : kMissingId;
-          }
-          ++id;
-        } else if (size == 1) {
-          copy_rows(table, indexes, count, std::integral_constant<int, 1>(), at, width);
-        } else if (size == 2) {
-          copy_rows(table, indexes, count, std::integral_constant<int, 2>(), at, width);
-        } else {
-          copy_rows(table, indexes, count, size, at, width);
-        }
-      }
-      at += size;
-    }
+    writer.write(tiles, dense.data() + first * width, ids.data() + first * id_width);
   });
   return {dense.tensor, ids.tensor};
 }

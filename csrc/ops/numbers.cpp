@@ -5,7 +5,6 @@
 
 #include "kernels/histogram.h"
 #include "kernels/spelling.h"
-#include "kernels/table.h"
 #include "ops/parallel.h"
 #include "ops/tensor.h"
 
@@ -100,7 +99,7 @@ Tensor bucketize(const Tensor& values, const Tensor& edges, const Tensor& offset
       const auto own = all.subspan(ends[i], ends[i + 1] - ends[i]);
       int64_t at = first * numbers.columns + i;
       for (const double value : numbers.tile(i, first)) {
-        ids[at] = std::isfinite(value) ? kUnknownId + 1 + count_not_above(own, value) : kMissingId;
+        ids[at] = bin_id(own, value);
         at += numbers.columns;
       }
     }

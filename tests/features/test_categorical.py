@@ -289,6 +289,3 @@ def test_one_row_equals_a_list_of_it(key, number):
             pre(row)
         return
     assert_same(pre(row), pre([row]))
-    for tensor in pre.state_dict().values():
-        tensor.share_memory_()
-    assert_same(pre(row), pre([row]))

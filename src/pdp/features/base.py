@@ -14,6 +14,7 @@ from torch import Tensor
 from pdp.errors import OptionError, suggest
 from pdp.features.options import check_text
 from pdp.features.state import State
+from pdp.ops.row import RowStep
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import Output
 from pdp.stats.histogram import Histogram
@@ -195,8 +196,8 @@ class Stage(ABC, Generic[F]):
     def transform(self, *tensors: Tensor) -> Parts:
         """Runs operators and reads no tensor's contents, so that it can be exported."""
 
-    def row_shortcut(self) -> Callable[[dict[str, Any]], Parts | None] | None:
-        """A quicker ``transform`` for one raw row, if there is one. It may decline with None."""
+    def row_steps(self) -> dict[str, RowStep] | None:
+        """For each feature, the native step that gives what ``transform`` gives for one row."""
         return None
 
     def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:

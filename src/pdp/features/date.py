@@ -19,6 +19,7 @@ from pdp.features.state import State
 from pdp.features.zones import transitions
 from pdp.ops.dates import PARTS, DateRules, PartPlan, date_numbers, date_parts
 from pdp.ops.numbers import NumberPlan, moments, plan_tensor
+from pdp.ops.row import Kernel, RowStep
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import UNKNOWN_ID, Output
 from pdp.stats.moments import Floats, Moments
@@ -322,6 +323,18 @@ class DateStage(Stage[DateFeature]):
         return Parts(
             *date_parts(data, lengths, self._rules, self._plan, self._tables, *self._widths)
         )
+
+    def row_steps(self) -> dict[str, RowStep]:
+        steps = {}
+        sizes = [sum(1 for _ in self._pieces(name)) for name in self.features]
+        for name, plan in zip(self.features, self._plan.clone().split(sizes), strict=True):
+            # A step numbers just its own columns.
+            read = list(dict.fromkeys(self._columns[name]))
+            plan[:, 1:3] = plan[:, 1:3] != read[0]
+            rules = self._rules._replace(rules=self._rules.rules[read])
+            columns = [self._sources[index].column for index in read]
+            steps[name] = RowStep(Kernel.DATE, columns, (*rules, plan, self._tables))
+        return steps
 
     def state(self) -> dict[str, Any]:
         return {

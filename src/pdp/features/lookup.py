@@ -1,7 +1,7 @@
 """Values and lists of values as ids. One stage runs both, so that they can share tables."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from pdp.features.state import State
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops.faults import after_columns
 from pdp.ops.lists import align_weights, multi_hot, trim_lists
-from pdp.ops.row import RowKernel
+from pdp.ops.row import Kernel, RowStep
 from pdp.ops.vocabulary import lookup, lookup_lists
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import MISSING_ID, Output
@@ -248,13 +248,19 @@ class LookupStage(Stage[LookupFeature]):
                 jagged = result
         return Parts(torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None, ids, jagged)
 
-    def row_shortcut(self) -> Callable[[dict[str, Any]], Parts | None] | None:
-        block = self.blocks[0]
-        if len(self.blocks) > 1 or not block.gives_ids:
+    def row_steps(self) -> dict[str, RowStep] | None:
+        lists = (block for block in self.blocks if block.form == Form.TEXT_LIST)
+        if any(block.dense or len(block.inputs) > 1 for block in lists):
             return None
-        names = [column.name for column in block.inputs[0].columns]
-        kernel = RowKernel(torch.int64, len(names), names, block.tables)
-        return lambda row: None if (ids := kernel(row)) is None else Parts(None, ids)
+        return {
+            name: RowStep(
+                Kernel.LOOKUP if feature.form == Form.TEXT else Kernel.LIST,
+                [feature.source(name).name],
+                self.vocabularies.tables([self.table_of[name]]),
+                feature.limit(),
+            )
+            for name, feature in self.features.items()
+        }
 
     def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:
         for index, block in enumerate(self.blocks):

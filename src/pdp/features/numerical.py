@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,7 +17,7 @@ from pdp.features.base import Context, Feature, Parts, Stage
 from pdp.features.binned import BinnedStage
 from pdp.features.state import State, histogram_state
 from pdp.ops.numbers import TRANSFORMS, NumberPlan, moments, plan_tensor, transform_numbers
-from pdp.ops.row import RowKernel
+from pdp.ops.row import Kernel, RowStep
 from pdp.packing.inputs import Form
 from pdp.schema import Output
 from pdp.stats.distribution import diagnose
@@ -249,10 +249,11 @@ class NumberStage(Stage[NumericalFeature]):
     def transform(self, *tensors: Tensor) -> Parts:
         return Parts(transform_numbers(tensors[0], self.plan, self.knots, self._width))
 
-    def row_shortcut(self) -> Callable[[dict[str, Any]], Parts | None]:
-        names = [column.name for column in self.inputs[0].columns]
-        kernel = RowKernel(torch.float32, self._width, names, (self.plan, self.knots))
-        return lambda row: None if (dense := kernel(row)) is None else Parts(dense)
+    def row_steps(self) -> dict[str, RowStep]:
+        return {
+            column.feature: RowStep(Kernel.NUMBER, [column.name], (plan, self.knots))
+            for column, plan in zip(self.inputs[0].columns, self.plan, strict=True)
+        }
 
     def state(self) -> dict[str, Any]:
         assert self._summary is not None

@@ -16,6 +16,7 @@ from pdp.features.text_idf import DocumentFrequencies, Documents, one_table, tex
 from pdp.features.text_tokens import TokenReader, stop_rule, text_tables
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops.lists import multi_hot, trim_lists
+from pdp.ops.row import RowStep
 from pdp.ops.text import FREQUENCIES, NORMS, BagPlan, bag_of_ids, settings_tensor
 from pdp.ops.vocabulary import Counted
 from pdp.packing.inputs import Form, Input
@@ -211,6 +212,15 @@ class TextStage(Stage["TextFeature"]):
                 dense.append(result)
         columns = torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None
         return Parts(columns, None, joined_lists(lists), padded)
+
+    def row_steps(self) -> dict[str, RowStep] | None:
+        if any(f.output != "ids" or f.tokenizer is not None for f in self.features.values()):
+            return None
+        return {
+            name: block.reader.row_step(index, feature.source(name).name, feature.limit())
+            for block in self._blocks
+            for index, (name, feature) in enumerate(block.features.items())
+        }
 
     def _numbered(self) -> Iterator[tuple[str, _Block]]:
         return ((f"block{index}", block) for index, block in enumerate(self._blocks))

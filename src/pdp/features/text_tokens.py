@@ -11,6 +11,7 @@ from pdp.features.keys import decoded, key_array, offsets_of, split_keys
 from pdp.features.text_functions import Tokenizer
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops import text as ops
+from pdp.ops.row import Kernel, RowStep
 from pdp.ops.vocabulary import Counted, count_keys, lookup_lists, merge_counts
 from pdp.packing.inputs import Form
 from pdp.packing.packer import pack_values
@@ -112,3 +113,7 @@ class TokenReader:
         if self.tokenizer is not None:
             return lookup_lists(cut[0], cut[1], cut[2], self._tables), cut[0]
         return ops.text_ids(cut[0], cut[1], self._settings, self._tables)
+
+    def row_step(self, index: int, column: str, limit: int) -> RowStep:
+        """``ids`` for one row of one of the features, none of which has its own tokenizer."""
+        return RowStep(Kernel.TEXT, [column], (*self._tables, self._settings[index]), limit)

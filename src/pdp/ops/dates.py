@@ -55,7 +55,7 @@ class DateRules(NamedTuple):
 
 
 class PartPlan(NamedTuple):
-    """One part of one column, as ``PartPlan`` in csrc/ops/dates.cpp."""
+    """One part of one column, as ``PartPlan`` in csrc/kernels/date_parts.h."""
 
     part: int
     column: int

@@ -17,8 +17,9 @@ from pdp.ops.pack import TENSORS
 from pdp.packing.inputs import Form
 from pdp.pipeline.assembly import Assembler, Joiner
 from pdp.pipeline.chunks import slice_chunk
+from pdp.pipeline.rows import RowRunner, run_packed
 from pdp.pipeline.runner import Runner
-from pdp.pipeline.shortcuts import RowRunner, with_shortcuts
+from pdp.pipeline.shortcuts import with_shortcuts
 from pdp.saving import (
     FORMAT_VERSION,
     check_version,
@@ -69,6 +70,10 @@ class Pipeline:
         self.notes: dict[str, str] = {}
         self.fitted_on: str | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The row runner holds addresses, so a copy makes its own.
+        return {**vars(self), "_rows": None}
+
     @property
     def all_stages(self) -> list[Stage[Any]]:
         return self.stages + self.label_stages
@@ -90,7 +95,8 @@ class Pipeline:
         self._assemble = Assembler(self.schema, staged)
         self.runner = Runner([(stage.transform, stage.inputs) for stage in self.stages])
         self._labelled = Runner([(stage.transform, stage.inputs) for stage in self.all_stages])
-        self._rows = RowRunner(self.stages, self.label_stages)
+        self._label_runner = Runner([(s.transform, s.inputs) for s in self.label_stages])
+        self._rows: RowRunner | None = None
         # A label that a feature reads too may be there for the feature's sake.
         self._own_labels = [n for n in self.labels if n not in self.runner.packer.required]
         inputs = self._labelled.packer.inputs
@@ -165,8 +171,13 @@ class Pipeline:
 
     def transform_row(self, row: dict[str, Any]) -> Batch | None:
         """The batch of one row of plain values, or None if it needs the general path."""
-        parts = self._rows(row, self._runner(row.__contains__) is not self.runner)
-        return None if parts is None else self.assemble(parts, 1)
+        if self._rows is None:
+            self._rows = RowRunner(self.schema, self.stages)
+        batch = self._rows(row)
+        if batch is None or not self.labels or self._runner(row.__contains__) is self.runner:
+            return batch
+        parts = run_packed(self._label_runner, row)
+        return None if parts is None else self._with_labels(batch, parts)
 
     def run(self, tensors: Sequence[Tensor]) -> Batch:
         """The batch, without labels, of what ``runner.packer`` packed. This is what is exported."""
@@ -179,10 +190,12 @@ class Pipeline:
         """The batch of one ``Parts`` per stage, and then, if given, one per label stage."""
         count = len(self.stages)
         batch = self._assemble(parts[:count], rows, with_lists)
-        if len(parts) > count:
-            found = {name: value for own in parts[count:] for name, value in own.extras.items()}
-            labels = {name: found[name] for name in self.labels}
-            batch.labels = labels if len(labels) > 1 else labels.popitem()[1]
+        return self._with_labels(batch, parts[count:]) if len(parts) > count else batch
+
+    def _with_labels(self, batch: Batch, parts: Sequence[Any]) -> Batch:
+        found = {name: value for own in parts for name, value in own.extras.items()}
+        labels = {name: found[name] for name in self.labels}
+        batch.labels = labels if len(labels) > 1 else labels.popitem()[1]
         return batch
 
     def snapshot(self) -> dict[str, Tensor]:

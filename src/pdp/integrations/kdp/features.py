@@ -318,6 +318,9 @@ def _literal(text: str) -> str:
 
 
 class _CleanedText(TextStage):
+    def row_steps(self) -> None:
+        """The native step would skip the cleaning."""
+
     def transform(self, *tensors: Tensor) -> Parts:
         _refuse_export(self.features)
         cleaned: list[Tensor] = []
