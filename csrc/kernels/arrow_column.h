@@ -86,6 +86,8 @@ class ArrowColumn {
     return static_cast<const T*>(array_.buffers[1]) + array_.offset;
   }
   const char* bytes() const { return static_cast<const char*>(array_.buffers[2]); }
+  // Of a text column with offsets.
+  const char* bytes_end() const { return bytes() + limit_; }
 
   // The bytes or items that rows [begin, end) cover, in a text or list column with offsets.
   PDP_INLINE std::pair<int64_t, int64_t> extent(int64_t begin, int64_t end) const {
@@ -94,6 +96,14 @@ class ArrowColumn {
       damaged();
     }
     return {first, last};
+  }
+  // A dictionary's code for a cell that is present.
+  PDP_INLINE int64_t index(int64_t row) const {
+    const int64_t index = whole(row);
+    if (uint64_t(index) >= uint64_t(child_->size())) [[unlikely]] {
+      damaged();
+    }
+    return index;
   }
   // The items of a list that is present.
   std::pair<int64_t, int64_t> items(int64_t row) const;
@@ -125,13 +135,6 @@ class ArrowColumn {
     if (width_ == 8) return load<int64_t>(at);
     if (width_ == 2) return unsigned_ ? int64_t(load<uint16_t>(at)) : load<int16_t>(at);
     return unsigned_ ? int64_t(load<uint8_t>(at)) : load<int8_t>(at);
-  }
-  PDP_INLINE int64_t index(int64_t row) const {
-    const int64_t index = whole(row);
-    if (uint64_t(index) >= uint64_t(child_->size())) [[unlikely]] {
-      damaged();
-    }
-    return index;
   }
   PDP_INLINE std::optional<std::string_view> text_of(int64_t row, Spelling& room) const {
     if (!present(row)) return std::nullopt;

@@ -4,9 +4,7 @@
 #include "kernels/platform.h"
 
 namespace pdp {
-namespace {
 
-// The sum of the positive lengths, or -1 if one is below `least`.
 PDP_VECTORISED int64_t total_length(const int32_t* lengths, int64_t count, int32_t least) {
   uint64_t total = 0;
   int32_t lowest = 0;
@@ -16,8 +14,6 @@ PDP_VECTORISED int64_t total_length(const int32_t* lengths, int64_t count, int32
   }
   return lowest < least ? -1 : int64_t(total);
 }
-
-}  // namespace
 
 TextColumns::TextColumns(std::span<const uint8_t> data, std::span<const int32_t> lengths,
                          std::span<const int64_t> sizes) {

@@ -12,6 +12,9 @@ namespace pdp {
 // Kernels work on this many cells of a column at a time, so that their scratch stays in L1.
 constexpr int64_t kTile = 512;
 
+// The sum of the positive lengths, or -1 if one is below `least`.
+int64_t total_length(const int32_t* lengths, int64_t count, int32_t least);
+
 // Consecutive cells whose lengths have been checked against their bytes.
 struct Cells {
   const char* data;
@@ -27,6 +30,16 @@ struct Cells {
       const size_t length = std::max(lengths[i], 0);
       visit(i, std::string_view(at, length), lengths[i] >= 0);
       at += length;
+    }
+  }
+
+  // Calls visit(cells, index of their first) for each run of up to kTile cells.
+  template <class Visit>
+  void for_each_tile(Visit&& visit) const {
+    const char* at = data;
+    for (int64_t first = 0; first < count; first += kTile) {
+      if (first > 0) at += total_length(lengths + first - kTile, kTile, -1);
+      visit(Cells{at, readable_end, lengths + first, std::min(kTile, count - first)}, first);
     }
   }
 };

@@ -39,8 +39,8 @@ PartWriter::PartWriter(std::span<const PartPlan> plans, std::span<const float> t
   }
 }
 
-void PartWriter::write(const DateTile* tiles, float* dense, int64_t* ids) const {
-  const int64_t count = tiles[0].count, width = width_, id_width = id_width_;
+void PartWriter::write(const DateTile* tiles, float* dense, int64_t stride, int64_t* ids) const {
+  const int64_t count = tiles[0].count, id_width = id_width_;
   for (const PartPlan& plan : plans_) {
     const DateTile &own = tiles[int64_t(plan.column)], &other = tiles[int64_t(plan.other)];
     const int64_t size = int64_t(plan.width);
@@ -49,7 +49,7 @@ void PartWriter::write(const DateTile* tiles, float* dense, int64_t* ids) const 
       part_numbers(plan.part(), own, other, numbers);
       for (int64_t i = 0; i < count; ++i) {
         const double value = std::isnan(numbers[i]) ? plan.fill : numbers[i];
-        dense[i * width] = float((value - plan.center) / plan.divisor);
+        dense[i * stride] = float((value - plan.center) / plan.divisor);
       }
     } else {
       int32_t indexes[kTile];
@@ -61,11 +61,11 @@ void PartWriter::write(const DateTile* tiles, float* dense, int64_t* ids) const 
         }
         ++ids;
       } else if (size == 1) {
-        copy_rows(table, indexes, count, std::integral_constant<int, 1>(), dense, width);
+        copy_rows(table, indexes, count, std::integral_constant<int, 1>(), dense, stride);
       } else if (size == 2) {
-        copy_rows(table, indexes, count, std::integral_constant<int, 2>(), dense, width);
+        copy_rows(table, indexes, count, std::integral_constant<int, 2>(), dense, stride);
       } else {
-        copy_rows(table, indexes, count, size, dense, width);
+        copy_rows(table, indexes, count, size, dense, stride);
       }
     }
     dense += size;

@@ -26,8 +26,8 @@ class PartWriter {
   int64_t width() const { return width_; }
   int64_t id_width() const { return id_width_; }
 
-  // Takes a tile per column, and writes rows of width() and of id_width().
-  void write(const DateTile* tiles, float* dense, int64_t* ids) const;
+  // Takes a tile per column, and writes rows of width(), `stride` apart, and of id_width().
+  void write(const DateTile* tiles, float* dense, int64_t stride, int64_t* ids) const;
 
  private:
   std::span<const PartPlan> plans_;

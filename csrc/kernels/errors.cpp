@@ -21,6 +21,13 @@ size_t printable_length(std::string_view text) {
 
 }  // namespace
 
+const char* message_of(const std::function<void()>& work) try {
+  return work(), nullptr;
+} catch (const std::exception& error) {
+  thread_local std::string message;
+  return (message = error.what()).c_str();
+}
+
 std::string quoted(std::string_view cell) {
   constexpr size_t kLongest = 80;
   constexpr char kHex[] = "0123456789abcdef";

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -30,6 +31,15 @@ inline void require(bool condition, const char* message) {
     throw std::invalid_argument(std::string("pdp: ") + message);
   }
 }
+
+// An output's address, which is null for a tensor that has no memory.
+template <class T>
+T* checked(T* address) {
+  return require(address, "an output has no memory"), address;
+}
+
+// For C functions: null if the work succeeds, or else its error until this thread's next one.
+const char* message_of(const std::function<void()>& work);
 
 // A cell as it appears in a message: quoted, shortened, and valid UTF-8 whatever it held.
 std::string quoted(std::string_view cell);

@@ -51,7 +51,52 @@ PDP_VECTORISED void read_whole_words(const char* __restrict at, int64_t count,
   for (int64_t i = 0; i < count; ++i) words[i] = load<uint64_t>(at + 8 * i), starts[i] = at + 8 * i;
 }
 
+// The four digits of a number below 10,000, one in each byte.
+PDP_INLINE uint32_t four_digits(uint32_t number) {
+  const uint32_t hundreds = number * 10486 >> 20, twos = hundreds | (number - 100 * hundreds) << 16;
+  const uint32_t tens = (twos * 103 >> 10) & 0x000F000F;
+  return tens | (twos - 10 * tens) << 8;
+}
+
+template <class T>
+PDP_INLINE bool spell_all(const T* __restrict values, int64_t count, uint64_t* __restrict words,
+                          uint32_t* __restrict tags) {
+  uint32_t refused = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t value = int64_t(load<T>(values + i));
+    const uint32_t number = uint32_t(value), high = number / 10000;
+    refused |= uint32_t(value >> 32) | (high > 9999);
+    uint32_t length = 1;
+#pragma GCC unroll 7
+    for (int32_t power = 10; power < 100'000'000; power *= 10) length += int32_t(number) >= power;
+    const uint64_t digits = four_digits(high) | uint64_t(four_digits(number - 10000 * high)) << 32;
+    words[i] = (digits | 0x3030303030303030) >> uint64_t(64 - 8 * length);
+    tags[i] = (length + 1) << 24;
+  }
+  return refused == 0;
+}
+
+PDP_VECTORISED bool spell_wide(const int64_t* values, int64_t count, uint64_t* words,
+                               uint32_t* tags) {
+  return spell_all(values, count, words, tags);
+}
+
+PDP_VECTORISED bool spell_narrow(const int32_t* values, int64_t count, uint64_t* words,
+                                 uint32_t* tags) {
+  return spell_all(values, count, words, tags);
+}
+
 }  // namespace
+
+bool KeyTile::spell(const int64_t* values, int64_t size) {
+  lengths = nullptr, has_long_keys = false;
+  return spell_wide(values, count = size, words, tags);
+}
+
+bool KeyTile::spell(const int32_t* values, int64_t size) {
+  lengths = nullptr, has_long_keys = false;
+  return spell_narrow(values, count = size, words, tags);
+}
 
 void KeyTile::read(const Cells& cells) {
   const int64_t size = count = cells.count;

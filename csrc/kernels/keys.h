@@ -49,14 +49,22 @@ struct KeyTile {
   uint32_t tags[kTile];
   uint32_t homes[kTile + kAhead];
   const char* starts[kTile];
-  const int32_t* lengths = nullptr;
+  const int32_t* lengths = nullptr;  // null if the words hold the keys
 
   void read(const Cells& cells);
+  // Reads the spellings of integers. Returns false unless each has at most eight digits and no
+  // sign.
+  bool spell(const int64_t* values, int64_t size);
+  bool spell(const int32_t* values, int64_t size);
   // Sets homes to 1 + home_slot(..., slots - 1), and to 0 for missing cells: slot 0 of a table
   // stays empty, so that a missing cell matches it without a branch.
   void place(uint32_t slots);
 
-  std::string_view text(int64_t i) const { return {starts[i], size_t(lengths[i])}; }
+  // Of a key that is not missing.
+  std::string_view text(int64_t i) const {
+    if (lengths) return {starts[i], size_t(lengths[i])};
+    return {reinterpret_cast<const char*>(words + i), (tags[i] >> 24) - 1};
+  }
 };
 
 }  // namespace pdp

@@ -56,6 +56,17 @@ PDP_VECTORISED bool cell_lengths(const ArrowColumn& column, int64_t begin, int64
 
 }  // namespace
 
+std::optional<std::pair<int64_t, int64_t>> adjoining_items(const ArrowColumn& column, int64_t begin,
+                                                           int64_t rows, int32_t* counts) try {
+  if (column.layout() != Layout::kList) return std::nullopt;
+  const auto items = column.extent(begin, begin + rows);
+  bool plain = items.second - items.first <= kLongest && cell_lengths(column, begin, rows, counts);
+  column.for_each_null(begin, rows, [&](int64_t i) { plain = plain && counts[i] == 0; });
+  return plain ? std::optional(items) : std::nullopt;
+} catch (const BadCell&) {
+  return std::nullopt;
+}
+
 template <class Visit>
 void Piece::each_row(Visit&& visit) const {
   int64_t i = 0;
@@ -174,14 +185,12 @@ void Piece::add_texts(const ArrowColumn& column, int64_t& row, int64_t end) {
   for (; row < end; ++row) add_text(column.text(row, room));
 }
 
-// For lists whose items lie end to end, with none under a null.
 bool Piece::add_adjoining_lists() {
-  if (column_->layout() != Layout::kList || form_ != Form::kTextList) return false;
+  if (form_ != Form::kTextList) return false;
+  const auto items = adjoining_items(*column_, begin_, rows_, counts_.data());
+  if (!items) return false;
   try {
-    auto [item, end] = column_->extent(begin_, begin_ + rows_);
-    bool plain = end - item <= kLongest && cell_lengths(*column_, begin_, rows_, counts_.data());
-    column_->for_each_null(begin_, rows_, [&](int64_t i) { plain &= counts_[i] == 0; });
-    if (!plain) return false;
+    auto [item, end] = *items;
     lengths_.reserve(end - item);
     add_texts(column_->child(), item, end);
     return true;
@@ -282,16 +291,24 @@ void Piece::fill_integers(const double* reals, int64_t* out) const {
   });
 }
 
+Cells Piece::cells(int32_t* lengths) const {
+  if (!borrowed_) {
+    const char* const text = text_ ? text_.get() : "";
+    return {text, text + text_room_, lengths_.data(), items_};
+  }
+  if (!cell_lengths(*column_, begin_, rows_, lengths)) {
+    each_row([&](int64_t, int64_t row) { column_->extent(row, row + 1); });
+  }
+  column_->for_each_null(begin_, rows_, [&](int64_t i) { lengths[i] = -1; });
+  return {borrowed_, bytes_ ? column_->bytes_end() : borrowed_, lengths, rows_};
+}
+
 void Piece::fill(const Destination& to) {
   if (form_ == Form::kNumber || form_ == Form::kExact) {
     fill_numbers(to.reals);
     if (form_ == Form::kExact) fill_integers(to.reals, to.integers);
   } else if (borrowed_) {
-    if (!cell_lengths(*column_, begin_, rows_, to.lengths)) {
-      each_row([&](int64_t, int64_t row) { column_->extent(row, row + 1); });
-    }
-    column_->for_each_null(begin_, rows_, [&](int64_t i) { to.lengths[i] = -1; });
-    std::copy_n(borrowed_, bytes_, to.bytes);
+    std::copy_n(cells(to.lengths).data, bytes_, to.bytes);
   } else {
     std::ranges::copy(counts_, to.counts);
     std::ranges::copy(lengths_, to.lengths);

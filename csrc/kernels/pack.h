@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/arrow_column.h"
+#include "kernels/cells.h"
 
 namespace pdp {
 
@@ -21,6 +22,11 @@ struct Destination {
   double* reals;
   int64_t* integers;
 };
+
+// If the items of these lists lie end to end, with none under a null, writes each list's number of
+// items and returns where they begin and end.
+std::optional<std::pair<int64_t, int64_t>> adjoining_items(const ArrowColumn& column, int64_t begin,
+                                                           int64_t rows, int32_t* counts);
 
 // A run of rows of one column. measure() finds its size, so that the caller can allocate, and
 // fill() writes it. Both throw CellError.
@@ -39,6 +45,9 @@ class Piece {
 
   void measure();
   void fill(const Destination& to);
+  // In place of fill(), the text where it lies. Without lists, it needs room for a length per row.
+  Cells cells(int32_t* lengths) const;
+  const std::vector<int32_t>& counts() const { return counts_; }
 
   int64_t index() const { return index_; }
   int64_t rows() const { return rows_; }

@@ -12,7 +12,7 @@ namespace pdp {
 
 using Object = void*;
 
-// As pdp.ops.row fills it in.
+// As pdp.ops.program fills it in.
 struct Python {
   Object (*dict_item)(Object, Object);
   Object (*type_of)(Object);

@@ -21,6 +21,11 @@ class Scratch {
     }
     return data() + size;
   }
+  // Adds `more` elements, and returns the first of them.
+  T* grow(size_t more) {
+    T* const added = room(more);
+    return size += more, added;
+  }
 
   size_t size = 0;
 

@@ -139,12 +139,10 @@ int64_t Table::unknown_id(std::string_view text) const {
 
 // Probes in rounds with no branch on any key: a round looks at one slot for each key that is still
 // open, and fetches the slot for its next round. So neither collisions nor cache misses stall it.
-void Table::probe(const Cells& cells, int64_t* __restrict out) const {
-  KeyTile tile;
-  tile.read(cells);
+void Table::probe(KeyTile& tile, int64_t* __restrict out) const {
   tile.place(uint32_t(plan_.slots));
   const Slot* const slots = slots_;
-  const int64_t base = id_base_, count = cells.count;
+  const int64_t base = id_base_, count = tile.count;
   const auto settle = [&](int64_t i, const Slot& slot) {
     const uint32_t tag = tile.tags[i];
     out[i] = kMissingId + ((base + slot.number - kMissingId) & -int64_t(tag != 0));
@@ -215,7 +213,9 @@ void Table::confirm_long_keys(const KeyTile& tile, int64_t* out) const {
 
 void Table::look_up(const Cells& cells, int64_t* out, int64_t column, int64_t first_row) const {
   if (plan_.keys > 0 && cells.count >= kLeastProbed) {
-    probe(cells, out);
+    KeyTile tile;
+    tile.read(cells);
+    probe(tile, out);
   } else {
     cells.for_each([&](int64_t i, std::string_view text, bool present) {
       const uint32_t number = present && plan_.keys > 0 ? find(text) : 0;

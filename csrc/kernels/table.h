@@ -52,9 +52,14 @@ class Table {
   // Writes the id of cell i to out[i]. A strict table throws CellError, with the place
   // (column, first_row + i).
   void look_up(const Cells& cells, int64_t* out, int64_t column = 0, int64_t first_row = 0) const;
+  // The same for any number of cells, and not only a tile of them.
+  void look_up_all(const Cells& cells, int64_t* out) const {
+    cells.for_each_tile([&](const Cells& tile, int64_t first) { look_up(tile, out + first); });
+  }
+  // The ids of keys that are already read. It uses up the tile, and never throws CellError.
+  void probe(KeyTile& tile, int64_t* out) const;
 
  private:
-  void probe(const Cells& cells, int64_t* out) const;
   void confirm_long_keys(const KeyTile& tile, int64_t* out) const;
   uint32_t find(std::string_view text) const;
   int64_t unknown_id(std::string_view text) const;

@@ -192,10 +192,7 @@ bool is_shorter(std::string_view word, int64_t characters) {
 void drop_words(Tokens& words, int64_t min_length, const Table* stop_words) {
   Scratch<int64_t> scratch;
   int64_t* const ids = scratch.room(words.lengths.size);
-  if (stop_words) {
-    words.for_each_tile(
-        [&](const Cells& cells, size_t first) { stop_words->look_up(cells, ids + first); });
-  }
+  if (stop_words) stop_words->look_up_all(words.cells(), ids);
   int32_t* const lengths = words.lengths.data();
   char* const bytes = words.bytes.data();
   size_t word = 0, kept = 0, from = 0, to = 0;

@@ -35,20 +35,24 @@ struct Tokens {
   Scratch<int32_t> lengths;
   std::vector<int32_t> counts;  // per row
 
-  // Calls visit(cells, index of their first token) for each tile of tokens.
-  template <class Visit>
-  void for_each_tile(Visit&& visit) const {
-    const char* at = bytes.data();
-    for (size_t first = 0; first < lengths.size; first += kTile) {
-      const int32_t* const sizes = lengths.data() + first;
-      const int64_t count = std::min<int64_t>(kTile, lengths.size - first);
-      visit(Cells{at, bytes.data() + bytes.size + kSlack, sizes, count}, first);
-      uint64_t total = 0;
-      for (int64_t i = 0; i < count; ++i) total += uint32_t(sizes[i]);
-      at += total;
-    }
+  Cells cells() const {
+    return {bytes.data(), bytes.data() + bytes.size + kSlack, lengths.data(),
+            int64_t(lengths.size)};
   }
 };
+
+// Calls visit(cells, their bytes) for runs of cells that are short enough for their tokens to stay
+// in cache.
+template <class Visit>
+void for_each_passage(Cells left, Visit&& visit) {
+  constexpr int64_t kBytes = 24 << 10;
+  while (left.count > 0) {
+    int64_t count = 0, size = 0;
+    while (count < left.count && size < kBytes) size += std::max(left.lengths[count++], 0);
+    visit(Cells{left.data, left.readable_end, left.lengths, count}, size);
+    left.data += size, left.lengths += count, left.count -= count;
+  }
+}
 
 // The tokens of the cells, of which there may be any number. A missing cell has none. Words that
 // are keys of `stop_words`, if it is given, are left out before n-grams are made.

@@ -107,7 +107,7 @@ std::tuple<Tensor, Tensor> date_parts(const Tensor& data, const Tensor& lengths,
   const Output<float> dense({dates.rows, width});
   const Output<int64_t> ids({dates.rows, id_width});
   dates.for_each_tile([&](int64_t first, const DateTile* tiles) {
-    writer.write(tiles, dense.data() + first * width, ids.data() + first * id_width);
+    writer.write(tiles, dense.data() + first * width, width, ids.data() + first * id_width);
   });
   return {dense.tensor, ids.tensor};
 }

@@ -1,6 +1,5 @@
 // Building, checking and reading fitted vocabularies.
-#include <cmath>
-
+#include "kernels/id_group.h"
 #include "kernels/xxh64.h"
 #include "ops/parallel.h"
 #include "ops/tables.h"
@@ -8,92 +7,26 @@
 namespace pdp {
 namespace {
 
-// Ids [rows, columns], where fill(column, tile, out) writes those of one tile of one column.
-template <class Fill>
-Tensor by_tiles(int64_t rows, int64_t columns, Fill&& fill) {
+Tensor lookup(const Tensor& data, const Tensor& lengths, const Tensor& plan, const Tensor& slots,
+              const Tensor& key_data, const Tensor& key_offsets) {
+  const Input<uint8_t> bytes(data, 1, "data");
+  const Input<int32_t> sizes(lengths, 2, "lengths");
+  const Tables tables(plan, slots, key_data, key_offsets);
+  const int64_t columns = sizes.shape(0), rows = sizes.shape(1);
+  require(size_t(columns) == tables.size(), "the plan must have a row per column");
+  const TextColumns text(bytes, sizes, columns, rows);
   const Output<int64_t> ids({rows, columns});
   parallel_tasks(columns ? divide_up(rows, kTile) : 0, columns * rows, [&](int64_t tile) {
-    // Ids pass through here so that each cache line of the result is written in one go.
-    constexpr int64_t kGroup = 8;
-    int64_t scratch[kGroup][kTile + 8];
-    const int64_t first_row = tile * kTile, count = std::min(kTile, rows - first_row);
-    for (int64_t first = 0; first < columns; first += kGroup) {
-      const int64_t group = std::min(kGroup, columns - first);
-      for (int64_t i = 0; i < group; ++i) fill(first + i, tile, scratch[i]);
-      int64_t* to = &ids[first_row * columns + first];
-      for (int64_t row = 0; row < count; ++row, to += columns) {
-        for (int64_t i = 0; i < kGroup; ++i) {
-          if (i < group) to[i] = scratch[i][row];
-        }
-      }
+    const int64_t first_row = tile * kTile;
+    for (int64_t first = 0; first < columns; first += kIdGroup) {
+      write_id_group(&ids[first_row * columns + first], columns, std::min(kTile, rows - first_row),
+                     std::min(kIdGroup, columns - first), [&](int64_t i, int64_t* out) {
+                       tables[first + i].look_up(text.tile(first + i, tile), out, first + i,
+                                                 first_row);
+                     });
     }
   });
   return ids.tensor;
-}
-
-// Packed text, with a table for each column.
-struct Keyed {
-  Keyed(const Tensor& data, const Tensor& lengths, const Tables& tables)
-      : bytes(data, 1, "data"),
-        sizes(lengths, 2, "lengths"),
-        tables(tables),
-        columns(sizes.shape(0)),
-        rows(sizes.shape(1)),
-        text(bytes, sizes, columns, rows) {
-    require(size_t(columns) == tables.size(), "the plan must have a row per column");
-  }
-
-  void operator()(int64_t column, int64_t tile, int64_t* out) const {
-    tables[column].look_up(text.tile(column, tile), out, column, tile * kTile);
-  }
-
-  const Input<uint8_t> bytes;
-  const Input<int32_t> sizes;
-  const Tables& tables;
-  const int64_t columns, rows;
-  const TextColumns text;
-};
-
-Tensor lookup(const Tensor& data, const Tensor& lengths, const Tensor& plan, const Tensor& slots,
-              const Tensor& key_data, const Tensor& key_offsets) {
-  const Tables tables(plan, slots, key_data, key_offsets);
-  const Keyed keyed(data, lengths, tables);
-  return by_tiles(keyed.rows, keyed.columns, keyed);
-}
-
-Tensor lookup_coded(const Tensor& data, const Tensor& lengths, const Tensor& plan,
-                    const Tensor& slots, const Tensor& key_data, const Tensor& key_offsets,
-                    const Tensor& codes, const Tensor& ids, std::vector<int64_t> starts,
-                    std::vector<int64_t> order) {
-  const Tables tables(plan, slots, key_data, key_offsets);
-  const Keyed keyed(data, lengths, tables);
-  const Input<double> all_codes(codes, 2, "codes");
-  const Input<int64_t> all_ids(ids, 1, "ids");
-  const int64_t rows = keyed.rows, coded = all_codes.shape(0);
-  require(all_codes.shape(1) == rows && int64_t(starts.size()) == coded + 1 && starts[0] == 0 &&
-              std::ranges::is_sorted(starts) && starts.back() == all_ids.shape(0),
-          "the codes must have the text's rows, and a run of ids per column");
-  for (const int64_t source : order) {
-    require(source >= 0 && source < keyed.columns + coded, "a column's source is out of bounds");
-  }
-  return by_tiles(rows, int64_t(order.size()), [&](int64_t column, int64_t tile, int64_t* out) {
-    const int64_t own = order[column] - keyed.columns;
-    if (own < 0) return keyed(order[column], tile, out);
-    const double* const from = all_codes.data() + own * rows + tile * kTile;
-    const int64_t* const known = all_ids.data() + starts[own];
-    const double size = double(starts[own + 1] - starts[own]);
-    const int64_t count = std::min(kTile, rows - tile * kTile);
-    for (int64_t i = 0; i < count; ++i) {
-      if (from[i] >= 0 && from[i] < size) {
-        out[i] = known[int64_t(from[i])];
-      } else if (std::isnan(from[i])) {
-        out[i] = kMissingId;
-      } else {
-        throw CellError(order[column], tile * kTile + i,
-                        "its code is outside its dictionary. Array.validate(full=True) says more.");
-      }
-    }
-  });
 }
 
 Tensor lookup_lists(const Tensor& counts, const Tensor& data, const Tensor& lengths,
@@ -196,9 +129,6 @@ STABLE_TORCH_LIBRARY(pdp, m) {
   m.def(
       "lookup_lists(Tensor counts, Tensor data, Tensor lengths, Tensor plan, Tensor slots, "
       "Tensor key_data, Tensor key_offsets) -> Tensor");
-  m.def(
-      "lookup_coded(Tensor data, Tensor lengths, Tensor plan, Tensor slots, Tensor key_data, "
-      "Tensor key_offsets, Tensor codes, Tensor ids, int[] starts, int[] order) -> Tensor");
   m.def("build_tables(Tensor key_data, Tensor key_offsets, int[] sizes) -> (Tensor, Tensor)");
   m.def("check_tables(Tensor slots, Tensor key_data, Tensor key_offsets, int[] sizes) -> Tensor");
   m.def("hash_bytes(Tensor data, int block, int seed) -> Tensor");
@@ -207,7 +137,6 @@ STABLE_TORCH_LIBRARY(pdp, m) {
 STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
   m.impl("lookup", TORCH_BOX(&lookup));
   m.impl("lookup_lists", TORCH_BOX(&lookup_lists));
-  m.impl("lookup_coded", TORCH_BOX(&lookup_coded));
   m.impl("build_tables", TORCH_BOX(&build_tables));
   m.impl("check_tables", TORCH_BOX(&check_tables));
   m.impl("hash_bytes", TORCH_BOX(&hash_bytes));

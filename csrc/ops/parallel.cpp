@@ -24,9 +24,11 @@ thread_local bool serial_here = false;
 
 }  // namespace
 
+int64_t thread_count() { return forked || serial_here ? 1 : torch::stable::get_num_threads(); }
+
 void parallel_tasks(int64_t count, int64_t work, const std::function<void(int64_t)>& task) {
-  const bool serial = count < 2 || work < kLeastParallelWork || forked || serial_here;
-  const int64_t threads = serial ? 1 : std::min<int64_t>(count, torch::stable::get_num_threads());
+  const bool serial = count < 2 || work < kLeastParallelWork;
+  const int64_t threads = serial ? 1 : std::min(count, thread_count());
   if (threads == 1) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
@@ -52,10 +54,7 @@ void parallel_tasks(int64_t count, int64_t work, const std::function<void(int64_
 
 }  // namespace pdp
 
-// How many threads the calling thread's ops would use.
-PDP_EXPORT int pdp_threads() {
-  return pdp::forked || pdp::serial_here ? 1 : int(torch::stable::get_num_threads());
-}
+PDP_EXPORT int pdp_threads() { return int(pdp::thread_count()); }
 
 // Keeps the calling thread's ops off the pool, or lets them back. Returns the old setting.
 PDP_EXPORT int pdp_set_serial(int serial) { return std::exchange(pdp::serial_here, serial != 0); }

@@ -11,6 +11,9 @@ namespace pdp {
 // error of the lowest task is rethrown, so that it does not depend on timing.
 void parallel_tasks(int64_t count, int64_t work, const std::function<void(int64_t)>& task);
 
+// How many threads the calling thread's tasks may use.
+int64_t thread_count();
+
 inline int64_t divide_up(int64_t total, int64_t step) { return (total + step - 1) / step; }
 
 }  // namespace pdp

@@ -9,9 +9,6 @@
 namespace pdp {
 namespace {
 
-// Rows are tokenised about this many bytes at a time, so that their tokens stay in cache.
-constexpr int64_t kPieceBytes = 24 << 10;
-
 // The checked arguments of a text op, with the rows cut into pieces.
 class Texts {
  public:
@@ -33,7 +30,11 @@ class Texts {
       plan.check();
       require(size_t(plan.table) < tables.size() && plan.stop_table < int64_t(tables.size()),
               "a text's table is out of bounds");
-      for (const Cells& tile : text.column(column)) cut(tile, column);
+      for (const Cells& tile : text.column(column)) {
+        for_each_passage(tile, [&](const Cells& cells, int64_t size) {
+          pieces.push_back({cells, column, size});
+        });
+      }
     }
   }
 
@@ -50,26 +51,10 @@ class Texts {
   std::vector<Piece> pieces;
 
  private:
-  void cut(Cells left, int64_t column) {
-    while (left.count > 0) {
-      int64_t count = 0, size = 0;
-      while (count < left.count && size < kPieceBytes) size += std::max(left.lengths[count++], 0);
-      pieces.push_back({{left.data, left.readable_end, left.lengths, count}, column, size});
-      left.data += size, left.lengths += count, left.count -= count;
-    }
-  }
-
   const Input<int64_t> settings_;
   const std::span<const TextPlan> plans_;
   const Tables& tables_;
 };
-
-template <class T>
-T* sized(Scratch<T>& scratch, size_t size) {
-  T* const data = scratch.room(size);
-  scratch.size = size;
-  return data;
-}
 
 // The ids of all tokens, column by column, and the number of tokens in each cell.
 std::tuple<Tensor, Tensor> text_ids(const Tensor& data, const Tensor& lengths,
@@ -83,9 +68,7 @@ std::tuple<Tensor, Tensor> text_ids(const Tensor& data, const Tensor& lengths,
     const Texts::Piece& piece = texts.pieces[i];
     const Tokens tokens = texts.tokens(piece);
     std::ranges::copy(tokens.counts, counts.data() + (piece.cells.lengths - texts.sizes.data()));
-    int64_t* const out = sized(ids[i], tokens.lengths.size);
-    tokens.for_each_tile(
-        [&](const Cells& cells, size_t first) { texts.table(piece).look_up(cells, out + first); });
+    texts.table(piece).look_up_all(tokens.cells(), ids[i].grow(tokens.lengths.size));
   });
   return {joined(ids), counts.tensor};
 }
@@ -118,7 +101,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> count_tokens(const Tensor& data, cons
     for (const Texts::Piece& piece : runs[i]) {
       Tokens tokens = texts.tokens(piece);
       const int64_t before = counter.keys();
-      tokens.for_each_tile([&](const Cells& cells, size_t) { counter.add(cells); });
+      tokens.cells().for_each_tile([&](const Cells& cells, int64_t) { counter.add(cells); });
       int32_t longest = 0;
       for (size_t k = 0; k < tokens.lengths.size; ++k) {
         longest = std::max(longest, tokens.lengths.data()[k]);
@@ -127,8 +110,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> count_tokens(const Tensor& data, cons
         held.push_back(std::move(tokens.bytes));
       }
     }
-    counter.write({reinterpret_cast<char*>(sized(keys[i], counter.bytes())),
-                   sized(key_lengths[i], counter.keys()), sized(counts[i], counter.keys())});
+    counter.write({reinterpret_cast<char*>(keys[i].grow(counter.bytes())),
+                   key_lengths[i].grow(counter.keys()), counts[i].grow(counter.keys())});
   });
   std::vector<int64_t> per_column(texts.sizes.shape(0));
   for (size_t i = 0; i < runs.size(); ++i) per_column[runs[i][0].column] += int64_t(counts[i].size);

@@ -91,7 +91,7 @@ def test_a_large_table_gives_the_same_rows(case, pre, whole):
     copies = 200
     table = pa.concat_tables([pa.table(case.columns)] * copies).combine_chunks()
     small_slices = copy.deepcopy(pre)
-    pipeline_of(small_slices)._slice_rows = 1100
+    pipeline_of(small_slices)._fuse()._slice_rows = 1100
     assert_same(small_slices(table), pdp.Batch.cat_rows([whole] * copies))
 
 

@@ -15,7 +15,6 @@ import pdp
 from pdp import CategoricalFeature
 from pdp.packing.inputs import Form
 from pdp.packing.packer import pack_values
-from pdp.preprocessor import pipeline_of
 from pdp.stats import counts
 from tests.helpers import assert_same, fitted
 
@@ -254,26 +253,6 @@ def test_what_a_fit_holds_follows_its_keys_and_not_its_rows(monkeypatch):
         total = total.merge(chunk)
         assert sum(len(part.counts) for part in total.parts[0]) <= 1000
     assert total.totals()[0].counts.tolist() == [100] * 500
-
-
-@pytest.mark.parametrize("plain", [0, 1])
-def test_a_large_dictionary_column_gives_the_ids_of_its_values(plain):
-    codes = np.random.default_rng(0).integers(0, 5, 20_000)
-    keys = pa.array(["a", None, "a key longer than a slot", "new", "a"])
-    coded = pa.DictionaryArray.from_arrays(pa.array(codes, pa.int8(), mask=codes[::-1] == 0), keys)
-    features = {"x": "categorical", "hashed": CategoricalFeature(column="x", hash_buckets=9)}
-    features = {"n": "categorical"} | features if plain else features
-    features |= {"hot": CategoricalFeature(column="x", output="one_hot")}
-    pre = pdp.Preprocessor(features).fit({"n": [0, 1], "x": keys[::2][:2]})
-    pipeline_of(pre)._slice_rows = 2048
-    table = pa.table({"n": codes, "x": coded})[3:]
-    assert pipeline_of(pre).stages[0].table_shortcut(table)
-    assert_same(pre(table), pre(table.to_pydict()))
-    alone = fitted("categorical", ["a"])
-    pipeline_of(alone)._slice_rows = 2048
-    damaged = pa.DictionaryArray.from_arrays([0] * 9000 + [7], keys, safe=False)
-    with pytest.raises(pdp.PdpError, match=r"Feature 'x', .* row 9000: its code is outside"):
-        alone({"x": damaged})
 
 
 @given(

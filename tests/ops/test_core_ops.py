@@ -29,7 +29,6 @@ IDS = torch.tensor([1, 2, 2, 3])
 
 CALLS = {
     "lookup": (*TEXT, *TABLES),
-    "lookup_coded": (*TEXT, *TABLES, TEXT[1].double() % 4, IDS, [0, 4], [1, 0]),
     "lookup_lists": (*LISTS, *TABLES),
     "build_tables": (*TABLES[2:], [3]),
     "check_tables": (*TABLES[1:], [3]),

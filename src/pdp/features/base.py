@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from pdp.errors import OptionError, suggest
 from pdp.features.options import check_text
 from pdp.features.state import State
-from pdp.ops.row import RowStep
+from pdp.ops.program import Step
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import Output
 from pdp.stats.histogram import Histogram
@@ -116,14 +116,6 @@ class Parts(NamedTuple):
     extras: dict[str, Any] | None = None
 
 
-class Shortcut(NamedTuple):
-    """What stands in for a stage's ``transform`` and ``inputs``, and the columns that it adds."""
-
-    transform: Callable[..., Parts]
-    inputs: Sequence[Input]
-    columns: dict[str, pa.Array]
-
-
 def joined_lists(lists: Sequence[Any], out: Tensor | None = None) -> Any:
     """Several ``Parts.jagged`` as one, with the ids in ``out`` if that is given.
 
@@ -196,12 +188,8 @@ class Stage(ABC, Generic[F]):
     def transform(self, *tensors: Tensor) -> Parts:
         """Runs operators and reads no tensor's contents, so that it can be exported."""
 
-    def row_steps(self) -> dict[str, RowStep] | None:
-        """For each feature, the native step that gives what ``transform`` gives for one row."""
-        return None
-
-    def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:
-        """A quicker ``transform`` for the slices of one large table, if there is one."""
+    def steps(self) -> dict[str, Step] | None:
+        """For each feature, a native step that gives what ``transform`` gives, if all have one."""
         return None
 
     def state(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pdp.features.base import Context, Parts, Stage
 from pdp.features.one_hot import one_hot, one_hot_output
 from pdp.features.state import State, histogram_state
 from pdp.ops.numbers import bucketize
-from pdp.ops.row import Kernel, RowStep
+from pdp.ops.program import Kernel, Step
 from pdp.packing.inputs import Form
 from pdp.schema import UNKNOWN_ID, Output
 from pdp.stats.histogram import Histogram, Histograms
@@ -94,10 +94,10 @@ class BinnedStage(Stage[Any]):
         dense = one_hot(ids[:, plain:], self._cardinalities[plain:])
         return Parts(dense, ids[:, :plain].contiguous() if plain else None)
 
-    def row_steps(self) -> dict[str, RowStep]:
+    def steps(self) -> dict[str, Step]:
         edges = self.edges.split(self.offsets.diff().tolist())
         return {
-            column.feature: RowStep(Kernel.BIN, [column.name], [own])
+            column.feature: Step(Kernel.BIN, [column], [own])
             for column, own in zip(self.inputs[0].columns, edges, strict=True)
         }
 

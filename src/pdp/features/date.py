@@ -19,7 +19,7 @@ from pdp.features.state import State
 from pdp.features.zones import transitions
 from pdp.ops.dates import PARTS, DateRules, PartPlan, date_numbers, date_parts
 from pdp.ops.numbers import NumberPlan, moments, plan_tensor
-from pdp.ops.row import Kernel, RowStep
+from pdp.ops.program import Kernel, Step
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import UNKNOWN_ID, Output
 from pdp.stats.moments import Floats, Moments
@@ -324,7 +324,7 @@ class DateStage(Stage[DateFeature]):
             *date_parts(data, lengths, self._rules, self._plan, self._tables, *self._widths)
         )
 
-    def row_steps(self) -> dict[str, RowStep]:
+    def steps(self) -> dict[str, Step]:
         steps = {}
         sizes = [sum(1 for _ in self._pieces(name)) for name in self.features]
         for name, plan in zip(self.features, self._plan.clone().split(sizes), strict=True):
@@ -332,8 +332,8 @@ class DateStage(Stage[DateFeature]):
             read = list(dict.fromkeys(self._columns[name]))
             plan[:, 1:3] = plan[:, 1:3] != read[0]
             rules = self._rules._replace(rules=self._rules.rules[read])
-            columns = [self._sources[index].column for index in read]
-            steps[name] = RowStep(Kernel.DATE, columns, (*rules, plan, self._tables))
+            columns = [self.inputs[0].columns[index] for index in read]
+            steps[name] = Step(Kernel.DATE, columns, (*rules, plan, self._tables))
         return steps
 
     def state(self) -> dict[str, Any]:

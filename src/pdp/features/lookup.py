@@ -1,6 +1,5 @@
 """Values and lists of values as ids. One stage runs both, so that they can share tables."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,14 +10,13 @@ from torch import Tensor
 
 from pdp.errors import OptionError
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Shortcut, Stage
-from pdp.features.coded import CodedLookup
+from pdp.features.base import Context, Feature, Parts, Stage
 from pdp.features.one_hot import one_hot, one_hot_output
 from pdp.features.state import State
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops.faults import after_columns
 from pdp.ops.lists import align_weights, multi_hot, trim_lists
-from pdp.ops.row import Kernel, RowStep
+from pdp.ops.program import Kernel, Step
 from pdp.ops.vocabulary import lookup, lookup_lists
 from pdp.packing.inputs import Column, Form, Input
 from pdp.schema import MISSING_ID, Output
@@ -132,7 +130,6 @@ class _Block:
         features = [stage.features[name] for name in names]
         self.names, self.first_column = names, first_column
         self.form, self.dense = features[0].form, features[0].is_dense()
-        self.gives_ids = self.form == Form.TEXT and not self.dense
         self.table_indexes = [stage.table_of[name] for name in names]
         self.limits = [feature.limit() for feature in features]
         weights = [f.weights_source(name) for name, f in zip(names, features, strict=True)]
@@ -248,31 +245,19 @@ class LookupStage(Stage[LookupFeature]):
                 jagged = result
         return Parts(torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None, ids, jagged)
 
-    def row_steps(self) -> dict[str, RowStep] | None:
+    def steps(self) -> dict[str, Step] | None:
         lists = (block for block in self.blocks if block.form == Form.TEXT_LIST)
         if any(block.dense or len(block.inputs) > 1 for block in lists):
             return None
         return {
-            name: RowStep(
+            name: Step(
                 Kernel.LOOKUP if feature.form == Form.TEXT else Kernel.LIST,
-                [feature.source(name).name],
+                [feature.source(name)],
                 self.vocabularies.tables([self.table_of[name]]),
                 feature.limit(),
             )
             for name, feature in self.features.items()
         }
-
-    def table_shortcut(self, table: pa.Table | pa.RecordBatch) -> Shortcut | None:
-        for index, block in enumerate(self.blocks):
-            if block.gives_ids and (coded := CodedLookup.of(table, block.inputs[0], block.tables)):
-                stage, quick = copy.copy(self), copy.copy(block)
-                quick.values = coded  # type: ignore[method-assign]
-                quick.inputs = coded.inputs
-                quick.tensor_count = sum(own.tensor_count for own in coded.inputs)
-                stage.blocks = [*self.blocks[:index], quick, *self.blocks[index + 1 :]]
-                inputs = [own for each in stage.blocks for own in each.inputs]
-                return Shortcut(stage.transform, inputs, coded.columns)
-        return None
 
     def state(self) -> dict[str, Any]:
         return self.vocabularies.state()

@@ -17,7 +17,7 @@ from pdp.features.base import Context, Feature, Parts, Stage
 from pdp.features.binned import BinnedStage
 from pdp.features.state import State, histogram_state
 from pdp.ops.numbers import TRANSFORMS, NumberPlan, moments, plan_tensor, transform_numbers
-from pdp.ops.row import Kernel, RowStep
+from pdp.ops.program import Kernel, Step
 from pdp.packing.inputs import Form
 from pdp.schema import Output
 from pdp.stats.distribution import diagnose
@@ -249,9 +249,9 @@ class NumberStage(Stage[NumericalFeature]):
     def transform(self, *tensors: Tensor) -> Parts:
         return Parts(transform_numbers(tensors[0], self.plan, self.knots, self._width))
 
-    def row_steps(self) -> dict[str, RowStep]:
+    def steps(self) -> dict[str, Step]:
         return {
-            column.feature: RowStep(Kernel.NUMBER, [column.name], (plan, self.knots))
+            column.feature: Step(Kernel.NUMBER, [column], (plan, self.knots))
             for column, plan in zip(self.inputs[0].columns, self.plan, strict=True)
         }
 

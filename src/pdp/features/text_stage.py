@@ -16,7 +16,7 @@ from pdp.features.text_idf import DocumentFrequencies, Documents, one_table, tex
 from pdp.features.text_tokens import TokenReader, stop_rule, text_tables
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops.lists import multi_hot, trim_lists
-from pdp.ops.row import RowStep
+from pdp.ops.program import Step
 from pdp.ops.text import FREQUENCIES, NORMS, BagPlan, bag_of_ids, settings_tensor
 from pdp.ops.vocabulary import Counted
 from pdp.packing.inputs import Form, Input
@@ -213,11 +213,11 @@ class TextStage(Stage["TextFeature"]):
         columns = torch.cat(dense, 1) if dense[1:] else dense[0] if dense else None
         return Parts(columns, None, joined_lists(lists), padded)
 
-    def row_steps(self) -> dict[str, RowStep] | None:
+    def steps(self) -> dict[str, Step] | None:
         if any(f.output != "ids" or f.tokenizer is not None for f in self.features.values()):
             return None
         return {
-            name: block.reader.row_step(index, feature.source(name).name, feature.limit())
+            name: block.reader.step(index, feature.source(name), feature.limit())
             for block in self._blocks
             for index, (name, feature) in enumerate(block.features.items())
         }

@@ -11,9 +11,9 @@ from pdp.features.keys import decoded, key_array, offsets_of, split_keys
 from pdp.features.text_functions import Tokenizer
 from pdp.features.vocabulary import Rule, Vocabularies
 from pdp.ops import text as ops
-from pdp.ops.row import Kernel, RowStep
+from pdp.ops.program import Kernel, Step
 from pdp.ops.vocabulary import Counted, count_keys, lookup_lists, merge_counts
-from pdp.packing.inputs import Form
+from pdp.packing.inputs import Column, Form
 from pdp.packing.packer import pack_values
 
 if TYPE_CHECKING:
@@ -114,6 +114,6 @@ class TokenReader:
             return lookup_lists(cut[0], cut[1], cut[2], self._tables), cut[0]
         return ops.text_ids(cut[0], cut[1], self._settings, self._tables)
 
-    def row_step(self, index: int, column: str, limit: int) -> RowStep:
-        """``ids`` for one row of one of the features, none of which has its own tokenizer."""
-        return RowStep(Kernel.TEXT, [column], (*self._tables, self._settings[index]), limit)
+    def step(self, index: int, column: Column, limit: int) -> Step:
+        """``ids`` for one of the features, none of which has its own tokenizer."""
+        return Step(Kernel.TEXT, [column], (*self._tables, self._settings[index]), limit)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_char_p, c_int64, c_void_p
+from ctypes import byref, c_char_p, c_int64, c_void_p
 from enum import IntEnum
 
 import pyarrow as pa
@@ -62,6 +62,20 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 Block = tuple[Form, Sequence[tuple[str, str | None]]]
 
 
+def arrow_stream(table: pa.Table | pa.RecordBatch) -> tuple[object, int]:
+    """The owner of a C stream of the table, and the stream's address."""
+    # The C interface carries no buffer sizes, so Arrow has to vouch for them.
+    table.validate()
+    owner = table.__arrow_c_stream__()
+    return owner, _capsule_pointer(owner, b"arrow_array_stream")
+
+
+def raise_message(message: bytes | None) -> None:
+    """Raises the error that a C function returned, if any."""
+    if message is not None:
+        raise RuntimeError(message.decode(errors="replace"))
+
+
 def _unplaced(rows: int) -> Tensor:
     return torch.full((rows,), -1, device="cpu")
 
@@ -87,26 +101,14 @@ class ArrowPacker:
         return ArrowPacker, (self._blocks,)
 
     def __call__(self, table: pa.Table | pa.RecordBatch, positions: Tensor | None) -> list[Tensor]:
-        # The C interface carries no buffer sizes, so Arrow has to vouch for them.
-        table.validate()
-        stream = table.__arrow_c_stream__()
-        sizes, rows, job = self._sizes(), c_int64(), c_void_p()
+        _owner, stream = arrow_stream(table)
+        sizes, rows, job, requests = self._sizes(), c_int64(), c_void_p(), self._requests
         try:
-            error = _measure(
-                _capsule_pointer(stream, b"arrow_array_stream"),
-                self._requests,
-                len(self._requests),
-                sizes,
-                ctypes.byref(rows),
-                ctypes.byref(job),
-            )
-            if error is None:
-                tensors, pointers = self._allocate(rows.value, sizes[:], positions)
-                error = _fill(job, pointers)
+            raise_message(_measure(stream, requests, len(requests), sizes, byref(rows), byref(job)))
+            tensors, pointers = self._allocate(rows.value, sizes[:], positions)
+            raise_message(_fill(job, pointers))
         finally:
             _free(job)
-        if error is not None:
-            raise RuntimeError(error.decode(errors="replace"))
         return tensors
 
     def _allocate(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,21 +38,6 @@ def _in_threes(tensors: list[Tensor]) -> list[Counted]:
 def lookup(data: Tensor, lengths: Tensor, tables: Tables) -> Tensor:
     """The ids ``[B, C]`` of packed text."""
     return _lookup(data, lengths, *tables)
-
-
-def lookup_coded(
-    data: Tensor,
-    lengths: Tensor,
-    tables: Tables,
-    codes: Tensor,
-    ids: Tensor,
-    starts: list[int],
-    order: list[int],
-) -> Tensor:
-    """As ``lookup``, with further columns of packed numbers: code i of column k has the id
-    ``ids[starts[k] + i]``. ``order`` picks the result's columns from the text, then the codes.
-    """
-    return _ops.lookup_coded.default(data, lengths, *tables, codes, ids, starts, order)
 
 
 def lookup_lists(counts: Tensor, data: Tensor, lengths: Tensor, tables: Tables) -> Tensor:
@@ -109,11 +94,6 @@ def _fake_counted(like: Tensor) -> list[Tensor]:
 @register_fake("pdp::lookup")
 def _(data: Tensor, lengths: Tensor, *tables: Tensor) -> Tensor:
     return data.new_empty((lengths.shape[1], lengths.shape[0]), dtype=torch.int64)
-
-
-@register_fake("pdp::lookup_coded")
-def _(data: Tensor, lengths: Tensor, *rest: Any) -> Tensor:
-    return data.new_empty((lengths.shape[1], len(rest[-1])), dtype=torch.int64)
 
 
 @register_fake("pdp::lookup_lists")

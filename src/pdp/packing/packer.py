@@ -15,6 +15,9 @@ from pdp.packing.rows import RowPacker, is_sequence
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.frames import dict_frame
 
+# What reading an Arrow table natively may raise.
+TABLE_ERRORS = (RuntimeError, pa.ArrowInvalid)
+
 
 def cell_error(error: RuntimeError, columns: Sequence[Column], chunk: Chunk | None) -> Exception:
     """The error in the user's terms if it blames a cell of these columns, or else as it is."""
@@ -29,6 +32,13 @@ def cell_error(error: RuntimeError, columns: Sequence[Column], chunk: Chunk | No
     worded = DataError(f"{who}, {where}: {fault.problem}")
     worded.__suppress_context__ = True
     return worded
+
+
+def table_error(error: Exception, columns: Sequence[Column], chunk: Chunk) -> Exception:
+    """One of ``TABLE_ERRORS`` in the user's terms."""
+    if isinstance(error, RuntimeError):
+        return cell_error(error, columns, chunk)
+    return DataError(f"The Arrow table is not valid: {error}")
 
 
 class Packer:
@@ -64,10 +74,8 @@ class Packer:
         """Packs a table that has the columns which ``columns`` named."""
         try:
             return self._arrow(chunk.table, positions)
-        except RuntimeError as error:
-            raise cell_error(error, self._columns, chunk) from None
-        except pa.ArrowInvalid as error:
-            raise DataError(f"The Arrow table is not valid: {error}") from error
+        except TABLE_ERRORS as error:
+            raise table_error(error, self._columns, chunk) from None
 
     def is_row(self, data: Mapping[Any, Any]) -> bool:
         """Whether a dict is one row, and not a dict of columns."""

@@ -97,6 +97,14 @@ class Assembler:
         return KeyedJaggedTensor._trusted(tuple(pieces), values, lengths, weights, rows)
 
 
+def with_labels(batch: Batch, parts: Sequence[Any]) -> Batch:
+    """Gives the batch the results of the label stages."""
+    found = {name: value for own in parts for name, value in own.extras.items()}
+    labels = {label.name: found[label.name] for label in batch.schema.labels}
+    batch.labels = labels if len(labels) > 1 else labels.popitem()[1]
+    return batch
+
+
 class Joiner:
     """Joins batches without holding their dense and id columns twice. Any thread may add one."""
 

@@ -3,14 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
 from pdp.sources.dataset import Chunk
-
-
-def with_table(chunk: Chunk, table: pa.Table) -> Chunk:
-    """Other columns for the same rows."""
-    return _Slice(table, chunk.origin, chunk.first_row, chunk)
 
 
 def slice_chunk(chunk: Chunk, start: int, rows: int) -> Chunk:

@@ -58,7 +58,7 @@ class FitPass:
             rest = self.summarize(slice_chunk(chunk, half, rows - half), first_position + half)
             return first.merge(rest)
         positions = positions_from(first_position, rows) if self._positions else None
-        return Summary(tuple(self._runner(self._runner.packer.pack(chunk, positions), chunk)))
+        return Summary(tuple(self._runner.run_chunk(chunk, positions)))
 
 
 class Scanner(Protocol):

@@ -1,25 +1,21 @@
 """The stages of a set of features, and the path of rows through them."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pdp.errors import OptionError, suggest
-from pdp.features.base import Context, Feature, Parts, Stage
+from pdp.features.base import Context, Feature, Stage
 from pdp.features.kinds import same_spec, to_dict, to_feature
 from pdp.features.label import Label, to_labels
 from pdp.features.state import State, prefixed
-from pdp.ops.library import single_threaded, thread_count
 from pdp.ops.pack import TENSORS
 from pdp.packing.inputs import Form
-from pdp.pipeline.assembly import Assembler, Joiner
-from pdp.pipeline.chunks import slice_chunk
-from pdp.pipeline.rows import RowRunner, run_packed
+from pdp.pipeline.assembly import Assembler, with_labels
+from pdp.pipeline.fused import Fused
 from pdp.pipeline.runner import Runner
-from pdp.pipeline.shortcuts import with_shortcuts
 from pdp.saving import (
     FORMAT_VERSION,
     check_version,
@@ -31,12 +27,6 @@ from pdp.saving import (
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.tensors.batch import Batch
-
-# A large table goes through in slices of about this many cells, whose packed form stays in cache.
-_SLICE_CELLS = 640_000
-_LEAST_SLICE_ROWS = 2048
-# More would queue for the interpreter.
-_MOST_SLICE_THREADS = 8
 
 
 def _stages(features: Mapping[str, Feature], context: Context) -> list[Stage[Any]]:
@@ -71,8 +61,7 @@ class Pipeline:
         self.fitted_on: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        # The row runner holds addresses, so a copy makes its own.
-        return {**vars(self), "_rows": None}
+        return {**vars(self), "_fused": None}
 
     @property
     def all_stages(self) -> list[Stage[Any]]:
@@ -95,15 +84,12 @@ class Pipeline:
         self._assemble = Assembler(self.schema, staged)
         self.runner = Runner([(stage.transform, stage.inputs) for stage in self.stages])
         self._labelled = Runner([(stage.transform, stage.inputs) for stage in self.all_stages])
-        self._label_runner = Runner([(s.transform, s.inputs) for s in self.label_stages])
-        self._rows: RowRunner | None = None
+        self._fused: Fused | None = None
         # A label that a feature reads too may be there for the feature's sake.
         self._own_labels = [n for n in self.labels if n not in self.runner.packer.required]
         inputs = self._labelled.packer.inputs
         shapes = [shape for block in inputs for _, _, shape in TENSORS[block.form]]
         self._row_tensor = next(i for i, shape in enumerate(shapes) if shape in ("cells", "rows"))
-        cells = sum(len(block.columns) for block in inputs)
-        self._slice_rows = max(_SLICE_CELLS // cells // 512 * 512, _LEAST_SLICE_ROWS)
 
     def stage_of(self, name: str) -> Stage[Any]:
         """The stage of a feature or, if there is none of that name, of a label."""
@@ -113,12 +99,11 @@ class Pipeline:
         hint = suggest(name, [*self.features, *self.labels])
         raise OptionError(f"There is no feature or label {name!r}. {hint}")
 
-    def _stages_of(self, runner: Runner) -> list[Stage[Any]]:
-        return self.stages if runner is self.runner else self.all_stages
+    def _has_labels(self, has_column: Any) -> bool:
+        return any(map(has_column, self._own_labels)) if self._own_labels else bool(self.labels)
 
     def _runner(self, has_column: Any) -> Runner:
-        labelled = not self._own_labels or any(map(has_column, self._own_labels))
-        return self._labelled if labelled else self.runner
+        return self._labelled if self._has_labels(has_column) else self.runner
 
     def columns(self, dataset: Dataset) -> list[str]:
         """What to read: the features' columns, and the labels if the data has any."""
@@ -135,68 +120,27 @@ class Pipeline:
             columns: What ``columns()`` named, if the chunk may have others.
         """
         names = chunk.table.column_names if columns is None else columns
-        runner, rows = self._runner(names.__contains__), chunk.table.num_rows
-        if rows <= self._slice_rows * 3 // 2 or self.reads_other_rows:
-            return self._batch(runner, runner.packer.pack(chunk, positions), chunk)
-        return self._in_slices(runner, chunk, positions)
-
-    def _in_slices(self, runner: Runner, chunk: Chunk, positions: Tensor | None) -> Batch:
-        runner, chunk = with_shortcuts(self._stages_of(runner), runner, chunk)
-        rows, step = chunk.table.num_rows, self._slice_rows
-        joiner, starts = Joiner(self.schema, rows), range(0, rows, step)
-
-        def add(start: int) -> list[Parts]:
-            part = slice_chunk(chunk, start, step)
-            own = None if positions is None else positions[start : start + step]
-            parts = runner(runner.packer.pack(part, own), part)
-            joiner.add(start, self.assemble(parts, part.table.num_rows, with_lists=False))
-            return [Parts(jagged=staged.jagged) for staged in parts]
-
-        def add_alone(start: int) -> list[Parts]:
-            with single_threaded():
-                return add(start)
-
-        # With slices to spare, a thread for each beats threads within each: none waits for Python,
-        # or for another to fault in the same page.
-        threads = thread_count()
-        if 1 < threads <= min(_MOST_SLICE_THREADS, len(starts) // 4):
-            pool = ThreadPoolExecutor(threads, "pdp-slice")
-            try:
-                lists = list(pool.map(add_alone, starts))
-            finally:
-                pool.shutdown(cancel_futures=True)
-        else:
-            lists = list(map(add, starts))
-        return joiner.whole(self._assemble.lists(lists, rows))
+        return (self._fused or self._fuse()).table(
+            chunk, positions, self._has_labels(names.__contains__)
+        )
 
     def transform_row(self, row: dict[str, Any]) -> Batch | None:
-        """The batch of one row of plain values, or None if it needs the general path."""
-        if self._rows is None:
-            self._rows = RowRunner(self.schema, self.stages)
-        batch = self._rows(row)
-        if batch is None or not self.labels or self._runner(row.__contains__) is self.runner:
-            return batch
-        parts = run_packed(self._label_runner, row)
-        return None if parts is None else self._with_labels(batch, parts)
+        """The batch of one row of plain values, or None if it must go through Arrow."""
+        return (self._fused or self._fuse()).row(row, self._has_labels(row.__contains__))
+
+    def _fuse(self) -> Fused:
+        self._fused = Fused(self.schema, self.stages, self.label_stages)
+        return self._fused
 
     def run(self, tensors: Sequence[Tensor]) -> Batch:
         """The batch, without labels, of what ``runner.packer`` packed. This is what is exported."""
-        return self._batch(self.runner, tensors, None)
+        return self.assemble(self.runner(tensors, None), tensors[self._row_tensor].shape[-1])
 
-    def _batch(self, runner: Runner, tensors: Sequence[Tensor], chunk: Chunk | None) -> Batch:
-        return self.assemble(runner(tensors, chunk), tensors[self._row_tensor].shape[-1])
-
-    def assemble(self, parts: Sequence[Any], rows: int, with_lists: bool = True) -> Batch:
+    def assemble(self, parts: Sequence[Any], rows: int) -> Batch:
         """The batch of one ``Parts`` per stage, and then, if given, one per label stage."""
         count = len(self.stages)
-        batch = self._assemble(parts[:count], rows, with_lists)
-        return self._with_labels(batch, parts[count:]) if len(parts) > count else batch
-
-    def _with_labels(self, batch: Batch, parts: Sequence[Any]) -> Batch:
-        found = {name: value for own in parts for name, value in own.extras.items()}
-        labels = {name: found[name] for name in self.labels}
-        batch.labels = labels if len(labels) > 1 else labels.popitem()[1]
-        return batch
+        batch = self._assemble(parts[:count], rows)
+        return with_labels(batch, parts[count:]) if len(parts) > count else batch
 
     def snapshot(self) -> dict[str, Tensor]:
         """The specs and all that was fitted, as plain tensors."""

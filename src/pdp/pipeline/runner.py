@@ -40,3 +40,11 @@ class Runner:
                     raise
                 raise worded from None
         return results
+
+    def run_chunk(self, chunk: Chunk, positions: Tensor | None = None) -> list[Any]:
+        return self(self.packer.pack(chunk, positions), chunk)
+
+    def run_row(self, row: dict[str, Any]) -> list[Any] | None:
+        """None unless the row's values are plain."""
+        tensors = self.packer.pack_row(row)
+        return None if tensors is None else self(tensors, None)

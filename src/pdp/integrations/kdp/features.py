@@ -318,7 +318,7 @@ def _literal(text: str) -> str:
 
 
 class _CleanedText(TextStage):
-    def row_steps(self) -> None:
+    def steps(self) -> None:
         """The native step would skip the cleaning."""
 
     def transform(self, *tensors: Tensor) -> Parts:

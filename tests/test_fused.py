@@ -1,8 +1,11 @@
-"""One row of plain values takes a path of its own, which must give what a table gives."""
+"""Raw rows and tables run as one native program, which must give what the operators give."""
 
 import copy
 import pickle
+from itertools import pairwise
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -68,16 +71,81 @@ def pre(request):
     return pdp.Preprocessor(request.param, label="y").fit(ROWS)
 
 
+def assert_as_operators(pre, data):
+    batch = pre(data)
+    batch.labels = None
+    assert_same(batch, pre(pre.pack(data)))
+
+
 @given(row=rows)
-def test_a_row_gives_what_a_table_of_it_gives(pre, row):
+def test_a_row_gives_what_a_table_of_it_and_the_operators_give(pre, row):
     assert_same(pre(row), pre([row]))
+    assert_as_operators(pre, row)
 
 
-def test_plain_rows_call_no_operator():
+@pytest.mark.parametrize("size", [0, 1, 511, 513, 9000, 70_000])
+def test_a_table_in_uneven_chunks_gives_what_the_operators_give(pre, size):
+    table = pa.Table.from_pylist(ROWS).take(np.random.default_rng(0).integers(0, 40, size + 3))
+    cuts = [3, 3, 3 + size // 7, 3 + size // 2, 3 + size]
+    assert_as_operators(pre, pa.concat_tables(table[a:b] for a, b in pairwise(cuts)))
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.int64(), pa.uint32()])
+@pytest.mark.parametrize("odd", [7, -1, 10**8, 2**31 - 1, 2**32 + 7])
+def test_integers_are_the_keys_that_they_spell(kind, odd):
+    numbers = [n + step for n in (10**power for power in range(8)) for step in (-1, 0, 1)]
+    numbers += [99_999_999, None, *np.random.default_rng(0).integers(0, 10**8, 600).tolist()]
+    numbers.append(odd if kind == pa.int64() else abs(odd) % 2**31)
+    known = [str(number) for number in numbers[::2] if number is not None]
+    features = {
+        "n": pdp.CategoricalFeature(vocabulary=known, oov_buckets=50),
+        "hashed": pdp.CategoricalFeature(column="n", hash_buckets=10**6),
+        "list": pdp.ListFeature(vocabulary=known, oov_buckets=50),
+    }
+    pre = pdp.Preprocessor(features)
+    texts = [None if number is None else str(number) for number in numbers]
+    spelled = pre({"n": texts, "list": [texts[i : i + 3] for i in range(len(texts))]})
+    lists = pa.array([numbers[i : i + 3] for i in range(len(numbers))], pa.list_(kind))
+    assert_same(pre({"n": pa.array(numbers, kind), "list": lists}), spelled)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int32()])
+def test_a_dictionary_column_gives_the_ids_of_its_values(kind):
+    codes = np.random.default_rng(0).integers(0, 5, 20_000)
+    keys = pa.array(["a", None, "a key longer than a slot", "new", "a"])
+    nulls = codes[::-1] == 0
+    coded = pa.DictionaryArray.from_arrays(
+        pa.array(np.where(nulls, 99, codes), kind, mask=nulls), keys
+    )
+    features = {
+        "x": "categorical",
+        "hashed": pdp.CategoricalFeature(column="x", hash_buckets=9),
+        "hot": pdp.CategoricalFeature(column="x", output="one_hot"),
+    }
+    pre = pdp.Preprocessor(features).fit({"x": keys[::2][:2]})
+    table = pa.table({"x": coded})[3:]
+    assert_same(pre(table), pre(table.to_pydict()))
+    for code in (7, -1):
+        damaged = pa.DictionaryArray.from_arrays(
+            pa.array([0] * 9000 + [code], kind), keys, safe=False
+        )
+        with pytest.raises(pdp.PdpError, match=r"'x', row 9000: its Arrow buffers"):
+            pre({"x": damaged})
+
+
+def test_a_bad_cell_of_a_later_chunk_is_named_by_its_row(pre):
+    good = pa.Table.from_pylist(ROWS * 100)
+    bad = pa.Table.from_pylist([*ROWS * 20, ROWS[0] | {"start": "soon"}])
+    with pytest.raises(pdp.PdpError, match=r"'start', row 4800: .*soon"):
+        pre(pa.concat_tables([good, bad, bad]))
+
+
+def test_stages_with_steps_call_no_operator():
     pre = pdp.Preprocessor(NATIVE).fit(ROWS)
     pre(ROWS[0])
     with torch.profiler.profile(acc_events=True) as profile:
         pre(ROWS[5])
+        pre(ROWS)
     called = {event.name for event in profile.events()}
     assert called
     assert not any(name.startswith("pdp::") for name in called)
@@ -86,7 +154,7 @@ def test_plain_rows_call_no_operator():
 @pytest.mark.parametrize(
     "change", [{"x": "2.5"}, {"c": 1.0}, {"items": (1, 2)}, {"items": "[1, 2]"}, {"items": [1.0]}]
 )
-def test_other_values_take_the_general_path(pre, change):
+def test_other_values_go_through_arrow(pre, change):
     row = ROWS[3] | change
     assert pipeline_of(pre).transform_row(row) is None
     assert_same(pre(row), pre([row]))
