@@ -1,5 +1,6 @@
 """Starting up: importing pdp, and loading a model with large vocabularies."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ print(time.perf_counter() - start)
 
 
 def import_seconds() -> float:
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(Path(pdp.__file__).parent, quiet=1)
     runs = (subprocess.check_output([sys.executable, "-c", _IMPORT]) for _ in range(5))
     return min(map(float, runs))
 

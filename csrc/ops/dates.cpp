@@ -3,29 +3,25 @@
 #include <mutex>
 
 #include "kernels/date_parts.h"
+#include "ops/packed_text.h"
 #include "ops/parallel.h"
-#include "ops/tensor.h"
 
 namespace pdp {
 namespace {
 
-class Dates {
-  Input<uint8_t> data_, format_bytes_;
-  Input<int32_t> lengths_;
+class Dates : public PackedText {
+  Input<uint8_t> format_bytes_;
   Input<int64_t> rules_, transitions_;
   std::vector<DateFormat> formats_;
 
  public:
   Dates(const Tensor& data, const Tensor& lengths, const Tensor& formats, const Tensor& rules,
         const Tensor& transitions)
-      : data_(data, 1, "data"),
+      : PackedText(data, lengths),
         format_bytes_(formats, 1, "formats"),
-        lengths_(lengths, 2, "lengths"),
         rules_(rules, 2, "rules"),
         transitions_(transitions, 2, "transitions"),
-        formats_(date_formats(format_bytes_)),
-        rows(lengths_.shape(1)),
-        text(data_, lengths_, lengths_.shape(0), rows) {
+        formats_(date_formats(format_bytes_)) {
     const auto zones = rows_as<Transition>(transitions_, "transitions must have 2 columns");
     for (const DateRule& rule : rows_as<DateRule>(rules_, "date rules must have 7 columns")) {
       columns.emplace_back(rule, formats_, zones, columns.size());
@@ -36,7 +32,7 @@ class Dates {
 
   // Calls work(first row, a tile per column) for each tile of rows.
   void for_each_tile(const std::function<void(int64_t, const DateTile*)>& work) const {
-    parallel_tasks(text.tiles(0), 2 * int64_t(lengths_.size()), [&](int64_t tile) {
+    parallel_tasks(text.tiles(0), 2 * int64_t(sizes.size()), [&](int64_t tile) {
       const auto tiles = std::make_unique_for_overwrite<DateTile[]>(columns.size());
       for (size_t i = 0; i < columns.size(); ++i) {
         columns[i].read(text.tile(i, tile), tile * kTile, tiles[i]);
@@ -45,8 +41,6 @@ class Dates {
     });
   }
 
-  const int64_t rows;
-  const TextColumns text;
   std::vector<DateColumn> columns;
 };
 

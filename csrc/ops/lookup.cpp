@@ -1,6 +1,7 @@
 // Building, checking and reading fitted vocabularies.
 #include "kernels/id_group.h"
 #include "kernels/xxh64.h"
+#include "ops/packed_text.h"
 #include "ops/parallel.h"
 #include "ops/tables.h"
 
@@ -9,12 +10,11 @@ namespace {
 
 Tensor lookup(const Tensor& data, const Tensor& lengths, const Tensor& plan, const Tensor& slots,
               const Tensor& key_data, const Tensor& key_offsets) {
-  const Input<uint8_t> bytes(data, 1, "data");
-  const Input<int32_t> sizes(lengths, 2, "lengths");
+  const PackedText packed(data, lengths);
+  const TextColumns& text = packed.text;
   const Tables tables(plan, slots, key_data, key_offsets);
-  const int64_t columns = sizes.shape(0), rows = sizes.shape(1);
+  const int64_t columns = text.columns(), rows = packed.rows;
   require(size_t(columns) == tables.size(), "the plan must have a row per column");
-  const TextColumns text(bytes, sizes, columns, rows);
   const Output<int64_t> ids({rows, columns});
   parallel_tasks(columns ? divide_up(rows, kTile) : 0, columns * rows, [&](int64_t tile) {
     const int64_t first_row = tile * kTile;

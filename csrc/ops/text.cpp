@@ -4,13 +4,14 @@
 #include "kernels/counter.h"
 #include "kernels/tokenizer.h"
 #include "ops/joined.h"
+#include "ops/packed_text.h"
 #include "ops/tables.h"
 
 namespace pdp {
 namespace {
 
 // The checked arguments of a text op, with the rows cut into pieces.
-class Texts {
+class Texts : public PackedText {
  public:
   struct Piece {
     Cells cells;
@@ -18,13 +19,11 @@ class Texts {
   };
 
   Texts(const Tensor& data, const Tensor& lengths, const Tensor& settings, const Tables& tables)
-      : bytes(data, 1, "data"),
-        sizes(lengths, 2, "lengths"),
+      : PackedText(data, lengths),
         settings_(settings, 2, "settings"),
         plans_(rows_as<TextPlan>(settings_, "a text's settings must have 10 columns")),
         tables_(tables) {
     require(size_t(sizes.shape(0)) == plans_.size(), "the settings must have a row per column");
-    const TextColumns text(bytes, sizes, sizes.shape(0), sizes.shape(1));
     for (int64_t column = 0; column < text.columns(); ++column) {
       const TextPlan& plan = plans_[column];
       plan.check();
@@ -46,8 +45,6 @@ class Texts {
   // About the number of words.
   int64_t work() const { return bytes.shape(0) / 4; }
 
-  const Input<uint8_t> bytes;
-  const Input<int32_t> sizes;
   std::vector<Piece> pieces;
 
  private:

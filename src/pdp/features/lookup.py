@@ -108,6 +108,22 @@ class LookupFeature(TableFeature):
         return LookupStage
 
 
+def table_output(
+    name: str, feature: LookupFeature, vocabularies: Vocabularies, table: int, **layout: Any
+) -> Output:
+    """The output of a feature that uses a table. ``layout`` describes one that is not dense."""
+    rule = vocabularies.rules[table]
+    if feature.is_dense():
+        return one_hot_output(name, rule.oov_buckets, vocabularies.values(table))
+    return Output(
+        name=name,
+        cardinality=vocabularies.cardinality(table),
+        table=feature.shared or name,
+        oov_buckets=0 if rule.max_size == 0 else rule.oov_buckets,
+        **layout,
+    )
+
+
 def table_rules(features: Mapping[str, LookupFeature]) -> dict[str, Rule]:
     """The rule of each table. One of its features may set it for all."""
     rules: dict[str, Rule] = {}
@@ -218,18 +234,15 @@ class LookupStage(Stage[LookupFeature]):
         return [self._output(name) for block in self.blocks for name in block.names]
 
     def _output(self, name: str) -> Output:
-        feature, table = self.features[name], self.table_of[name]
-        rule = self.vocabularies.rules[table]
-        if feature.is_dense():
-            return one_hot_output(name, rule.oov_buckets, self.vocabularies.values(table))
-        return Output(
-            name=name,
+        feature = self.features[name]
+        return table_output(
+            name,
+            feature,
+            self.vocabularies,
+            self.table_of[name],
             kind="id" if feature.form == Form.TEXT else "jagged",
             width=int(feature.form == Form.TEXT),
-            cardinality=self.vocabularies.cardinality(table),
-            table=feature.shared or name,
             weighted=feature.weights_source(name) is not None,
-            oov_buckets=0 if rule.max_size == 0 else rule.oov_buckets,
         )
 
     def transform(self, *tensors: Tensor) -> Parts:

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from pdp.errors import OptionError
 from pdp.features.base import Context, Parts, Stage, joined_lists
-from pdp.features.lookup import table_rules
-from pdp.features.one_hot import one_hot_output
+from pdp.features.lookup import table_output, table_rules
 from pdp.features.state import State, prefixed
 from pdp.features.text_idf import DocumentFrequencies, Documents, one_table, texts_per_id
 from pdp.features.text_tokens import TokenReader, stop_rule, text_tables
@@ -185,19 +184,16 @@ class TextStage(Stage["TextFeature"]):
         return [self._output(name) for block in self._blocks for name in block.features]
 
     def _output(self, name: str) -> Output:
-        feature, table = self.features[name], self._table_of[name]
-        rule = self.vocabularies.rules[table]
-        if feature.is_dense():
-            return one_hot_output(name, rule.oov_buckets, self.vocabularies.values(table))
+        feature = self.features[name]
         padded = feature.output == "padded"
-        return Output(
-            name=name,
+        return table_output(
+            name,
+            feature,
+            self.vocabularies,
+            self._table_of[name],
             kind="tensor" if padded else "jagged",
             width=(feature.max_length or 0) * padded,
-            cardinality=self.vocabularies.cardinality(table),
-            table=feature.shared or name,
             weighted=feature.output in ("counts", "tfidf"),
-            oov_buckets=0 if rule.max_size == 0 else rule.oov_buckets,
         )
 
     def transform(self, *tensors: Tensor) -> Parts:

@@ -14,8 +14,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor, empty_like
 
-from pdp.ops.library import PATH, empty_output, native
+from pdp.ops.library import PATH, native
 from pdp.ops.pack import arrow_stream, raise_message
+from pdp.ops.recycling import lasting_output
 from pdp.schema import Output
 
 _TARGETS = ("dense", "id", "jagged")
@@ -145,7 +146,7 @@ class Program:
 
     def _link(self) -> tuple[list[int], Any]:
         steps = [
-            (*numbers, len(columns), columns, tuple((t.data_ptr(), t.nbytes) for t in fitted))
+            _Step(*numbers, len(columns), columns, tuple((t.data_ptr(), t.nbytes) for t in fitted))
             for numbers, columns, fitted in self._steps
         ]
         program = _Program((_Step * len(steps))(*steps), len(steps), tuple(self._widths))
@@ -159,10 +160,10 @@ class Program:
 
     def _allocate(self, rows: int) -> tuple[Tensor, Tensor, Tensor | None]:
         dense, ids, lists = self._widths
-        counts = empty_output((lists * rows,), torch.int32) if lists else None
+        counts = lasting_output((lists * rows,), torch.int32) if lists else None
         return (
-            empty_output((rows, dense), torch.float32),
-            empty_output((rows, ids), torch.int64),
+            lasting_output((rows, dense), torch.float32),
+            lasting_output((rows, ids), torch.int64),
             counts,
         )
 
@@ -191,7 +192,7 @@ class Program:
         try:
             raise_message(_run_table(program, stream, rows, *places, byref(size), byref(job)))
             if job:
-                items = empty_output((size.value,), torch.int64)
+                items = lasting_output((size.value,), torch.int64)
                 raise_message(_take(job, items.data_ptr()))
         finally:
             if job:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdp.features.base import Parts, joined_lists
 from pdp.ops.jagged import join_columns
-from pdp.ops.library import empty_output
+from pdp.ops.recycling import lasting_output
 from pdp.schema import Output, OutputKind, Schema
 from pdp.tensors.batch import Batch
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
@@ -92,7 +92,7 @@ class Assembler:
         if not pieces:
             return None
         ordered = list(chain.from_iterable(pieces.values()))
-        room = empty_output((sum(len(ids) for ids, _, _ in ordered),), torch.int64)
+        room = lasting_output((sum(len(ids) for ids, _, _ in ordered),), torch.int64)
         values, lengths, weights = joined_lists(ordered, room)
         return KeyedJaggedTensor._trusted(tuple(pieces), values, lengths, weights, rows)
 
@@ -109,8 +109,8 @@ class Joiner:
     """Joins batches without holding their dense and id columns twice. Any thread may add one."""
 
     def __init__(self, schema: Schema, rows: int) -> None:
-        self._dense = empty_output((rows, len(schema.dense_columns)), torch.float32)
-        self._ids = empty_output((rows, len(schema.id_columns)), torch.int64)
+        self._dense = lasting_output((rows, len(schema.dense_columns)), torch.float32)
+        self._ids = lasting_output((rows, len(schema.id_columns)), torch.int64)
         self._rest: dict[int, Batch] = {}
 
     def add(self, start: int, batch: Batch) -> None:
