@@ -133,6 +133,16 @@ def test_a_dictionary_column_gives_the_ids_of_its_values(kind):
             pre({"x": damaged})
 
 
+def test_ids_of_lists_keep_all_their_bits():
+    feature = pdp.ListFeature(vocabulary=["a"], oov_buckets=2**32 - 5)
+    wide = pdp.ListFeature(column="x", hash_buckets=2**40)
+    late = pdp.ListFeature(column="x", vocabulary=["b", "c", "d", "e", "a"], oov_buckets=2**32 - 5)
+    pre = pdp.Preprocessor({"x": feature, "wide": wide, "late": late})
+    table = pa.table({"x": [["b"]] * 700 + [["a"]] + [["b"]] * 9000})
+    assert pre(table)["late"].values()[699:702].tolist() == [2**32 - 3, 2**32 + 1, 2**32 - 3]
+    assert_as_operators(pre, table)
+
+
 def test_a_bad_cell_of_a_later_chunk_is_named_by_its_row(pre):
     good = pa.Table.from_pylist(ROWS * 100)
     bad = pa.Table.from_pylist([*ROWS * 20, ROWS[0] | {"start": "soon"}])

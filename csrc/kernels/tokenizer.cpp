@@ -36,6 +36,64 @@ PDP_INLINE Bytes within(Bytes bytes, uint8_t low, uint8_t high) {
   return Bytes(Bytes(bytes - low) <= uint8_t(high - low));
 }
 
+struct Found {
+  size_t words;
+  bool non_ascii, punctuation;
+};
+
+template <bool kSplit>
+PDP_INLINE Found find_words(std::string_view text, const char* readable_end, bool lowercase,
+                            char* line, size_t base, uint32_t* edges) {
+  const uint8_t case_bit = lowercase ? 0x20 : 0;
+  uint64_t any_high = 0, any_punctuation = 0, carry = 0;
+  uint32_t* edge = edges;
+  for (size_t at = 0; at < text.size(); at += kBlock) {
+    const char* from = text.data() + at;
+    const size_t left = text.size() - at;
+    if (readable_end - from < ptrdiff_t(kBlock)) [[unlikely]] {
+      std::memset(line + at, 0, kBlock);
+      from = static_cast<char*>(std::memcpy(line + at, from, left));
+    }
+    uint64_t word = 0, high = 0, plain = 0;
+    for (size_t i = 0; i < kBlock; i += 16) {
+      const Bytes bytes = load<Bytes>(from + i), top = Bytes(bytes >= 0x80);
+      const Bytes lowered = bytes | (within(bytes, 'A', 'Z') & case_bit);
+      const Bytes letter = within(bytes | 0x20, 'a', 'z') | within(bytes, '0', '9') | top;
+      std::memcpy(line + at + i, &lowered, 16);
+      high |= bits_of(top) << i;
+      if constexpr (kSplit) {
+        word |= bits_of(letter | Bytes(bytes == '_')) << i;
+      } else {
+        word |= bits_of(~(within(bytes, '\t', '\r') | Bytes(bytes == ' '))) << i;
+        plain |= bits_of(letter) << i;
+      }
+    }
+    const uint64_t own = left < kBlock ? (uint64_t(1) << left) - 1 : ~uint64_t(0);
+    word &= own, any_high |= high & own, any_punctuation |= word & ~plain;
+    uint64_t changes = word ^ (word << 1 | carry);
+    carry = word >> 63;
+    // Eight at a time and past the end, since a branch per edge would be mispredicted.
+    uint32_t* const end = edge + std::popcount(changes);
+    for (; edge < end; edge += 8) {
+      for (int i = 0; i < 8; ++i, changes &= changes - 1) {
+        edge[i] = uint32_t(base + at + __builtin_ctzll(changes | uint64_t(1) << 63));
+      }
+    }
+    edge = end;
+  }
+  *edge = uint32_t(base + text.size());
+  return {(edge - edges + carry) / 2, any_high != 0, any_punctuation != 0};
+}
+
+// Copies the text to `line`, perhaps with ASCII in lower case, and writes to `edges` where its
+// words start and end, plus `base`. They end at spaces, and perhaps at ASCII punctuation.
+PDP_VECTORISED Found find_words(std::string_view text, const char* readable_end,
+                                bool at_punctuation, bool lowercase, char* line, size_t base,
+                                uint32_t* edges) {
+  return at_punctuation ? find_words<true>(text, readable_end, lowercase, line, base, edges)
+                        : find_words<false>(text, readable_end, lowercase, line, base, edges);
+}
+
 // Finds the words of one row at a time, and appends them to `words` several rows at a time.
 class WordCutter {
  public:
@@ -44,14 +102,13 @@ class WordCutter {
   void add(std::string_view text, const char* readable_end) {
     require(text.size() <= kMostBytes, "a text is longer than 256 MiB");
     const Punctuation mode = plan_.punctuation;
-    Found found = mode == Punctuation::kSplit ? scan<true>(text, readable_end)
-                                              : scan<false>(text, readable_end);
+    Found found = scan(text, readable_end, mode == Punctuation::kSplit);
     const bool edits = mode == Punctuation::kRemove || mode == Punctuation::kTokens;
     const bool decodes = found.non_ascii && !plan_.ascii_only;
     if (decodes || (found.punctuation && edits)) {
       decodes ? rewrite_unicode(text) : rewrite_ascii(text);
       text = {spaced_.data(), spaced_.size};
-      found = scan<false>(text, text.data() + text.size() + kBlock);
+      found = scan(text, text.data() + text.size() + kBlock, false);
     }
     line_.size += text.size(), edges_.size += 2 * found.words;
     words_.counts.push_back(int32_t(found.words));
@@ -81,57 +138,11 @@ class WordCutter {
   // Copying the words of many rows in one loop saves a mispredicted branch per row.
   static constexpr size_t kWaitingBytes = 4096;
 
-  struct Found {
-    size_t words;
-    bool non_ascii, punctuation;
-  };
-
-  // Writes the text after the end of line_, with ASCII in lower case, and where its words start
-  // and end after the end of edges_. They end at spaces and, with kSplit, at ASCII punctuation.
-  template <bool kSplit>
-  PDP_INLINE Found scan(std::string_view text, const char* readable_end) {
-    char* const line = line_.room(text.size() + kBlock + Tokens::kSlack);
-    uint32_t* const edges = edges_.room(text.size() + kBlock);
-    const uint8_t case_bit = plan_.lowercase ? 0x20 : 0;
-    uint64_t any_high = 0, any_punctuation = 0, carry = 0;
-    uint32_t* edge = edges;
-    const size_t base = line_.size;
-    for (size_t at = 0; at < text.size(); at += kBlock) {
-      const char* from = text.data() + at;
-      const size_t left = text.size() - at;
-      if (readable_end - from < ptrdiff_t(kBlock)) [[unlikely]] {
-        std::memset(line + at, 0, kBlock);
-        from = static_cast<char*>(std::memcpy(line + at, from, left));
-      }
-      uint64_t word = 0, high = 0, plain = 0;
-      for (size_t i = 0; i < kBlock; i += 16) {
-        const Bytes bytes = load<Bytes>(from + i), top = Bytes(bytes >= 0x80);
-        const Bytes lowered = bytes | (within(bytes, 'A', 'Z') & case_bit);
-        const Bytes letter = within(bytes | 0x20, 'a', 'z') | within(bytes, '0', '9') | top;
-        std::memcpy(line + at + i, &lowered, 16);
-        high |= bits_of(top) << i;
-        if constexpr (kSplit) {
-          word |= bits_of(letter | Bytes(bytes == '_')) << i;
-        } else {
-          word |= bits_of(~(within(bytes, '\t', '\r') | Bytes(bytes == ' '))) << i;
-          plain |= bits_of(letter) << i;
-        }
-      }
-      const uint64_t own = left < kBlock ? (uint64_t(1) << left) - 1 : ~uint64_t(0);
-      word &= own, any_high |= high & own, any_punctuation |= word & ~plain;
-      uint64_t changes = word ^ (word << 1 | carry);
-      carry = word >> 63;
-      // Eight at a time and past the end, since a branch per edge would be mispredicted.
-      uint32_t* const end = edge + std::popcount(changes);
-      for (; edge < end; edge += 8) {
-        for (int i = 0; i < 8; ++i, changes &= changes - 1) {
-          edge[i] = uint32_t(base + at + __builtin_ctzll(changes | uint64_t(1) << 63));
-        }
-      }
-      edge = end;
-    }
-    *edge = uint32_t(base + text.size());
-    return {(edge - edges + carry) / 2, any_high != 0, any_punctuation != 0};
+  // Writes after the ends of line_ and edges_.
+  Found scan(std::string_view text, const char* readable_end, bool at_punctuation) {
+    return find_words(text, readable_end, at_punctuation, plan_.lowercase,
+                      line_.room(text.size() + kBlock + Tokens::kSlack), line_.size,
+                      edges_.room(text.size() + kBlock));
   }
 
   // Both rewrites put the text into spaced_, such that its words end at ASCII spaces only.

@@ -1,10 +1,12 @@
 // Runs a program on an Arrow table. These are C functions and not operators, because their input
 // is not a tensor; pdp/ops/program.py is their only caller.
 #include <memory>
+#include <utility>
 
 #include "kernels/arrow_input.h"
 #include "kernels/arrow_table.h"
 #include "kernels/id_group.h"
+#include "kernels/waiting_ids.h"
 #include "ops/parallel.h"
 
 namespace pdp {
@@ -53,14 +55,14 @@ class Job {
       if (target == Target::kIds) run_ids(block, checked(ids));
       if (target == Target::kJagged) run_lists(block, checked(counts));
     });
-    for (Block& block : blocks_) block.first_item = items_, items_ += int64_t(block.items.size);
+    for (Block& block : blocks_) block.first_item = items_, items_ += int64_t(block.items.size());
     return items_;
   }
 
   void take_items(int64_t* out) {
     parallel_tasks(int64_t(blocks_.size()), items_ / 8, [&](int64_t i) {
-      const Scratch<int64_t> items = std::move(blocks_[i].items);
-      if (items.size) std::copy_n(items.data(), items.size, checked(out) + blocks_[i].first_item);
+      const WaitingIds items = std::move(blocks_[i].items);
+      if (items.size()) items.copy_to(checked(out) + blocks_[i].first_item);
     });
   }
 
@@ -70,7 +72,7 @@ class Job {
     size_t first_step, end_step, run;
     int64_t offset, rows;
     int64_t expected_items = 0, first_item = 0;
-    Scratch<int64_t> items = {};
+    WaitingIds items = {};
   };
 
   StepColumns& source(size_t run, size_t step) { return sources_[run * steps_.size() + step]; }
@@ -174,10 +176,13 @@ class Job {
     const int64_t limit = std::abs(steps_[block.first_step].limit);
     int64_t room = block.expected_items;
     if (limit && limit < room / block.rows) room = limit * block.rows;
-    advise_huge_pages(block.items.room(room), room * sizeof(int64_t));
+    block.items.reserve(room);
+    Scratch<int64_t> ids;
+    ids.room(room / divide_up(block.rows, kTile));
     for (int64_t at = 0; at < block.rows; at += kTile) {
       ArrowInput tile = input(block, block.first_step, at);
-      write_lists(tile, counts + tile.step.place * table_.rows() + tile.first_row, block.items);
+      write_lists(tile, counts + tile.step.place * table_.rows() + tile.first_row, ids);
+      block.items.add({ids.data(), std::exchange(ids.size, 0)});
     }
   }
 
