@@ -19,7 +19,8 @@ from pdp.ops.pack import arrow_stream, raise_message
 from pdp.ops.recycling import lasting_output
 from pdp.schema import Output
 
-_TARGETS = ("dense", "id", "jagged")
+# The kinds of output that a step can have.
+TARGETS = ("dense", "id", "jagged")
 _MOST_COPIED_BYTES = 1 << 16
 
 
@@ -122,14 +123,14 @@ class Program:
 
     def __init__(self, steps: Sequence[Step], outputs: Sequence[Output]) -> None:
         self.columns: list[Any] = []
-        self._widths = [0] * len(_TARGETS)
+        self._widths = [0] * len(TARGETS)
         # A tensor's memory moves when it is shared with another process. So small ones are copied,
         # and the addresses of the others are checked at every call.
         given = {id(tensor): tensor for step in steps for tensor in step.fitted}
         held = {key: _held(tensor) for key, tensor in given.items()}
         self._watched = [tensor for key, tensor in held.items() if tensor is given[key]]
         self._steps = []
-        targets = [_TARGETS.index(output.kind) for output in outputs]
+        targets = [TARGETS.index(output.kind) for output in outputs]
         for index in sorted(range(len(steps)), key=targets.__getitem__):
             step, target = steps[index], targets[index]
             width = outputs[index].width if outputs[index].kind == "dense" else 1

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pdp.features.base import Parts, Stage
 from pdp.ops.library import single_threaded, thread_count
-from pdp.ops.program import Program, Written
+from pdp.ops.program import TARGETS, Program, Written
 from pdp.packing.packer import TABLE_ERRORS, table_error
 from pdp.pipeline.assembly import Assembler, Joiner, with_labels
 from pdp.pipeline.chunks import slice_chunk
@@ -46,7 +46,9 @@ class Fused:
         self._rest = _runner(rest) if rest else None
         self._labels = _runner(label_stages)
         self._assemble = Assembler(schema, [outputs, *(stage.outputs() for stage in rest)])
-        self._sliced = bool(rest) and not any(stage.reads_other_rows for stage in rest)
+        # Slices save a copy of what is joined from several stages, and extras are not.
+        joins = any(o.kind in TARGETS for stage in rest for o in stage.outputs())
+        self._sliced = joins and not any(stage.reads_other_rows for stage in rest)
         cells = sum(len(block.columns) for stage in stages for block in stage.inputs)
         self._slice_rows = max(_SLICE_CELLS // cells // 512 * 512, _LEAST_SLICE_ROWS)
 

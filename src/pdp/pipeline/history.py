@@ -56,11 +56,7 @@ class History:
 
     def runner(self, has_column: Any) -> Runner:
         """What packs and runs rows that have these columns, up to their time series."""
-        return (
-            self.unlabelled
-            if self.pipeline._runner(has_column) is self.pipeline.runner
-            else self._labelled
-        )
+        return self._labelled if self.pipeline.has_labels(has_column) else self.unlabelled
 
     def resume(
         self,
@@ -93,7 +89,7 @@ class History:
         if self.stage is not None:
             at = self.pipeline.stages.index(self.stage)
             parts[at], changes = self.resume(parts[at], chunk, past, remedy)
-        return self.pipeline.assemble(parts, tensors[self.pipeline._row_tensor].shape[-1]), changes
+        return self.pipeline.assemble(parts, self.pipeline.rows_of(tensors)), changes
 
     def scan(self, chunks: Iterable[Chunk]) -> Iterator[Past]:
         """For each split of a source in turn, the past of its own entities.

@@ -1,6 +1,6 @@
 """The stages of a set of features, and the path of rows through them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -99,15 +99,14 @@ class Pipeline:
         hint = suggest(name, [*self.features, *self.labels])
         raise OptionError(f"There is no feature or label {name!r}. {hint}")
 
-    def _has_labels(self, has_column: Any) -> bool:
+    def has_labels(self, has_column: Callable[[str], bool]) -> bool:
+        """Whether the batch of data with these columns has labels."""
         return any(map(has_column, self._own_labels)) if self._own_labels else bool(self.labels)
-
-    def _runner(self, has_column: Any) -> Runner:
-        return self._labelled if self._has_labels(has_column) else self.runner
 
     def columns(self, dataset: Dataset) -> list[str]:
         """What to read: the features' columns, and the labels if the data has any."""
-        return self._runner(dataset.has_column).packer.columns(dataset)
+        runner = self._labelled if self.has_labels(dataset.has_column) else self.runner
+        return runner.packer.columns(dataset)
 
     def transform(
         self, chunk: Chunk, positions: Tensor | None = None, columns: Sequence[str] | None = None
@@ -121,12 +120,12 @@ class Pipeline:
         """
         names = chunk.table.column_names if columns is None else columns
         return (self._fused or self._fuse()).table(
-            chunk, positions, self._has_labels(names.__contains__)
+            chunk, positions, self.has_labels(names.__contains__)
         )
 
     def transform_row(self, row: dict[str, Any]) -> Batch | None:
         """The batch of one row of plain values, or None if it must go through Arrow."""
-        return (self._fused or self._fuse()).row(row, self._has_labels(row.__contains__))
+        return (self._fused or self._fuse()).row(row, self.has_labels(row.__contains__))
 
     def _fuse(self) -> Fused:
         self._fused = Fused(self.schema, self.stages, self.label_stages)
@@ -134,7 +133,10 @@ class Pipeline:
 
     def run(self, tensors: Sequence[Tensor]) -> Batch:
         """The batch, without labels, of what ``runner.packer`` packed. This is what is exported."""
-        return self.assemble(self.runner(tensors, None), tensors[self._row_tensor].shape[-1])
+        return self.assemble(self.runner(tensors, None), self.rows_of(tensors))
+
+    def rows_of(self, packed: Sequence[Tensor]) -> int:
+        return packed[self._row_tensor].shape[-1]
 
     def assemble(self, parts: Sequence[Any], rows: int) -> Batch:
         """The batch of one ``Parts`` per stage, and then, if given, one per label stage."""
