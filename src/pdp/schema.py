@@ -33,8 +33,8 @@ class Output:
         columns: For dense outputs, a name for each column.
         knots: For dense outputs, per column, rising values that cut the fitted data into about
             equal parts, ends included; empty where a column is not a measured number.
-        scaling: For dense outputs, per column, the fitted centre and spread: the column holds
-            ``(value - centre) / spread``. Empty if there are none.
+        scaling: For dense outputs and windows, per column, the fitted centre and spread: the column
+            holds ``(value - centre) / spread``. Empty if there are none.
         passthrough: Whether it is carried along for the caller and not meant for the model.
     """
 
