@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+TEST_JOBS ?= 2
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
 
@@ -28,10 +29,10 @@ demo: build
 	$(BIN)/python examples/flights.py
 
 test: lint docs
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n $(TEST_JOBS)
 
 coverage: dev
-	$(BIN)/pytest -q --cov=src/pdp --cov-report=term-missing:skip-covered
+	$(BIN)/pytest -q -n $(TEST_JOBS) --cov=src/pdp --cov-report=term-missing:skip-covered
 
 docs: dev
 	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

@@ -238,11 +238,12 @@ def test_the_diagram_joins_columns_to_the_output(tmp_path):
 
 
 def test_a_failed_fit_changes_nothing():
-    model = shake(PreprocessingModel(label="y", embedding_dim={"city": 2}).fit(orders())).eval()
-    before = model(orders())
+    rows = orders().drop(columns="order")
+    model = shake(PreprocessingModel(label="y", embedding_dim={"city": 2}).fit(rows)).eval()
+    before = model(rows)
     with pytest.raises(pdp.PdpError, match="'city', which has no table"):
-        model.fit(orders().drop(columns="city"))
-    assert torch.equal(model(orders()), before)
+        model.fit(rows.drop(columns="city"))
+    assert torch.equal(model(rows), before)
 
 
 @pytest.mark.parametrize(
