@@ -28,6 +28,7 @@ _FILES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.ip
 PAGES = sorted(page for page in _FILES if any(examples(page)))
 
 
+@pytest.mark.filterwarnings("ignore:Dropped 'id'")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     module = types.ModuleType(f"page_{page.stem}".replace("-", "_"))

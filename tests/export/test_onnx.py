@@ -113,6 +113,28 @@ def test_numbers_as_categories_match_in_any_spelling(tmp_path):
     assert_same_batch(opened(pre, tmp_path), pre, dict.fromkeys(columns, texts))
 
 
+class Heavy(pdp.CustomFeature, kind="test_heavy"):
+    """An id from a list's length and a number."""
+
+    def reads(self, column):
+        return {column: "number_list", "extra": "number"}
+
+    def cardinality(self, state):
+        return 5
+
+    def transform(self, state, counts, values, extra):
+        return counts + (extra > 0)
+
+
+def test_a_custom_kind_reads_lists_and_gives_checked_ids(tmp_path):
+    columns = {"v": [[1.0, 2.0], [], [3.0]], "extra": [1.0, None, -1.0]}
+    pre = pdp.Preprocessor({"v": Heavy()}).fit(columns)
+    runtime = opened(pre, tmp_path)
+    assert run_onnx(runtime, columns)["batch.ids"].tolist() == [[3], [0], [1]]
+    with pytest.raises(Exception, match="Feature 'v': an id is out of range"):
+        run_onnx(runtime, {"v": [[0.0] * 5], "extra": [0.0]})
+
+
 def test_a_column_that_is_read_in_two_ways_is_two_inputs(tmp_path):
     features = {"n": "numerical", "id": pdp.CategoricalFeature(column="n")}
     pre = pdp.Preprocessor(features).fit({"n": [1, 2, 2]})

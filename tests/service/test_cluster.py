@@ -91,6 +91,7 @@ def test_every_kind_of_feature_can_be_fitted_and_run_remotely(service):
             assert_same(Loader(case.columns, remote, 16, **mode), Loader(case.columns, local, 16))
 
 
+@pytest.mark.filterwarnings("ignore:Dropped 'row'")
 def test_the_commands_take_a_service(cluster, service, files, tmp_path, monkeypatch):
     def run(*arguments):
         result = CliRunner().invoke(app, list(map(str, arguments)))

@@ -42,7 +42,9 @@ def _aotinductor(program: ExportedProgram, manifest: Manifest, file: Path) -> No
     options = {"aot_inductor.package": True, "aot_inductor.metadata": {"pdp_blocks": blocks}}
     try:
         module = _with_flat_outputs(program)
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            # Inductor's own use of torch, which the caller can do nothing about.
+            warnings.filterwarnings("ignore", ".*(torch.jit|LeafSpec).* is deprecated")
             compiled: Any = aot_compile(module, *program.example_inputs, options=options)
     except Exception as error:
         raise PdpError(
