@@ -331,3 +331,27 @@ def test_a_corrupt_size_in_an_arrow_file_is_a_data_error(tmp_path, writer, compr
     path = write(tmp_path, sound.replace(size, (1 << 60).to_bytes(8, "little")), "data.arrow")
     with pytest.raises(DataError, match=r"data\.arrow.*damaged"):
         read(path)
+
+
+def test_no_damage_to_a_parquet_footer_ends_the_process(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(
+        pa.table({"a": [1.5, None] * 30, "c": ["x", None] * 30}), path, store_schema=False
+    )
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole) - 8):
+        damaged = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
+        try:
+            read(write(tmp_path, damaged, f"{at}.parquet"), ["a", "c"])
+        except DataError:
+            refused += 1
+    assert refused > 50
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_later_file_does_not_guess_against_the_first_ones_decimal_commas(tmp_path, delimiter):
+    write(tmp_path, f'k{delimiter}n\na{delimiter}"1.234,5"\n', "1.csv")
+    write(tmp_path, f"k{delimiter}n\nb{delimiter}1.234\n", "2.csv")
+    with pytest.raises(DataError, match=r"2\.csv, line 2, column 'n': '1\.234' may have"):
+        read(tmp_path)
+    assert read(tmp_path, decimal=",")["n"] == ["1234.5", "1234"]

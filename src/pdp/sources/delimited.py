@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +54,11 @@ class CsvReader(TextReader):
         *("column_names", "header", "delimiter", "quote", "encoding"),
         *("decimal", "thousands", "skip_rows", "skip_bad_rows"),
     )
+
+    _follows_commas = False
+
+    def follow(self, first: Self) -> None:
+        self._follows_commas = Marks.COMMA in first._sampled.convention.shown
 
     @property
     def _quote(self) -> str:
@@ -182,7 +187,12 @@ class CsvReader(TextReader):
         sample, positions = self._sample(), list(self._positions.values())
         arrays, rows, _ = self._parse(sample, positions, skip_bad=True)
         counts = count_forms(arrays)
-        given = Convention(self._detected.delimiter, self.source.decimal, self.source.thousands)
+        given = Convention(
+            self._detected.delimiter,
+            self.source.decimal,
+            self.source.thousands,
+            doubtful=self._follows_commas,
+        )
         convention = given.having_seen(counts)
         marks, rewritten = {}, []
         for at, count in zip(positions, counts, strict=True):
@@ -198,7 +208,7 @@ class CsvReader(TextReader):
 
     def _surveyed(self) -> dict[int, Marks]:
         """Reads the whole file, to decide the columns that the sample left open."""
-        key = (self.file, self.source)
+        key = (self.file, self.source, self._follows_commas)
         with _survey_lock():
             if key not in _surveys:
                 _, convention, marks, _ = self._sampled

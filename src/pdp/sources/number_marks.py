@@ -6,7 +6,7 @@ on where a block ends.
 
 import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -44,17 +44,19 @@ class Convention:
 
     Attributes:
         shown: The decimal marks that the sample's columns prove.
+        doubtful: Whether another file of the same data has decimal commas.
     """
 
     delimiter: str
     decimal: str | None
     thousands: str | None
     shown: frozenset[Marks] = frozenset()
+    doubtful: bool = False
 
     def having_seen(self, columns: Iterable[np.ndarray]) -> "Convention":
         shown = [self._proven(counts) for counts in columns if _is_numeric(counts)]
         unmixed = frozenset().union(*(marks for marks in shown if len(marks) == 1))
-        return Convention(self.delimiter, self.decimal, self.thousands, unmixed)
+        return replace(self, shown=unmixed)
 
     def _proven(self, counts: np.ndarray) -> set[Marks]:
         ungrouped = self.thousands == ""
@@ -75,7 +77,12 @@ class Convention:
     @property
     def _dots_are_points(self) -> bool:
         """Whether 1.234 is below two unless its own column says otherwise."""
-        return self.delimiter == "," and Marks.COMMA not in {*self.shown, self._given}
+        trusted = self.shown or self._given or not self.doubtful
+        return (
+            self.delimiter == ","
+            and bool(trusted)
+            and Marks.COMMA not in {*self.shown, self._given}
+        )
 
     def needs_decision(self, cells: pa.StringArray) -> bool:
         """Whether some decision could change one of these cells of an open column."""
@@ -131,4 +138,4 @@ class Convention:
         suspect = (
             self.shown or self.delimiter == ";" or (counts[Form.PLAIN] and self.delimiter != ",")
         )
-        return Marks.AMBIGUOUS if commas or suspect else Marks.POINT
+        return Marks.AMBIGUOUS if commas or suspect or self.doubtful else Marks.POINT

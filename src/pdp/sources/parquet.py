@@ -125,20 +125,29 @@ class ParquetReader(Reader):
             yield pq.ParquetFile(
                 stream,
                 metadata=metadata,
-                read_dictionary=_repetitive(metadata.row_group(group), set(columns)),
+                read_dictionary=_repetitive(stream, metadata, group, set(columns)),
                 buffer_size=buffer_size,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
 
 
-def _repetitive(group: pq.RowGroupMetaData, columns: set[str]) -> list[str]:
+def _repetitive(stream: Any, metadata: pq.FileMetaData, group: int, columns: set[str]) -> list[str]:
     """The text columns that are stored as indices into a dictionary, and best left that way."""
+    leaves = enumerate(map(metadata.schema.column, range(metadata.num_columns)))
+    texts = {
+        at: c.path for at, c in leaves if c.physical_type == "BYTE_ARRAY" and c.path in columns
+    }
+    if not texts:
+        return []
+    # Asking for a column's damaged metadata aborts the process, while reading it raises an error.
+    # So first read no rows.
+    probe = pq.ParquetFile(stream, metadata=metadata, buffer_size=1 << 12, pre_buffer=False)
+    next(probe.reader.iter_batches(0, [group], list(texts), use_threads=False), None)
     return [
-        column.path_in_schema
-        for column in map(group.column, range(group.num_columns))
-        if column.physical_type == "BYTE_ARRAY"
-        and column.has_dictionary_page
-        and column.total_uncompressed_size < 4 * column.num_values
-        and column.path_in_schema in columns
+        name
+        for name, column in zip(
+            texts.values(), map(metadata.row_group(group).column, texts), strict=True
+        )
+        if column.has_dictionary_page and column.total_uncompressed_size < 4 * column.num_values
     ]
