@@ -15,6 +15,7 @@ import pdp
 from pdp import CategoricalFeature
 from pdp.packing.inputs import Form
 from pdp.packing.packer import pack_values
+from pdp.pipeline import fitting
 from pdp.stats import counts
 from tests.helpers import assert_same, fitted
 
@@ -268,3 +269,24 @@ def test_one_row_equals_a_list_of_it(key, number):
             pre(row)
         return
     assert_same(pre(row), pre([row]))
+
+
+def test_a_wide_table_is_counted_exactly_in_groups_of_columns_and_slices_of_rows(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_CELLS", 1)
+    rng = np.random.default_rng(0)
+    columns = {f"c{i}": np.minimum(rng.zipf(1.5, 9000), 50) + i for i in range(90)}
+    shared = {name: CategoricalFeature(shared="ends") for name in ("c0", "c89")}
+    pre = pdp.Preprocessor(dict.fromkeys(columns, "categorical") | shared).fit(columns)
+    batch = pre(columns)
+    for name, values in columns.items():
+        seen = Counter(np.concatenate([columns[n] for n in (shared if name in shared else [name])]))
+        ranked = sorted(seen, key=lambda value: (-seen[value], value))
+        assert batch[name].tolist() == [3 + ranked.index(value) for value in values]
+
+
+def test_a_bad_cell_in_a_later_group_and_slice_is_named(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_CELLS", 1)
+    columns = {f"c{i}": ["[1]"] * 9000 for i in range(45)}
+    columns["c43"][8500] = "[1, 2"
+    with pytest.raises(pdp.PdpError, match="Column 'c43', row 8500"):
+        pdp.Preprocessor(dict.fromkeys(columns, "list")).fit(columns)

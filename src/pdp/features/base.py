@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -175,6 +175,10 @@ class Stage(ABC, Generic[F]):
     def summarize(self, *tensors: Tensor) -> Statistic:
         """The statistic of one chunk. It may run on any machine, and must not change the stage."""
         raise NotImplementedError
+
+    def summarizers(self) -> list[tuple[Callable[..., Statistic], Sequence[Input]]]:
+        """``summarize`` in parts, each with its own inputs, whose statistics merge."""
+        return [(self.summarize, self.fit_inputs)]
 
     def absorb(self, statistic: Any) -> bool:
         """Adds the statistic of all chunks to the fit. Returns whether it needs another pass."""

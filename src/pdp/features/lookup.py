@@ -1,7 +1,8 @@
 """Values and lists of values as ids. One stage runs both, so that they can share tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -24,6 +25,8 @@ from pdp.stats.counts import KeyCounts
 
 _FITTED_OPTIONS = ("max_size", "min_count")
 TABLE_OPTIONS = (*_FITTED_OPTIONS, "oov_buckets", "hash_buckets", "hash_seed", "vocabulary")
+# A wide table is counted some columns at a time. Slices of its rows would each meet every key anew.
+_COUNTED_COLUMNS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,7 +201,11 @@ class LookupStage(Stage[LookupFeature]):
         for name, feature in features.items():
             if rules[feature.shared or name].learns:
                 learning.setdefault(feature.form, []).append(name)
-        self._fit_inputs = [self.read(form, names) for form, names in learning.items()]
+        self._fit_inputs = [
+            self.read(form, names[first : first + _COUNTED_COLUMNS])
+            for form, names in learning.items()
+            for first in range(0, len(names), _COUNTED_COLUMNS)
+        ]
         self.fitted = not learning
         self._refresh()
 
@@ -215,15 +222,12 @@ class LookupStage(Stage[LookupFeature]):
             field = sample.schema.field(feature.source(name).name)
             self.vocabularies.note_type(self.table_of[name], field)
 
-    def summarize(self, *tensors: Tensor) -> KeyCounts:
-        total = None
-        for block in self._fit_inputs:
-            own, tensors = tensors[: block.tensor_count], tensors[block.tensor_count :]
-            tables = [self.table_of[column.feature] for column in block.columns]
-            counts = KeyCounts.of_packed(own, tables, len(self.vocabularies.rules))
-            total = counts if total is None else total.merge(counts)
-        assert total is not None
-        return total
+    def summarizers(self) -> list[tuple[Callable[..., Any], Sequence[Input]]]:
+        return [(partial(self._count, block), [block]) for block in self._fit_inputs]
+
+    def _count(self, block: Input, *tensors: Tensor) -> KeyCounts:
+        tables = [self.table_of[column.feature] for column in block.columns]
+        return KeyCounts.of_packed(tensors, tables, len(self.vocabularies.rules))
 
     def absorb(self, statistic: KeyCounts) -> bool:
         self.vocabularies.absorb(statistic)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.features.base import Feature, Stage
 from pdp.features.label import Label
-from pdp.packing.inputs import Form
+from pdp.packing.inputs import Form, Input
 from pdp.packing.packer import Packer
 from pdp.pipeline.chunks import slice_chunk
 from pdp.pipeline.pipeline import Pipeline, positions_from
@@ -35,6 +36,28 @@ class Summary:
         return Summary(tuple(mine.merge(theirs) for mine, theirs in pairs))
 
 
+def _merged(first: Any, second: Any) -> Any:
+    return first.merge(second)
+
+
+class _Summarizer:
+    """Runs one part of a stage's summary, on as many rows at a time as may be packed."""
+
+    def __init__(self, summarize: Callable[..., Any], inputs: Sequence[Input]) -> None:
+        self._runner = Runner([(summarize, inputs)])
+        self._positions = any(block.form == Form.POSITION for block in inputs)
+        self._most_rows = max(_MOST_CELLS // sum(len(block.columns) for block in inputs), 4096)
+
+    def __call__(self, chunk: Chunk, first_position: int) -> Any:
+        rows = chunk.table.num_rows
+        if rows > self._most_rows:
+            half = rows // 2
+            first = self(slice_chunk(chunk, 0, half), first_position)
+            return first.merge(self(slice_chunk(chunk, half, rows - half), first_position + half))
+        positions = positions_from(first_position, rows) if self._positions else None
+        return self._runner.run_chunk(chunk, positions)[0]
+
+
 class FitPass:
     """One pass of a fit, which any process can run on any chunk.
 
@@ -43,22 +66,14 @@ class FitPass:
     """
 
     def __init__(self, stages: Sequence[Stage[Any]], dataset: Dataset) -> None:
-        self._runner = Runner([(stage.summarize, stage.fit_inputs) for stage in stages])
-        inputs = self._runner.packer.inputs
-        self.columns = self._runner.packer.columns(dataset)
-        self._positions = any(block.form == Form.POSITION for block in inputs)
-        self._most_rows = max(_MOST_CELLS // sum(len(block.columns) for block in inputs), 4096)
+        self._stages = [[_Summarizer(*part) for part in stage.summarizers()] for stage in stages]
+        inputs = [block for stage in stages for block in stage.fit_inputs]
+        self.columns = Packer(inputs).columns(dataset)
 
     def summarize(self, chunk: Chunk, first_position: int) -> Summary:
         """The summary of a chunk whose first row has this index in the whole data set."""
-        rows = chunk.table.num_rows
-        if rows > self._most_rows:
-            half = rows // 2
-            first = self.summarize(slice_chunk(chunk, 0, half), first_position)
-            rest = self.summarize(slice_chunk(chunk, half, rows - half), first_position + half)
-            return first.merge(rest)
-        positions = positions_from(first_position, rows) if self._positions else None
-        return Summary(tuple(self._runner.run_chunk(chunk, positions)))
+        found = ((part(chunk, first_position) for part in parts) for parts in self._stages)
+        return Summary(tuple(reduce(_merged, statistics) for statistics in found))
 
 
 class Scanner(Protocol):
