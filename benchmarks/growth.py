@@ -8,7 +8,9 @@ import torch
 import pdp
 from benchmarks import specs
 from benchmarks.harness import Result, race
-from benchmarks.workload import load
+from benchmarks.workload import load, writing
+
+_FLOOR = "filling the result with a constant"
 
 
 def keys(numbers: np.ndarray, prefix: str = "") -> pa.Array:
@@ -26,11 +28,13 @@ def compare(title, make, base, table, *, peer, factor=1.0, target=None) -> list[
         "fit": {"pdp": lambda: make(table).fit(table), peer: lambda: make(base).fit(base)},
         "one call": {"pdp": lambda: fitted(table), peer: lambda: fitted_base(base)},
     }
+    if factor > 1:
+        steps[_FLOOR] = {"pdp": writing(fitted(table)), peer: writing(fitted_base(base))}
     results = []
     for step, contestants in steps.items():
-        costs = race(contestants, rounds=3)
+        costs = race(contestants)
         costs[peer] *= factor
-        results.append(Result(f"{title}: {step}", costs, target=target))
+        results.append(Result(f"{title}: {step}", costs, target=None if step == _FLOOR else target))
     return results
 
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+import pdp
 from benchmarks.peers import POOL
 from benchmarks.tables import table_path
+from pdp.ops.library import empty_output
 
 BATCH = 4096
 
@@ -30,6 +32,12 @@ def each(call: Callable, inputs: Iterable) -> Callable[[], object]:
 
 def each_on_two_threads(call: Callable, inputs: Sequence) -> Callable[[], object]:
     return lambda: deque(POOL.map(call, inputs), 0)
+
+
+def writing(batch: pdp.Batch) -> Callable[[], object]:
+    """Only allocates tensors like the batch's, and fills them with a constant."""
+    forms = [(t.shape, t.dtype) for t in (batch.dense, batch.ids, batch.jagged.values())]
+    return lambda: [empty_output(*form).fill_(1) for form in forms]
 
 
 def assert_same_ids(ours: torch.Tensor, theirs: torch.Tensor) -> None:
