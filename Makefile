@@ -43,6 +43,7 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(CXX) -std=c++20 -fsyntax-only -Icsrc fuzz/*.cpp
 
 format: dev
 	$(BIN)/ruff check --fix .

@@ -52,7 +52,7 @@ void check(std::string_view input) {
       tokens.counts[1] == 0 && size_t(tokens.counts[0] + tokens.counts[2]) == tokens.lengths.size,
       "the counts add up to the tokens");
   size_t bytes = 0;
-  tokens.for_each_tile([&](const Cells& tile, size_t) {
+  tokens.cells().for_each_tile([&](const Cells& tile, size_t) {
     tile.for_each([&](int64_t, std::string_view token, bool) {
       fuzz::expect(!token.empty() && (plan.ascii_only || is_utf8(token)), "a token is UTF-8");
       bytes += token.size();
