@@ -12,16 +12,22 @@ import sys
 import time
 import traceback
 import warnings
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 FOLDER = Path(sys.argv[1]).resolve()
 sys.path[:0] = [str(FOLDER), str(Path(__file__).resolve().parents[1])]
+# An editable install has a finder that would come before the path.
+sys.meta_path.insert(0, PathFinder)
 
 import torch  # noqa: E402
 
 import pdp  # noqa: E402
 from pdp import saving  # noqa: E402
+from pdp.ops import library  # noqa: E402
 from tests.contract.case import all_cases  # noqa: E402
+
+assert Path(library.PATH).is_relative_to(FOLDER), f"{library.PATH} is not the instrumented library"
 
 INTEGERS = [0, 1, -1, 2, 3, 7, 255, 2**31 - 1, -(2**31), 2**62, 2**63 - 1, -(2**63)]
 VALUES = [None, True, 0, 1, -1, 2, 1000, 2**62, 0.5, float("nan"), "", "x", [], [0], {}]
