@@ -18,6 +18,7 @@ from pdp.loading.prefetch import in_order
 from pdp.loading.work import Task
 from pdp.progress import tracked
 from pdp.sources.dataset import Dataset
+from pdp.stats.statistic import merged
 
 if TYPE_CHECKING:
     from pdp.loading.remote.session import Session
@@ -159,7 +160,7 @@ class DataService:
             closing(in_order(program, runs, at_once)) as results,
             closing(tracked(results, "Fitting", dataset, lambda _: next(sizes))) as watched,
         ):
-            return _merged(map(pickle.loads, watched))
+            return merged(map(pickle.loads, watched))
 
 
 class Program:
@@ -199,20 +200,7 @@ def _pickled(item: Any) -> bytes:
 def _summarize(job: "FitPass", tasks: Sequence[Task]) -> bytes:
     summaries = (job.summarize(task.read(task.columns), task.position or 0) for task in tasks)
     # As bytes, so that what the caller merges is its own memory and not Ray's.
-    return _pickled(_merged(summaries))
-
-
-def _merged(summaries: Any) -> Any:
-    """Merges in order, and like with like: one long fold would copy a vocabulary each time."""
-    stack: list[Any] = []
-    for count, summary in enumerate(summaries, 1):
-        while count % 2 == 0:
-            summary, count = stack.pop().merge(summary), count // 2
-        stack.append(summary)
-    summary = stack.pop()
-    while stack:
-        summary = stack.pop().merge(summary)
-    return summary
+    return _pickled(merged(summaries))
 
 
 def _checked_resources(resources: Any) -> dict[str, float]:

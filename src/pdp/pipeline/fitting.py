@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain
 from typing import Any, Protocol
 
@@ -20,6 +19,7 @@ from pdp.pipeline.pipeline import Pipeline, positions_from
 from pdp.pipeline.runner import Runner
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
+from pdp.stats.statistic import merged
 
 # Bounds the packed form of a chunk, however wide the table is.
 _MOST_CELLS = 5_500_000
@@ -34,10 +34,6 @@ class Summary:
     def merge(self, other: "Summary") -> "Summary":
         pairs = zip(self.statistics, other.statistics, strict=True)
         return Summary(tuple(mine.merge(theirs) for mine, theirs in pairs))
-
-
-def _merged(first: Any, second: Any) -> Any:
-    return first.merge(second)
 
 
 class _Summarizer:
@@ -73,7 +69,7 @@ class FitPass:
     def summarize(self, chunk: Chunk, first_position: int) -> Summary:
         """The summary of a chunk whose first row has this index in the whole data set."""
         found = ((part(chunk, first_position) for part in parts) for parts in self._stages)
-        return Summary(tuple(reduce(_merged, statistics) for statistics in found))
+        return Summary(tuple(map(merged, found)))
 
 
 class Scanner(Protocol):
