@@ -1,4 +1,7 @@
 from pdp import nn as nn
+from pdp.errors import DataError as DataError
+from pdp.errors import FileError as FileError
+from pdp.errors import OptionError as OptionError
 from pdp.errors import PdpError as PdpError
 from pdp.features.categorical import CategoricalFeature as CategoricalFeature
 from pdp.features.cross import CrossFeature as CrossFeature

@@ -2,8 +2,13 @@
 
 import difflib
 import importlib
+import sys
+import warnings
 from collections.abc import Iterable
-from types import ModuleType
+from types import FrameType, ModuleType
+
+# A warning skips the frames of these packages, which lie between the user's line and ours.
+_PASSED_OVER = frozenset({"pdp", "torch", "contextlib"})
 
 
 class PdpError(Exception):
@@ -15,14 +20,18 @@ class OptionError(PdpError, ValueError):
 
 
 class DataError(PdpError, ValueError):
-    """The data, or a file that holds it, cannot be used as it is."""
+    """A column or a cell of the data cannot be used as it is."""
+
+
+class FileError(DataError):
+    """A file is missing, damaged or of the wrong format, has changed, or cannot be written."""
 
 
 class NotFittedError(PdpError, RuntimeError):
     """Something that needs a fit was used before it."""
 
 
-class SavedFileError(PdpError):
+class SavedFileError(FileError):
     """A saved file or state is damaged, too new, or not ours."""
 
 
@@ -34,6 +43,23 @@ def suggest(name: object, choices: Iterable[object]) -> str:
         return f"Did you mean {folded[close[0]]!r}?"
     shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     return f"Available: {shown or 'none'}."
+
+
+def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Raises an ``OptionError`` that suggests a known keyword, if a given one is unknown."""
+    choices = list(known)
+    for name in given:
+        if name not in choices:
+            raise OptionError(f"{owner} has no option {name!r}. {suggest(name, choices)}")
+
+
+def warn(message: str) -> None:
+    """Warns at the line of the user's code that called pdp."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
