@@ -13,7 +13,7 @@ import torch
 
 import pdp
 from pdp import Loader, PdpError
-from pdp.sources import frames
+from pdp.sources.memory import frames
 from tests.contract.case import ROWS, all_cases
 from tests.loading.helpers import assert_same, flat, numbers, table, unfitted, write
 

@@ -2,7 +2,7 @@ import pickle
 from contextlib import contextmanager
 from unittest import mock
 
-from pdp.sources import blocks, delimited
+from pdp.sources.formats import blocks, delimited
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
 

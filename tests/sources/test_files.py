@@ -19,11 +19,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from pdp.errors import DataError, OptionError
-from pdp.sources import spool
 from pdp.sources.dataset import Verbatim
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
-from pdp.sources.storage import File
+from pdp.sources.storage import spool
+from pdp.sources.storage.file import File
 from tests.sources.helpers import read, small_blocks, write
 
 

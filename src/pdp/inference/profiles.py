@@ -26,7 +26,7 @@ from pdp.ops.faults import cell_fault
 from pdp.ops.pack import ArrowPacker, Form
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
-from pdp.sources.frames import Frame
+from pdp.sources.memory.frames import Frame
 
 EXACT_IN_FLOAT = 2**53
 NO_ROWS = "The data has no rows. Check the path, or any filter before it."

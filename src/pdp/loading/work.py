@@ -20,7 +20,7 @@ from pdp.loading.filtering import KeptRows, RowFilter, span
 from pdp.pipeline import Pipeline
 from pdp.pipeline.history import History, Past
 from pdp.sources.dataset import Chunk, Split
-from pdp.sources.frames import serialized
+from pdp.sources.memory.frames import serialized
 from pdp.tensors.batch import Batch
 
 RETRIES = 3

@@ -13,7 +13,7 @@ from pdp.ops.pack import TENSORS, ArrowPacker
 from pdp.packing.inputs import Column, Form, Input
 from pdp.packing.rows import RowPacker, is_sequence
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
-from pdp.sources.frames import dict_frame
+from pdp.sources.memory.frames import dict_frame
 
 # What reading an Arrow table natively may raise.
 TABLE_ERRORS = (RuntimeError, pa.ArrowInvalid)

@@ -14,7 +14,7 @@ from pdp.pipeline.pipeline import Pipeline, positions_from
 from pdp.pipeline.replay import Replayed
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
-from pdp.sources.frames import Frame
+from pdp.sources.memory.frames import Frame
 from pdp.sources.opening import open_data
 from pdp.tensors.batch import Batch
 

@@ -14,17 +14,17 @@ import torch
 from pdp.errors import DataError, OptionError
 from pdp.sources.ahead import run_ahead
 from pdp.sources.dataset import CHUNK_ROWS, UNTYPED, Chunk, Dataset, Layout, Split, Verbatim
-from pdp.sources.delimited import CsvReader
-from pdp.sources.excel import ExcelReader
-from pdp.sources.finding import find_files
-from pdp.sources.ipc import ArrowReader
-from pdp.sources.json_lines import JsonReader
+from pdp.sources.formats.delimited import CsvReader
+from pdp.sources.formats.excel import ExcelReader
+from pdp.sources.formats.ipc import ArrowReader
+from pdp.sources.formats.json_lines import JsonReader
+from pdp.sources.formats.parquet import ParquetReader
+from pdp.sources.formats.reader import Decoded, Part, Reader
+from pdp.sources.formats.tfrecord import TfRecordReader
 from pdp.sources.names import Names, fold
-from pdp.sources.parquet import ParquetReader
-from pdp.sources.reader import Decoded, Part, Reader
-from pdp.sources.source import Source
-from pdp.sources.storage import SUFFIXES, File, suffix
-from pdp.sources.tfrecord import TfRecordReader
+from pdp.sources.options import SourceOptions
+from pdp.sources.storage.file import SUFFIXES, File, suffix
+from pdp.sources.storage.finding import find_files
 
 _READERS: dict[str, type[Reader]] = {
     reader.format: reader
@@ -42,7 +42,7 @@ _FINGERPRINT_BYTES = 256 << 20
 _PAGE = 1 << 16
 
 
-def _open_reader(file: File, source: Source) -> Reader:
+def _open_reader(file: File, source: SourceOptions) -> Reader:
     name = source.format
     if name is None:
         start = file.head(256)
@@ -129,7 +129,7 @@ class FileSplit(Split):
 class FileSet(Dataset):
     """The files of a ``Source``. Each is opened and detected when it is first needed."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceOptions) -> None:
         self.source = source
         self._files = find_files(source)
         self._opened: dict[int, list[Reader]] = {}

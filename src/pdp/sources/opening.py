@@ -10,7 +10,7 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.sources.cells import is_from
 from pdp.sources.dataset import Dataset
-from pdp.sources.frames import (
+from pdp.sources.memory.frames import (
     ArrowFrame,
     KeyedFrame,
     LazyFrame,
@@ -18,7 +18,7 @@ from pdp.sources.frames import (
     dict_frame,
     polars_frame,
 )
-from pdp.sources.source import Source
+from pdp.sources.source import Source, open_files
 
 
 def open_data(data: Any) -> Dataset:
@@ -28,14 +28,14 @@ def open_data(data: Any) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if isinstance(data, Source):
-        return _open_files(data)
+        return open_files(data)
     if isinstance(data, str | os.PathLike):
-        return _open_files(Source(data))
+        return open_files(Source(data))
     if isinstance(data, Mapping):
         return dict_frame(data)
     if isinstance(data, list | tuple):
         if data and isinstance(data[0], str | os.PathLike):
-            return _open_files(Source(data))
+            return open_files(Source(data))
         return RowFrame(data)
     if is_from(data, "pandas", "DataFrame"):
         return KeyedFrame(data, data.columns.tolist(), len(data))
@@ -51,12 +51,6 @@ def open_data(data: Any) -> Dataset:
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise _not_a_table(data) from error
     raise _not_a_table(data)
-
-
-def _open_files(source: Source) -> Dataset:
-    from pdp.sources.files import FileSet  # A server that sees only rows never loads the readers.
-
-    return FileSet(source)
 
 
 def _not_a_table(data: object) -> DataError:

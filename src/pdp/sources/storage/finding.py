@@ -7,12 +7,12 @@ import zlib
 from urllib.parse import unquote
 
 from pdp.errors import DataError, OptionError, suggest
-from pdp.sources.remote import file_system, is_url, public
-from pdp.sources.source import Source
-from pdp.sources.storage import File, data_files, natural, visible
+from pdp.sources.options import SourceOptions
+from pdp.sources.storage.file import File, data_files, natural, visible
+from pdp.sources.storage.remote import file_system, is_url, public
 
 
-def find_files(source: Source) -> list[File]:
+def find_files(source: SourceOptions) -> list[File]:
     """The files of a source, in an order that is the same on every machine."""
     paths = [source.path] if isinstance(source.path, str) else list(map(str, source.path))  # type: ignore[arg-type]
     if source.storage_options and not any(map(is_url, paths)):
@@ -21,7 +21,7 @@ def find_files(source: Source) -> list[File]:
     return [file for path in paths for file in find[is_url(path)](path, source)]
 
 
-def _find_local(path: str, source: Source) -> list[File]:
+def _find_local(path: str, source: SourceOptions) -> list[File]:
     path = root = os.path.expanduser(path.removeprefix("file://"))
     if os.path.isfile(path):
         names = [path]
@@ -55,7 +55,7 @@ def _find_local(path: str, source: Source) -> list[File]:
     return found
 
 
-def _find_remote(url: str, source: Source) -> list[File]:
+def _find_remote(url: str, source: SourceOptions) -> list[File]:
     system, path = file_system(url, source.storage_options)
     web = url.startswith(("http://", "https://"))  # There "?" starts a query.
     try:

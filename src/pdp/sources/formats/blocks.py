@@ -11,8 +11,8 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.ops.faults import cell_fault
 from pdp.sources.dataset import CHUNK_ROWS
-from pdp.sources.reader import LONGEST_ROW, Decoded, Part, Reader
-from pdp.sources.spool import Pieces, spooled
+from pdp.sources.formats.reader import LONGEST_ROW, Decoded, Part, Reader
+from pdp.sources.storage.spool import Pieces, spooled
 
 # Detection looks at this much of a file, whatever the size of its blocks.
 SAMPLE_BYTES = 1 << 20

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from pdp.errors import DataError, OptionError, import_extra, suggest
-from pdp.sources.delimited import CsvReader
-from pdp.sources.spool import Pieces, spooled
-from pdp.sources.text import PieceStream
+from pdp.sources.formats.delimited import CsvReader
+from pdp.sources.formats.text import PieceStream
+from pdp.sources.storage.spool import Pieces, spooled
 
 _PIECE_ROWS = 1000
 

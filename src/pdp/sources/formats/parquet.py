@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from pdp.errors import DataError
 from pdp.sources.cells import table_of
 from pdp.sources.dataset import CHUNK_ROWS
-from pdp.sources.frames import serialized
-from pdp.sources.reader import Decoded, Part, Reader
-from pdp.sources.spool import Pieces, spooled
-from pdp.sources.storage import File
+from pdp.sources.formats.reader import Decoded, Part, Reader
+from pdp.sources.memory.frames import serialized
+from pdp.sources.storage.file import File
+from pdp.sources.storage.spool import Pieces, spooled
 
 _PIECE_BYTES = 64 << 20
 _FEWEST_ROWS = 16_384

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from pdp.errors import DataError
 from pdp.ops.reading import Items, Records
-from pdp.sources.blocks import Block, BlockReader
 from pdp.sources.cells import Column, table_of
+from pdp.sources.formats.blocks import Block, BlockReader
+from pdp.sources.formats.reader import MOST_COLUMNS, Decoded
 from pdp.sources.names import Names
-from pdp.sources.reader import MOST_COLUMNS, Decoded
 
 
 class RecordReader(BlockReader):

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.blocks import Block, BlockReader
+from pdp.sources.formats.blocks import Block, BlockReader
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import is_untyped
+from pdp.sources.formats.nulls import with_nulls
 from pdp.sources.names import Names
-from pdp.sources.nulls import with_nulls
-from pdp.sources.source import Source
-from pdp.sources.storage import File
+from pdp.sources.options import SourceOptions
+from pdp.sources.storage.file import File
 
 # Limits that hold for every format that pdp parses itself. docs/files.md states them.
 MOST_COLUMNS = 100_000
@@ -45,7 +45,7 @@ class Reader(ABC):
     # Whether rows name their own columns, so that a file may well lack one.
     sparse: ClassVar[bool] = False
 
-    def __init__(self, file: File, source: Source) -> None:
+    def __init__(self, file: File, source: SourceOptions) -> None:
         self.file = file
         self.source = source
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.remote import RemoteStream, is_url
+from pdp.sources.storage.remote import RemoteStream, is_url
 
 SUFFIXES = {
     "csv": "csv", "tsv": "csv", "psv": "csv", "tab": "csv",

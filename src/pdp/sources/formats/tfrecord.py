@@ -11,9 +11,9 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.ops import reading
 from pdp.ops.reading import Items, Kind, Records
-from pdp.sources.blocks import Block
 from pdp.sources.cells import Column
-from pdp.sources.records import RecordReader, by_row, item_array
+from pdp.sources.formats.blocks import Block
+from pdp.sources.formats.records import RecordReader, by_row, item_array
 
 _TYPES = {Kind.INTEGER: pa.int64(), Kind.REAL: pa.float32(), Kind.TEXT: pa.binary()}
 

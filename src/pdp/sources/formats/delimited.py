@@ -14,15 +14,15 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.ops import reading
 from pdp.ops.faults import cell_fault
-from pdp.sources import blocks
-from pdp.sources.blocks import Block
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import Verbatim
-from pdp.sources.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
-from pdp.sources.nulls import number_spellings, with_nulls
-from pdp.sources.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
-from pdp.sources.reader import LONGEST_ROW, MOST_COLUMNS, Decoded
-from pdp.sources.text import TextReader, count_lines
+from pdp.sources.formats import blocks
+from pdp.sources.formats.blocks import Block
+from pdp.sources.formats.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
+from pdp.sources.formats.nulls import number_spellings, with_nulls
+from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
+from pdp.sources.formats.reader import LONGEST_ROW, MOST_COLUMNS, Decoded
+from pdp.sources.formats.text import TextReader, count_lines
 
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 200

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from pdp.sources.cells import table_of
 from pdp.sources.dataset import CHUNK_ROWS
-from pdp.sources.frames import serialized
-from pdp.sources.reader import Decoded, Part, Reader
-from pdp.sources.spool import Pieces, spooled
+from pdp.sources.formats.reader import Decoded, Part, Reader
+from pdp.sources.memory.frames import serialized
+from pdp.sources.storage.spool import Pieces, spooled
 
 _FEWEST_ROWS = 16_384
 

@@ -1,0 +1,1 @@
+"""Frames, dicts and rows that are already in memory."""

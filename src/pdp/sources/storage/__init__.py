@@ -1,0 +1,1 @@
+"""Finds files, on disk or behind a URL, and reads their bytes."""
