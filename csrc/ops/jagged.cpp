@@ -1,4 +1,4 @@
-// Operators on jagged and keyed tensors. pdp/ops/jagged.py says what each computes.
+// Operators on jagged and keyed tensors. pdp/tensors/operators.py says what each computes.
 #include "kernels/jagged.h"
 
 #include <memory>

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from pdp.ops.jagged import portable_only
+from pdp.tensors.operators import portable_only
 
 
 @pytest.fixture(params=["native", "portable", "cuda"])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-import pdp.ops.jagged  # noqa: F401
+import pdp.tensors.operators  # noqa: F401
 
 ops = torch.ops.pdp
 

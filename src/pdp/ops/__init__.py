@@ -5,7 +5,6 @@ from pdp.ops import (  # noqa: F401
     batching,
     cross,
     dates,
-    jagged,
     lists,
     numbers,
     reading,

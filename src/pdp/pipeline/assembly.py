@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pdp.features.base import Parts, joined_lists
-from pdp.ops.jagged import join_columns
 from pdp.ops.recycling import lasting_output
 from pdp.schema import Output, OutputKind, Schema
 from pdp.tensors.batch import Batch
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
+from pdp.tensors.operators import join_columns
 
 
 class _Columns:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError
-from pdp.tensors.dlpack import from_dlpack, refuse_copy
+from pdp.tensors.copying import refuse_copy
 
 _LISTS = (
     pa.ListType,
@@ -72,7 +72,7 @@ def _refuse_nulls(array: pa.Array) -> NoReturn:
     )
 
 
-def read_lists(data: Any, *, copy: bool | None, writable: bool) -> tuple[Tensor, Tensor]:
+def read_lists(data: Any, copy: bool | None) -> tuple[pa.Array, pa.Array]:
     """The values and the int32 lengths of an array of lists."""
     array = _one_array(data, copy)
     if pa.types.is_null(array.type):  # What Arrow infers when every list is missing.
@@ -83,7 +83,7 @@ def read_lists(data: Any, *, copy: bool | None, writable: bool) -> tuple[Tensor,
     flat = array.flatten()
     if len(flat) and _last_buffer(flat) != _last_buffer(array.values):
         refuse_copy(copy, "its lists do not lie end to end")
-    return from_dlpack(flat, copy=copy, writable=writable), from_dlpack(lengths)
+    return flat, lengths
 
 
 def _last_buffer(array: pa.Array) -> int | None:

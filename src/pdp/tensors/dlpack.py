@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pdp.errors import DataError, OptionError, PdpError
 from pdp.tensors import capsule as capsules
+from pdp.tensors.copying import refuse_copy
 
 # Their arrays never change, but some releases cannot say so in a capsule.
 _IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
@@ -82,12 +83,6 @@ def to_jax(name: str, tensor: Tensor) -> Any:
                 "Call jax.config.update('jax_enable_x64', True) first."
             )
     return jax.dlpack.from_dlpack(tensor.detach().contiguous())
-
-
-def refuse_copy(copy: bool | None, reason: str, remedy: str = "Leave out copy=False") -> None:
-    """Raises if the copy that ``reason`` calls for was forbidden."""
-    if copy is not None and not copy:
-        raise DataError(f"Cannot share the array's memory: {reason}. {remedy}.")
 
 
 def _realigned(tensor: Tensor) -> Tensor:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError
-from pdp.ops import jagged as ops
 from pdp.tensors import checks
+from pdp.tensors import operators as ops
 from pdp.tensors.checks import Integers
 from pdp.tensors.container import describe
+from pdp.tensors.dlpack import from_dlpack
 from pdp.tensors.jagged_base import JaggedBase
 
 if TYPE_CHECKING:
@@ -145,10 +146,14 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         """
         from pdp.tensors.arrow import read_lists
 
-        values, lengths = read_lists(array, copy=copy, writable=writable)
+        def read(lists: Any) -> tuple[Tensor, Tensor]:
+            flat, lengths = read_lists(lists, copy)
+            return from_dlpack(flat, copy=copy, writable=writable), from_dlpack(lengths)
+
+        values, lengths = read(array)
         if weights is None:
             return JaggedTensor._trusted(values, lengths)
-        flat_weights, weight_lengths = read_lists(weights, copy=copy, writable=writable)
+        flat_weights, weight_lengths = read(weights)
         if not torch.equal(lengths, weight_lengths):
             raise DataError("The lists of weights and values differ in length. Give one for each.")
         return JaggedTensor._trusted(values, lengths, flat_weights)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError, OptionError
-from pdp.ops import jagged as ops
+from pdp.tensors import operators as ops
 from pdp.tensors.checks import can_read, check_rows, whole_number
 from pdp.tensors.container import Container, Device, describe
 

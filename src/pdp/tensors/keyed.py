@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError, OptionError, suggest
-from pdp.ops import jagged as ops
 from pdp.tensors import checks
+from pdp.tensors import operators as ops
 from pdp.tensors.checks import Integers
 from pdp.tensors.container import Container, describe
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pdp.errors import DataError, OptionError, suggest
-from pdp.ops import jagged as ops
 from pdp.schema import import_torchrec
 from pdp.tensors import checks
+from pdp.tensors import operators as ops
 from pdp.tensors.checks import Integers, running_totals
 from pdp.tensors.container import describe
 from pdp.tensors.jagged import JaggedTensor

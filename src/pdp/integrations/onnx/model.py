@@ -14,9 +14,9 @@ from pdp.integrations.onnx.converting import attach
 from pdp.integrations.onnx.graph import ML_OPSET, OPSET, Graph
 from pdp.integrations.onnx.stages import lower_pipeline
 from pdp.integrations.tracing import Target
-from pdp.ops.jagged import portable_only
 from pdp.preprocessor import Preprocessor
 from pdp.serving.layout import Slot, batch_slots
+from pdp.tensors.operators import portable_only
 
 _IR_VERSION = 10
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from pdp.ops import jagged_portable as portable
-from pdp.ops import jagged_rules  # noqa: F401 (loads the library, registers fakes and gradients)
+from pdp.tensors import operator_rules  # noqa: F401 (loads the library, registers fakes and gradients)
+from pdp.tensors import portable_operators as portable
 
 _offsets = torch.ops.pdp.jagged_offsets.default
 _take = torch.ops.pdp.jagged_take.default

@@ -1,6 +1,6 @@
 """The jagged operators in plain torch operations, for devices without a native kernel.
 
-``pdp.ops.jagged`` documents each function and picks between the two versions.
+``pdp.tensors.operators`` documents each function and picks between the two versions.
 """
 
 from collections.abc import Sequence

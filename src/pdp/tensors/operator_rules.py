@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.library import register_autograd, register_fake
 
-from pdp.ops import jagged_portable as portable
 from pdp.ops.library import unknown_size
+from pdp.tensors import portable_operators as portable
 
 
 def _like(values: Tensor, *leading: int, dtype: torch.dtype | None = None) -> Tensor:
