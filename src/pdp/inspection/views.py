@@ -11,7 +11,7 @@ from typing import Any
 from pdp import saving
 from pdp.errors import OptionError
 from pdp.inspection.charts import Bars, Chart, Top, percent
-from pdp.pipeline.display import escaped, fragment, printable, table_html
+from pdp.printing import escaped, fragment, printable, table_html
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_WIDTH, _WIDE = 26, 125
