@@ -23,7 +23,7 @@ sys.meta_path.insert(0, PathFinder)
 import torch  # noqa: E402
 
 import pdp  # noqa: E402
-from pdp import saving  # noqa: E402
+from pdp import file_format  # noqa: E402
 from pdp.ops import library  # noqa: E402
 from tests.contract.case import all_cases  # noqa: E402
 
@@ -74,14 +74,16 @@ def write_altered(path, saved, rng):
     tensors, config = dict(saved.tensors), saved.config
     name, choice = rng.choice(sorted(tensors)), rng.random()
     if choice < 0.2:
-        tensors["spec"] = saving.json_tensor(altered_json(saving.tensor_json(tensors["spec"]), rng))
+        tensors["spec"] = file_format.json_tensor(
+            altered_json(file_format.tensor_json(tensors["spec"]), rng)
+        )
     elif choice < 0.23:
         config = {key: altered_json(value, rng) for key, value in config.items()}
     elif choice < 0.26:
         del tensors[name]
     elif choice < 0.95:
         tensors[name] = altered_tensor(tensors[name], rng)
-    saving.write(path, saving.Saved(saved.kind, config, tensors))
+    file_format.write(path, file_format.Saved(saved.kind, config, tensors))
     if choice >= 0.95:
         data = bytearray(path.read_bytes())
         data[rng.randrange(len(data))] = rng.randrange(256)
@@ -110,7 +112,7 @@ def main(seconds, seed):
         except pdp.PdpError as error:  # Such as a kind that holds a function.
             print(f"Left out {case}: {error}")
         else:
-            originals.append((case, saving.read(path)))
+            originals.append((case, file_format.read(path)))
     end, runs, used, faults = time.monotonic() + seconds, 0, 0, set()
     while time.monotonic() < end:
         case, saved = rng.choice(originals)

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import pdp
-from pdp import saving
+from pdp import file_format
 from tests.helpers import assert_same
 
 DATA = {"n": [1.0, 2.0, 5.0], "c": ["a", "b", "a key that is long"], "y": ["u", "v", "u"]}
@@ -55,7 +55,7 @@ def test_any_altered_byte_is_noticed(pre, path):
 
 def test_a_newer_format_asks_for_an_upgrade(pre, path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "FORMAT_VERSION", 99)
+        patch.setattr(file_format.container, "FORMAT_VERSION", 99)
         pre.save(path)
     with pytest.raises(pdp.PdpError, match=r"format version 99.*Upgrade pdp"):
         pdp.load(path)
@@ -71,10 +71,10 @@ def test_other_files_are_named(tmp_path):
 
 @pytest.mark.parametrize("name", ["slots", "key_offsets", "key_data", "offsets", "plan"])
 def test_what_kernels_index_with_is_validated_behind_a_good_checksum(name, path):
-    saved = saving.read(path)
+    saved = file_format.read(path)
     key = next(key for key in saved.tensors if key.endswith("." + name))
     saved.tensors[key] = saved.tensors[key] + 100
-    saving.write(path, saved)
+    file_format.write(path, saved)
     with pytest.raises(pdp.PdpError, match="Cannot load"):
         pdp.load(path)
 
@@ -86,7 +86,7 @@ def test_a_failed_save_leaves_the_old_file_whole(pre, path, monkeypatch):
         scratch.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(saving, "save_file", full_disk)
+    monkeypatch.setattr(file_format.container, "save_file", full_disk)
     with pytest.raises(pdp.PdpError, match=r"No space left.*unchanged"):
         pre.save(path)
     assert path.read_bytes() == before

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pdp import describing, saving
+from pdp import describing, file_format
 from pdp.errors import NotFittedError, OptionError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
@@ -22,6 +22,7 @@ from pdp.pipeline import fitting, reading
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
+from pdp.writing import FilePath, replacing
 
 _ENCODER_DEFAULTS = {
     name: parameter.default
@@ -179,7 +180,7 @@ class PreprocessingModel(nn.Module):
         """A table of each feature's columns, spec, encoding and width; what ``print`` shows."""
         return describing.summary(self.encoder, pipeline_of(self.preprocessor))
 
-    def diagram(self, path: saving.FilePath | None = None) -> str:
+    def diagram(self, path: FilePath | None = None) -> str:
         """Draws the way from columns to the output, as SVG text that a notebook shows.
 
         Args:
@@ -189,14 +190,14 @@ class PreprocessingModel(nn.Module):
         if path is not None:
             if not str(path).lower().endswith(".svg"):
                 raise OptionError(f"The diagram is SVG, so name a .svg file; got {str(path)!r}.")
-            with saving.replacing(path) as scratch:
+            with replacing(path) as scratch:
                 scratch.write_text(svg, encoding="utf-8")
         return svg
 
     def __str__(self) -> str:
         return self.summary() if "encoder" in self._modules else repr(self)
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes the fit, the options and the weights to one file for ``pdp.load``.
 
         The loaded model is on the CPU and in eval mode.
@@ -208,10 +209,10 @@ class PreprocessingModel(nn.Module):
             "encoder": to_json(self.encoder.options),
             "dtype": str(self.encoder._anchor.dtype).removeprefix("torch."),
         }
-        saving.write(path, saving.Saved("PreprocessingModel", config, self.state_dict()))
+        file_format.write(path, file_format.Saved("PreprocessingModel", config, self.state_dict()))
 
     @classmethod
-    def _from_saved(cls, saved: saving.Saved) -> Self:
+    def _from_saved(cls, saved: file_format.Saved) -> Self:
         fit, weights = (
             {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
             for prefix in ("preprocessor.", "encoder.")
@@ -226,7 +227,7 @@ class PreprocessingModel(nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         state = state_dict.get(f"{prefix}encoder._extra_state")
         if state is not None and "encoder" not in self._modules:
-            with saving.loading("this state_dict"):
+            with file_format.loading("this state_dict"):
                 origin, _ = unpack_schemas(state)
             self._make_encoder(origin)
         super()._load_from_state_dict(state_dict, prefix, *rest)

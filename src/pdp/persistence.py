@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import SavedFileError
 from pdp.preprocessor import Preprocessor
 from pdp.serving.files import is_exported, load_exported
+from pdp.writing import FilePath
 
 
-def load(path: saving.FilePath) -> Any:
+def load(path: FilePath) -> Any:
     """Loads what ``Preprocessor.save``, ``PreprocessingModel.save`` or ``pdp.export`` wrote.
 
     A saved file runs no pickle. Its tensors of 8 MiB or more are mapped, so replace a file that is
@@ -21,21 +22,21 @@ def load(path: saving.FilePath) -> Any:
     Raises:
         PdpError: If the file is missing, cut short, altered, or of a newer format.
     """
-    with saving.loading(os.fspath(path)):
+    with file_format.loading(os.fspath(path)):
         if is_exported(path):
             return load_exported(path)
-        saved = saving.read(path)
+        saved = file_format.read(path)
         if saved.kind == "Preprocessor":
             return Preprocessor._from_saved(saved)
         if saved.kind == "PreprocessingModel":
             from pdp.model import PreprocessingModel
 
-            with saving.refusing_damage():
+            with file_format.refusing_damage():
                 return PreprocessingModel._from_saved(saved)
         if saved.kind == "ConvertedKdpModel":
             from pdp.integrations.kdp.model import ConvertedModel
 
-            with saving.refusing_damage():
+            with file_format.refusing_damage():
                 return ConvertedModel._from_saved(saved)
         if saved.kind == "Stream":
             raise SavedFileError("it holds a stream. Open it with preprocessor.stream().load(path)")

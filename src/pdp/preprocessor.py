@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
@@ -17,6 +17,7 @@ from pdp.pipeline import Pipeline, fitting, inverting, reading
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
+from pdp.writing import FilePath
 
 if TYPE_CHECKING:
     from pdp.pipeline.stream import Stream
@@ -195,16 +196,18 @@ class Preprocessor(torch.nn.Module):
         """What the fit found out about a feature, such as its mean or its chosen transform."""
         return pipeline_of(self).stage_of(name).describe(name)
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
         config = {"declared": list(self._declared), "infers": self._infers}
-        saving.write(path, saving.Saved("Preprocessor", config, pipeline_of(self).snapshot()))
+        file_format.write(
+            path, file_format.Saved("Preprocessor", config, pipeline_of(self).snapshot())
+        )
 
     @classmethod
-    def _from_saved(cls, saved: saving.Saved) -> Self:
+    def _from_saved(cls, saved: file_format.Saved) -> Self:
         pipeline = Pipeline.restored(saved.tensors)
         new = cls(label={name: label.task for name, label in pipeline.labels.items()})
-        with saving.refusing_damage():
+        with file_format.refusing_damage():
             new._declared = {name: pipeline.features[name] for name in saved.config["declared"]}
             new._infers = bool(saved.config["infers"])
         new._pipeline = pipeline
@@ -246,7 +249,7 @@ class Preprocessor(torch.nn.Module):
             missing_keys += [prefix + "spec"] * (self._pipeline is not None)
             unexpected_keys += [prefix + name for name in own]
             return
-        with saving.loading("this state_dict"), saving.refusing_damage():
+        with file_format.loading("this state_dict"), file_format.refusing_damage():
             copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in own.items()}
             pipeline = Pipeline.restored(copies, self._declared)
             self._check_twin(pipeline)

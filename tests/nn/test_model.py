@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import pdp
-from pdp import PreprocessingModel, saving
+from pdp import PreprocessingModel, file_format
 from tests.contract.case import ROWS, all_cases
 from tests.nn.helpers import every_block, shake, train, with_head
 
@@ -164,9 +164,9 @@ def test_a_module_of_the_users_runs_but_is_not_saved(tmp_path):
 )
 def test_a_file_that_does_not_fit_is_refused(change, message, tmp_path):
     trained().save(tmp_path / "model.pdp")
-    saved = saving.read(tmp_path / "model.pdp")
+    saved = file_format.read(tmp_path / "model.pdp")
     change(saved)
-    saving.write(tmp_path / "other.pdp", saved)
+    file_format.write(tmp_path / "other.pdp", saved)
     with pytest.raises(pdp.PdpError, match=f"(?s)Cannot load.*{message}"):
         pdp.load(tmp_path / "other.pdp")
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import pdp
 from pdp.features.kinds import BUILT_IN
-from pdp.saving import FORMAT_VERSION
+from pdp.file_format import FORMAT_VERSION
 from tests.saved.write import FOLDER, outputs
 
 

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import pdp
-from pdp.saving import FORMAT_VERSION
+from pdp.file_format import FORMAT_VERSION
 from tests.helpers import tensors_of
 
 FOLDER = Path(__file__).parent

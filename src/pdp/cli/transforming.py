@@ -9,7 +9,6 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 import pdp
-from pdp import saving
 from pdp.errors import OptionError, PdpError
 from pdp.inspection.report import preprocessor_in
 from pdp.pipeline import reading
@@ -19,6 +18,7 @@ from pdp.sources.dataset import Dataset
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
 from pdp.tensors.batch import Batch
+from pdp.writing import replacing
 
 _REMOTE_ROWS = 65_536
 _WRITERS: dict[str, Any] = {
@@ -88,7 +88,7 @@ def transform(
     if suffix not in _WRITERS:
         raise OptionError(f"Cannot tell how to write {output}. End it in .parquet, .arrow or .csv.")
     batches = _batches(preprocessor_in(model), open_data(source), address, out_of_fold)
-    with closing(batches), saving.replacing(output) as scratch, ExitStack() as stack:
+    with closing(batches), replacing(output) as scratch, ExitStack() as stack:
         writer, rows, schema = None, 0, None
         for table in _tables(batches):
             if writer is None:

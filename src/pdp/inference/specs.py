@@ -12,19 +12,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pdp import saving
 from pdp.errors import OptionError, PdpError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import BUILT_IN, kind_named, to_feature
 from pdp.features.label import Label, LabelSpec
 from pdp.inference.advice import DECLARED, dropped
+from pdp.writing import FilePath, replacing
 
 _KEYS = ("features", "label", "infer_rest")
 # TOML has no null.
 _NONE = "none"
 
 
-def read_spec(path: saving.FilePath) -> dict[str, Any]:
+def read_spec(path: FilePath) -> dict[str, Any]:
     """The arguments for a ``Preprocessor`` that a spec file holds.
 
     Args:
@@ -163,10 +163,10 @@ class Spec:
         label = _literal(self._label if self.labels else None, toml=False)
         return "\n".join([*lines, "}", f"label = {label}", ""])
 
-    def write(self, path: saving.FilePath) -> None:
+    def write(self, path: FilePath) -> None:
         """Writes Python to a ``.py`` file, and TOML to any other."""
         text = self.to_python() if Path(path).suffix == ".py" else self.to_toml()
-        with saving.replacing(path) as scratch:
+        with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
 
 

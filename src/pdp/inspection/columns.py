@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pdp import saving
 from pdp.errors import OptionError
 from pdp.features.base import Feature
 from pdp.features.label import Label
@@ -24,6 +23,7 @@ from pdp.inspection.views import Cell, Explained, Finding, View
 from pdp.packing.packer import Packer
 from pdp.pipeline.fitting import draft
 from pdp.sources.dataset import Dataset, Verbatim
+from pdp.writing import FilePath
 
 _MOST_FILES = 3
 
@@ -188,7 +188,7 @@ class Report(View):
         """The same as code that sets ``features`` and ``label``."""
         return self._spec().to_python()
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes the page to an ``.html`` file, or the spec to a ``.toml`` or ``.py`` file."""
         suffix = Path(path).suffix.lower()
         if suffix in (".toml", ".py"):

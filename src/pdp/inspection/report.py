@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, overload
 
-from pdp import saving
 from pdp.errors import OptionError, suggest
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
@@ -14,6 +13,7 @@ from pdp.packing.packer import Packer
 from pdp.persistence import load
 from pdp.pipeline.reading import open_rows
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
+from pdp.writing import FilePath
 
 if TYPE_CHECKING:
     from pdp.model import PreprocessingModel
@@ -30,9 +30,7 @@ def inspect(
 
 
 @overload
-def inspect(
-    data: Any, *, against: "Preprocessor | PreprocessingModel | saving.FilePath"
-) -> Drift: ...
+def inspect(data: Any, *, against: "Preprocessor | PreprocessingModel | FilePath") -> Drift: ...
 
 
 def inspect(
@@ -41,7 +39,7 @@ def inspect(
     label: LabelSpec = None,
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
-    against: "Preprocessor | PreprocessingModel | saving.FilePath | None" = None,
+    against: "Preprocessor | PreprocessingModel | FilePath | None" = None,
     **unknown: object,
 ) -> Report | Drift:
     """Reports what each column holds and what a fit would make of it, or else drift from a fit.

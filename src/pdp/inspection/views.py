@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pdp import saving
 from pdp.errors import OptionError
 from pdp.inspection.charts import Bars, Chart, Top, percent
 from pdp.printing import escaped, fragment, printable, table_html
+from pdp.writing import FilePath, replacing
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_WIDTH, _WIDE = 26, 125
@@ -91,7 +91,7 @@ class View(ABC):
         """One page, which holds no script and loads nothing."""
         return _PAGE.format(title=escaped(self._title), body=self._repr_html_())
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes the page to an ``.html`` file."""
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise OptionError(f"Cannot tell what to write to {path}. End its name in .html.")
@@ -145,8 +145,8 @@ class View(ABC):
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def write_page(view: View, path: saving.FilePath) -> None:
-    with saving.replacing(path) as scratch:
+def write_page(view: View, path: FilePath) -> None:
+    with replacing(path) as scratch:
         scratch.write_text(view.to_html(), encoding="utf-8")
 
 

@@ -8,19 +8,19 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from pdp import saving
 from pdp.errors import OptionError, import_extra, suggest
 from pdp.integrations.programs import WRITERS
 from pdp.integrations.tracing import Target
 from pdp.preprocessor import Preprocessor
 from pdp.serving.layout import SUFFIXES, Manifest
+from pdp.writing import FilePath, replacing
 
 Format = Literal["torch_export", "aotinductor", "torchscript", "onnx"]
 
 
 def export(
     model: nn.Module,
-    path: saving.FilePath,
+    path: FilePath,
     *,
     format: Format | None = None,
     inputs: Literal["raw", "batch"] | None = None,
@@ -58,9 +58,9 @@ def export(
             import_extra(module, extra="onnx", purpose="Exporting to ONNX")
         from pdp.integrations.onnx.model import write_onnx
 
-        with saving.replacing(path) as scratch:
+        with replacing(path) as scratch:
             return write_onnx(target, scratch, raw=raw)
-    with saving.replacing(path) as scratch:
+    with replacing(path) as scratch:
         program, slots = target.from_raw() if raw else target.from_batch()
         manifest = Manifest(
             format=chosen,

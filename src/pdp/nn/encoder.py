@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.nn import schemas
 from pdp.nn.block import Tokens, check_blocks, size_blocks
@@ -211,7 +211,7 @@ class Encoder(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         """Takes the sizes and knots of the weights that are about to be loaded."""
-        with saving.loading("the encoder's state"):
+        with file_format.loading("the encoder's state"):
             origin, current = schemas.unpack_schemas(state)
             how = schemas.other_features(self.schema, origin) or schemas.lost_in(origin, current)
             if how:

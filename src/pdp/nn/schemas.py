@@ -4,19 +4,21 @@ import math
 
 from torch import Tensor
 
-from pdp import saving
+from pdp import file_format
 from pdp.schema import Output, Schema
 
 
 def pack_schemas(origin: Schema, current: Schema) -> Tensor:
     """The schema that an encoder was made for and the one that it grew to, as a plain tensor."""
-    return saving.json_tensor([origin.to_dict(), None if current == origin else current.to_dict()])
+    return file_format.json_tensor(
+        [origin.to_dict(), None if current == origin else current.to_dict()]
+    )
 
 
 def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
     """The inverse of `pack_schemas`."""
-    with saving.refusing_damage():
-        first, later = saving.tensor_json(packed)
+    with file_format.refusing_damage():
+        first, later = file_format.tensor_json(packed)
         origin = Schema.from_dict(first)
         return origin, origin if later is None else Schema.from_dict(later)
 

@@ -11,12 +11,7 @@ from pdp.features.base import Context, Feature, Stage
 from pdp.features.kinds import same_spec, to_dict, to_feature
 from pdp.features.label import Label, to_labels
 from pdp.features.state import State, prefixed
-from pdp.ops.pack import TENSORS
-from pdp.packing.inputs import Form
-from pdp.pipeline.assembly import Assembler, with_labels
-from pdp.pipeline.fused import Fused
-from pdp.pipeline.runner import Runner
-from pdp.saving import (
+from pdp.file_format import (
     FORMAT_VERSION,
     check_version,
     checksum,
@@ -24,6 +19,11 @@ from pdp.saving import (
     refusing_damage,
     tensor_json,
 )
+from pdp.ops.pack import TENSORS
+from pdp.packing.inputs import Form
+from pdp.pipeline.assembly import Assembler, with_labels
+from pdp.pipeline.fused import Fused
+from pdp.pipeline.runner import Runner
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.tensors.batch import Batch

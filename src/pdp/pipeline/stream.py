@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import SavedFileError
 from pdp.features.series_order import join_bytes, split_bytes
 from pdp.features.series_plan import HistoryNeed, history_need
@@ -21,6 +21,7 @@ from pdp.pipeline.history import Changes, History
 from pdp.pipeline.pipeline import Pipeline
 from pdp.sources.dataset import Chunk
 from pdp.tensors.batch import Batch
+from pdp.writing import FilePath
 
 _REMEDY = (
     "A stream takes each entity's rows in order of time, and has kept none of this call. Drop the "
@@ -126,7 +127,7 @@ class Stream:
 
     def state_dict(self) -> dict[str, Tensor]:
         """What it remembers, as plain tensors."""
-        state = {"signature": saving.json_tensor(self._signature())}
+        state = {"signature": file_format.json_tensor(self._signature())}
         for index, memory in enumerate(self.copy()._past):
             keys = join_bytes([b"", *memory], np.uint8)
             words = join_bytes([b"", *memory.values()], np.int64)
@@ -136,15 +137,15 @@ class Stream:
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Replaces what it remembers with the ``state_dict`` of a stream of the same features."""
-        with saving.loading("this stream's state"):
+        with file_format.loading("this stream's state"):
             self._restore(state_dict)
 
     def _restore(self, tensors: Mapping[str, Tensor]) -> None:
         past = []
-        with saving.refusing_damage():
+        with file_format.refusing_damage():
             state = State({name: tensor.cpu() for name, tensor in tensors.items()})
             if (
-                saving.tensor_json(state.tensor("signature", torch.uint8, None))
+                file_format.tensor_json(state.tensor("signature", torch.uint8, None))
                 != self._signature()
             ):
                 raise SavedFileError(
@@ -165,14 +166,14 @@ class Stream:
         with self._lock:
             self._past = past
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes what it remembers to one file. If that fails, any file there stays whole."""
-        saving.write(path, saving.Saved("Stream", {}, self.state_dict()))
+        file_format.write(path, file_format.Saved("Stream", {}, self.state_dict()))
 
-    def load(self, path: saving.FilePath) -> Self:
+    def load(self, path: FilePath) -> Self:
         """Replaces what it remembers with what ``save`` wrote."""
-        with saving.loading(os.fspath(path)):
-            saved = saving.read(path)
+        with file_format.loading(os.fspath(path)):
+            saved = file_format.read(path)
             if saved.kind != "Stream":
                 raise SavedFileError(
                     f"it holds a {saved.kind}, not a stream. Open it with pdp.load"

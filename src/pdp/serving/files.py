@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import SavedFileError
 from pdp.serving.layout import MANIFEST_NAME, SUFFIXES, Manifest
 from pdp.serving.model import ExportedModel
+from pdp.writing import FilePath
 
 _REMEDY = "Restore it from a copy, or export again"
 
 
-def is_exported(path: saving.FilePath) -> bool:
+def is_exported(path: FilePath) -> bool:
     """Whether a file is a program. Its name must say so too, since loading one runs its code."""
     file = Path(path).expanduser()
     if not any(file.suffix.lower() in suffixes for suffixes in SUFFIXES.values()):
@@ -72,12 +73,12 @@ def _torchscript(file: Path, outputs: pytree.TreeSpec) -> Callable[..., Any]:
 _LOADERS = {"torch_export": _torch_export, "aotinductor": _aotinductor, "torchscript": _torchscript}
 
 
-def load_exported(path: saving.FilePath) -> ExportedModel:
-    """Raises ``SavedFileError`` with the end of a sentence; see ``saving.loading``."""
+def load_exported(path: FilePath) -> ExportedModel:
+    """Raises ``SavedFileError`` with the end of a sentence; see ``file_format.loading``."""
     file = Path(path).expanduser()
     if file.suffix.lower() in SUFFIXES["onnx"]:
         raise SavedFileError("an ONNX file runs without pdp. Open it with ONNX Runtime")
-    with saving.refusing_damage():
+    with file_format.refusing_damage():
         manifest = _manifest(file)
         run = _LOADERS[manifest.format](file, pytree.treespec_loads(manifest.outputs))
         return ExportedModel(manifest, run)

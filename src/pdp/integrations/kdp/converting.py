@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import OptionError, SavedFileError
 from pdp.features.base import Feature
 from pdp.features.passthrough import PassthroughFeature
@@ -24,6 +24,7 @@ from pdp.integrations.kdp.reading import Graph, Layer, Link, links, mapped, read
 from pdp.model import PreprocessingModel
 from pdp.preprocessor import Preprocessor
 from pdp.schema import UNKNOWN_ID
+from pdp.writing import FilePath
 
 _WAY_OUT = "Build it again in KDP without, or move to the spec that print_spec=True prints"
 _PLAIN: dict[str, Sequence[Any]]
@@ -52,7 +53,7 @@ _KINDS |= {*_READERS, *LAYERS} - {FEATURE}
 
 
 def from_kdp(
-    folder: saving.FilePath, *, label: str | Sequence[str] | None = None, print_spec: bool = False
+    folder: FilePath, *, label: str | Sequence[str] | None = None, print_spec: bool = False
 ) -> PreprocessingModel:
     """A model that gives the output of a saved keras-data-processor model, without TensorFlow.
 
@@ -75,7 +76,7 @@ def from_kdp(
         )
     if not isinstance(folder, str | os.PathLike):
         raise OptionError(f"from_kdp takes the path of a saved KDP model, got {folder!r:.60}.")
-    with saving.loading(f"{os.fspath(folder)} from KDP"), saving.refusing_damage():
+    with file_format.loading(f"{os.fspath(folder)} from KDP"), file_format.refusing_damage():
         graph = read(Path(folder).expanduser())
         if print_spec:
             print(native_spec(graph))

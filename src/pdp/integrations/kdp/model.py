@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import torch
 from torch import Tensor, nn
 
-from pdp import saving
+from pdp import file_format
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.integrations.kdp.layers import FEATURE, LAYERS, Scope, is_statistic, weight_name
 from pdp.integrations.kdp.reading import mapped
@@ -15,6 +15,7 @@ from pdp.nn.schemas import other_fit
 from pdp.preprocessor import Preprocessor
 from pdp.schema import UNKNOWN_ID, Schema
 from pdp.tensors.batch import Batch
+from pdp.writing import FilePath
 
 
 class Step(NamedTuple):
@@ -141,7 +142,7 @@ class ConvertedModel(PreprocessingModel):
             [*lines, f"Output: {graph.output_dim} columns, {weights:,} weights in all"]
         )
 
-    def save(self, path: saving.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``, which needs none of KDP's."""
         graph = self._graph
         config = {
@@ -153,10 +154,10 @@ class ConvertedModel(PreprocessingModel):
             "frozen": graph.frozen,
             "dtype": str(graph._anchor.dtype).removeprefix("torch."),
         }
-        saving.write(path, saving.Saved("ConvertedKdpModel", config, self.state_dict()))
+        file_format.write(path, file_format.Saved("ConvertedKdpModel", config, self.state_dict()))
 
     @classmethod
-    def _from_saved(cls, saved: saving.Saved) -> Self:
+    def _from_saved(cls, saved: file_format.Saved) -> Self:
         config, prefix = saved.config, "preprocessor."
         fit = {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
         preprocessor = Preprocessor._from_saved(saved._replace(tensors=fit))

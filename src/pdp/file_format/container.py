@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import os
-import secrets
-import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,16 +12,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from pdp.errors import OptionError, PdpError, SavedFileError
+from pdp.errors import OptionError, SavedFileError
 from pdp.ops.vocabulary import hash_bytes
+from pdp.writing import FilePath, replacing
 
 FORMAT_VERSION = 1
 
 _HASH_BLOCK = 1 << 20
 # Smaller tensors are copied out of the file, so that most models do not depend on it once loaded.
 _LEAST_MAPPED_BYTES = 1 << 23
-
-FilePath = str | os.PathLike[str]
 
 
 class Saved(NamedTuple):
@@ -87,29 +83,6 @@ def loading(what: str) -> Iterator[None]:
         yield
     except SavedFileError as error:
         raise SavedFileError(f"Cannot load {what}: {error}.") from error
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
-    """Yields a new file's path, and moves it to ``path`` only once it is whole and on disk."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
-        try:
-            scratch.touch(exist_ok=False)
-            mode = stat.S_IMODE((target if target.is_file() else scratch).stat().st_mode)
-            yield scratch
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
-            scratch.chmod(mode)
-            os.replace(scratch, target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except (OSError, SafetensorError) as error:
-        raise PdpError(
-            f"Cannot write {os.fspath(path)}: {getattr(error, 'strerror', None) or error}. Any "
-            "file that was there is unchanged. Check the folder, its rights and its free space."
-        ) from error
 
 
 def write(path: FilePath, saved: Saved) -> None:
