@@ -1,24 +1,55 @@
 """What any release saved opens, whole, in this one."""
 
 import json
+import math
+from functools import cache
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import pdp
-from pdp.features.kinds import BUILT_IN
-from pdp.file_format import FORMAT_VERSION
-from tests.saved.write import FOLDER, outputs
+from tests.saved import readers
+from tests.saved.write import FOLDER, current_version, outputs
+
+VERSIONS = sorted(FOLDER.glob("v[0-9]*"))
+expected = cache(readers.expected)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_saved_files_give_their_outputs_and_fit_on(version):
-    folder = FOLDER / f"v{version}"
+def differences(found, wanted, place):
+    """Names each value that differs. Dicts may have gained keys, and floats may round otherwise."""
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        for key in wanted:
+            yield from differences(found.get(key, "<absent>"), wanted[key], f"{place}.{key}")
+    elif isinstance(wanted, list) and isinstance(found, list) and len(found) == len(wanted):
+        for at, pair in enumerate(zip(found, wanted, strict=True)):
+            yield from differences(*pair, f"{place}[{at}]")
+    elif isinstance(wanted, float) and isinstance(found, float):
+        if not math.isclose(found, wanted, rel_tol=1e-5, abs_tol=5e-6):
+            yield f"{place}: {found!r}, expected {wanted!r}"
+    elif found != wanted:
+        yield f"{place}: {found!r:.200}, expected {wanted!r:.200}"
+
+
+@pytest.mark.parametrize(
+    ("folder", "case"),
+    [
+        pytest.param(version / "cases", case, id=f"{version.name}-{case}")
+        for version in VERSIONS
+        for case in expected(version / "cases")
+    ],
+)
+def test_a_saved_file_gives_what_it_gave_when_it_was_written(folder, case):
+    found = list(differences(readers.READERS[case](folder), expected(folder)[case], case))
+    assert not found, f"{len(found)} values differ:\n" + "\n".join(found[:30])
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_saved_files_give_their_outputs_and_fit_on(folder):
     pre, model = pdp.load(folder / "preprocessor.pdp"), pdp.load(folder / "model.pdp")
     rows = json.loads((folder / "rows.json").read_text())
-    expected = load_file(folder / "outputs.safetensors")
-    torch.testing.assert_close(outputs(pre, model, rows), expected, rtol=1e-4, atol=1e-5)
+    wanted = load_file(folder / "outputs.safetensors")
+    torch.testing.assert_close(outputs(pre, model, rows), wanted, rtol=1e-4, atol=1e-5)
     before = pre.vocabulary("word")
     assert pre.partial_fit(rows | {"word": ["new"] * len(rows["x"])}).vocabulary("word") == {
         **before,
@@ -26,6 +57,12 @@ def test_saved_files_give_their_outputs_and_fit_on(version):
     }
 
 
+def test_every_format_version_has_its_files():
+    wanted = {f"v{version}" for version in range(1, current_version() + 1)}
+    assert {folder.name for folder in VERSIONS} == wanted
+
+
 def test_the_newest_file_has_every_kind():
-    pre = pdp.load(FOLDER / f"v{FORMAT_VERSION}" / "preprocessor.pdp")
-    assert {feature.kind for feature in pre.features.values()} == set(BUILT_IN)
+    pre = pdp.load(FOLDER / f"v{current_version()}" / "preprocessor.pdp")
+    kinds = {name for name in pdp.__all__ if name.endswith("Feature")} - {"CustomFeature"}
+    assert {type(feature).__name__ for feature in pre.features.values()} == kinds
