@@ -1,11 +1,15 @@
 import json
 import os
 import random
+import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import pdp
 from pdp import file_format
@@ -86,7 +90,7 @@ def test_a_failed_save_leaves_the_old_file_whole(pre, path, monkeypatch):
         scratch.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(file_format.container, "save_file", full_disk)
+    monkeypatch.setattr(file_format.tensor_file, "save_file", full_disk)
     with pytest.raises(pdp.PdpError, match=r"No space left.*unchanged"):
         pre.save(path)
     assert path.read_bytes() == before
@@ -101,12 +105,93 @@ def test_saving_keeps_a_link_and_the_files_rights(pre, path, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o640
 
 
-def test_a_mapped_model_outlives_a_save_over_its_file(tmp_path):
+def test_a_loaded_preprocessor_does_not_depend_on_its_file(path, tmp_path):
     data = {"c": torch.arange(300_000)}
     pdp.Preprocessor({"c": "categorical"}).fit(data).save(tmp_path / "m")
     loaded = pdp.load(tmp_path / "m")
-    pdp.Preprocessor({"c": "categorical"}).fit({"c": [1]}).save(tmp_path / "m")
+    (tmp_path / "m").write_bytes(path.read_bytes())
     assert torch.equal(loaded(data)["c"], data["c"] + 3)
+
+
+def test_a_file_that_shrinks_while_it_loads_is_refused(tmp_path, monkeypatch):
+    pdp.Preprocessor({"c": "categorical"}).fit({"c": torch.arange(9000)}).save(tmp_path / "m")
+    allocate = file_format.tensor_file.empty_output
+
+    def truncating(*arguments):
+        os.truncate(tmp_path / "m", 20_000)
+        return allocate(*arguments)
+
+    monkeypatch.setattr(file_format.tensor_file, "empty_output", truncating)
+    with pytest.raises(pdp.FileError, match="cut short"):
+        pdp.load(tmp_path / "m")
+
+
+def test_tensors_are_read_as_safetensors_reads_them(tmp_path):
+    grid = torch.arange(12).reshape(3, 4)
+    tensors = {str(dtype): grid.to(dtype).t() for dtype in file_format.tensor_file._DTYPES.values()}
+    tensors |= {"whole": grid, "shared": grid[1], "scalar": grid[2, 1], "empty": torch.ones(0, 3)}
+    file_format.write(tmp_path / "m", file_format.Saved("Test", {}, tensors))
+    with torch.device("meta"):
+        ours = file_format.read(tmp_path / "m").tensors
+    for found in (ours, load_file(tmp_path / "m")):
+        torch.testing.assert_close(found, tensors, rtol=0, atol=0)
+
+
+def test_a_forked_child_saves_and_loads(tmp_path):
+    script = """
+import os, signal, sys, torch, pdp
+from pdp import file_format
+from pdp.ops.library import single_threaded
+torch.set_num_threads(2)
+large = torch.ones(1000, 600)
+saved = file_format.Saved("Test", {}, {"whole": large, "shared": large, "strided": large.t()})
+file_format.write(sys.argv[1], saved)
+if os.fork() == 0:
+    signal.alarm(20)
+    with single_threaded():
+        file_format.write(sys.argv[1], saved)
+        os._exit(int(file_format.read(sys.argv[1]).tensors["strided"].numpy().sum() != 600_000))
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "m"], check=True)
+
+
+def test_a_pipe_is_not_replaced(pre, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("pipe")
+    for name in ("pipe", "link"):
+        with pytest.raises(pdp.FileError, match="a pipe or a device"):
+            pre.save(tmp_path / name)
+    assert stat.S_ISFIFO((tmp_path / "link").stat().st_mode)
+
+
+@pytest.mark.parametrize("data", ["a.csv", ".", "*.csv"])
+def test_nothing_is_written_over_the_data_it_came_from(data, tmp_path, monkeypatch):
+    folder, text = tmp_path / "run[1]", "x\n1.5\n2.5\n"
+    folder.mkdir()
+    (folder / "a.csv").write_text(text)
+    monkeypatch.chdir(folder)
+    pre = pdp.Preprocessor({"x": "numerical"}).fit(data)
+    writers = [
+        pre.save,
+        lambda path: pdp.export(pre, path, format="torch_export"),
+        pdp.Preprocessor().fit({"x": [0.5, 1]}).partial_fit(data).save,
+        pdp.PreprocessingModel().fit(data).save,
+        pdp.PreprocessingModel().fit(data).diagram,
+        pdp.inspect(data).save,
+        pdp.inspect(data).save,
+        pdp.inspect(data, against=pre).save,
+    ]
+    monkeypatch.chdir(tmp_path)
+    links = ["a.pdp", "a.pt2", "b.pdp", "c.pdp", "a.svg", "a.html", "a.toml", "b.html"]
+    for write, link in zip(writers, links, strict=True):
+        Path(link).symlink_to(folder / "a.csv")
+        with pytest.raises(pdp.FileError, match="already used as part of the data"):
+            write(link)
+    assert (folder / "a.csv").read_text() == text
+    (folder / "a.csv").unlink()
+    pre.save("gone.pdp")
+    pdp.load("gone.pdp").save("gone.pdp")
 
 
 def test_a_twin_takes_the_state_and_keeps_its_device(pre):

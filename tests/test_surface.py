@@ -122,13 +122,33 @@ def test_documented_attributes_exist():
         assert [name for name in attributes(type(made)) if not hasattr(made, name)] == []
 
 
-def test_importing_registers_the_operators_and_imports_no_extra():
+def test_importing_registers_the_operators_and_changes_nothing_else():
     script = """
-import sys, pdp, torch
-assert torch.ops.pdp.lookup
+import gc, locale, logging, os, random, signal, sys, threading, warnings
+import numpy, pyarrow, torch
+
+def state():
+    return {
+        "environment": dict(os.environ),
+        "warnings": (list(warnings.filters), warnings.showwarning),
+        "signals": [signal.getsignal(number) for number in signal.valid_signals()],
+        "threads": (torch.get_num_threads(), pyarrow.cpu_count(), threading.active_count()),
+        "logging": (logging.root.level, list(logging.root.handlers), logging.getLoggerClass()),
+        "random": (random.getstate(), numpy.random.get_state()[1].tolist()),
+        "torch": (torch.get_rng_state().tolist(), torch.get_default_dtype()),
+        "hooks": (sys.excepthook, list(sys.meta_path), list(sys.path), sys.stdout.errors),
+        "other": (gc.get_threshold(), sys.getrecursionlimit(), locale.setlocale(locale.LC_ALL)),
+        "numbers": (numpy.geterr(), pyarrow.default_memory_pool().backend_name),
+    }
+
+before, sys.argv = state(), ["pdp"]
+import pdp
+assert torch.ops.pdp.lookup and "pdp.tensors.batch" in sys.modules
 [getattr(pdp, name) for name in pdp.__all__]
 extras = {"ray", "lightning", "onnx", "h5py", "pandas", "polars", "torchrec", "rich", "typer"}
 assert not extras & set(sys.modules), extras & set(sys.modules)
+changed = [name for name, value in state().items() if value != before[name]]
+assert not changed, changed
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

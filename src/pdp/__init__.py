@@ -1,8 +1,6 @@
 """From a raw table to PyTorch tensors, the same way in training and in serving."""
 
 import importlib
-import os
-import sys
 from typing import Any
 
 __version__ = "0.1.0"
@@ -63,8 +61,5 @@ def __dir__() -> list[str]:
 # This names the integrations' feature kinds, and imports none of them.
 importlib.import_module("pdp.integrations")
 
-# An exported program names the operators and Batch, so `import pdp` must register them. Only the
-# command puts that off, so that `pdp --help` does not wait for torch.
-_program = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else "".join(sys.argv[:1])
-if os.path.basename(_program) != "pdp":
-    importlib.import_module("pdp.tensors.batch")
+# An exported program names the operators and Batch, so `import pdp` must register them.
+importlib.import_module("pdp.tensors.batch")

@@ -22,7 +22,7 @@ from pdp.pipeline import fitting, reading
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
-from pdp.writing import FilePath, replacing
+from pdp.writing import FilePath, write_text
 
 _ENCODER_DEFAULTS = {
     name: parameter.default
@@ -190,8 +190,7 @@ class PreprocessingModel(nn.Module):
         if path is not None:
             if not str(path).lower().endswith(".svg"):
                 raise OptionError(f"The diagram is SVG, so name a .svg file; got {str(path)!r}.")
-            with replacing(path) as scratch:
-                scratch.write_text(svg, encoding="utf-8")
+            write_text(path, svg, self.preprocessor._fit_inputs)
         return svg
 
     def __str__(self) -> str:
@@ -209,7 +208,8 @@ class PreprocessingModel(nn.Module):
             "encoder": to_json(self.encoder.options),
             "dtype": str(self.encoder._anchor.dtype).removeprefix("torch."),
         }
-        file_format.write(path, file_format.Saved("PreprocessingModel", config, self.state_dict()))
+        saved = file_format.Saved("PreprocessingModel", config, self.state_dict())
+        file_format.write(path, saved, preprocessor._fit_inputs)
 
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:

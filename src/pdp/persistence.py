@@ -13,8 +13,7 @@ from pdp.writing import FilePath
 def load(path: FilePath) -> Any:
     """Loads what ``Preprocessor.save``, ``PreprocessingModel.save`` or ``pdp.export`` wrote.
 
-    A saved file runs no pickle. Its tensors of 8 MiB or more are mapped, so replace a file that is
-    in use by renaming another over it, as ``save`` does, and never write into it.
+    A saved file runs no pickle. The result does not depend on the file, which may then change.
 
     An exported file gives an ``ExportedModel``. It is a program, so load only those that you
     trust. No file is taken for one unless its name ends in ``.pt2``, ``.pt`` or ``.ts``.

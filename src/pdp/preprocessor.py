@@ -14,10 +14,11 @@ from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
 from pdp.packing.packer import Packer
 from pdp.pipeline import Pipeline, fitting, inverting, reading
+from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
-from pdp.writing import FilePath
+from pdp.writing import FilePath, Input, local_inputs
 
 if TYPE_CHECKING:
     from pdp.pipeline.stream import Stream
@@ -43,6 +44,9 @@ class Preprocessor(torch.nn.Module):
             By default numbers are numbers, text is a class and lists are classes.
         infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
     """
+
+    # The local files that it was fitted on, which saving must leave alone. They are not saved.
+    _fit_inputs: tuple[Input, ...] = ()
 
     def __init__(
         self,
@@ -95,7 +99,7 @@ class Preprocessor(torch.nn.Module):
             features, notes = infer_features(dataset, self._declared, list(self._labels))
         pipeline = fitting.fit(features, self._labels, dataset, _checked(service))
         pipeline.notes = notes
-        self._pipeline = pipeline
+        self._pipeline, self._fit_inputs = pipeline, local_inputs(dataset)
         return self
 
     def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
@@ -106,7 +110,9 @@ class Preprocessor(torch.nn.Module):
         """
         if self._pipeline is None:
             return self.fit(data, service=service)
-        self._pipeline = fitting.extend(self._pipeline, self._open(data), _checked(service))
+        dataset = self._open(data)
+        self._pipeline = fitting.extend(self._pipeline, dataset, _checked(service))
+        self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
         return self
 
     def fit_transform(self, data: Any) -> Batch:
@@ -199,9 +205,8 @@ class Preprocessor(torch.nn.Module):
     def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
         config = {"declared": list(self._declared), "infers": self._infers}
-        file_format.write(
-            path, file_format.Saved("Preprocessor", config, pipeline_of(self).snapshot())
-        )
+        saved = file_format.Saved("Preprocessor", config, pipeline_of(self).snapshot())
+        file_format.write(path, saved, self._fit_inputs)
 
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:
@@ -216,7 +221,7 @@ class Preprocessor(torch.nn.Module):
     def extra_repr(self) -> str:
         lines = [f"{name}: {feature!r:.200}" for name, feature in self.features.items()]
         lines += [f"label: {', '.join(self._labels)}"] * bool(self._labels)
-        return "\n".join(lines + ["not fitted"] * (self._pipeline is None))
+        return "\n".join(map(printable, lines + ["not fitted"] * (self._pipeline is None)))
 
     def _repr_html_(self) -> str | None:
         from pdp.pipeline.display import pipeline_html

@@ -1,4 +1,4 @@
-"""What a fitted preprocessor puts out: all that an encoder needs to size itself."""
+"""Describes the outputs of a fitted preprocessor. An encoder takes its sizes from this."""
 
 import functools
 import json
@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from pdp.errors import OptionError, PdpError, suggest
+from pdp.printing import printable
 
 PADDING_ID, MISSING_ID, UNKNOWN_ID = 0, 1, 2
 
@@ -169,7 +170,7 @@ class Schema:
             return True
         if not isinstance(other, Schema):
             return False
-        # A compiled model compares each batch's schema with its own copy, whose text is at hand.
+        # A compiled model compares schemas at every call, and cached JSON is quicker to compare.
         same_text = self._text is not None and self._text == other._text
         return same_text or (*self, self.labels) == (*other, other.labels)
 
@@ -177,19 +178,19 @@ class Schema:
         return hash(tuple(self._outputs))
 
     def __repr__(self) -> str:
-        pad = max((len(output.name) for output in (*self, *self.labels)), default=0)
+        pad = max((len(printable(output.name)) for output in (*self, *self.labels)), default=0)
 
         def line(output: Output, kind: str) -> str:
             size = output.cardinality
             shape = f"width {output.width or 'varies'}" if size is None else f"cardinality {size}"
-            return f"  {output.name:<{pad}}  {kind:<8}  {shape}\n"
+            return f"  {printable(output.name):<{pad}}  {kind:<8}  {shape}\n"
 
         features = "".join(line(output, output.kind) for output in self)
         return f"Schema(\n{features}{''.join(line(label, 'label') for label in self.labels)})"
 
 
 def as_tuples(item: Any) -> Any:
-    """``item`` with the tuples that JSON turned into lists."""
+    """Converts nested lists, as JSON returns them, back to tuples."""
     return tuple(map(as_tuples, item)) if isinstance(item, list | tuple) else item
 
 
@@ -225,7 +226,7 @@ def _table_widths(embedding_dim: int | Mapping[str, int], tables: list[str]) -> 
 
 
 def _module_names(tables: list[str]) -> dict[str, str]:
-    """Names that TorchRec can give to modules: distinct, without dots, and not an attribute."""
+    """Returns a module name for each table: distinct, without dots, and not an attribute."""
     from torch import nn
 
     module = nn.ModuleDict()

@@ -1,25 +1,79 @@
-"""Writes output files."""
+"""Writes output files: whole or not at all, and never over or into an input."""
 
+import glob
 import os
+import re
 import secrets
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from safetensors import SafetensorError
-
-from pdp.errors import PdpError
+from pdp.errors import DataError, FileError
+from pdp.sources.dataset import Dataset
+from pdp.sources.source import Source
+from pdp.sources.storage.finding import find_files
 
 FilePath = str | os.PathLike[str]
+# A table, or one file such as a model or a spec.
+Input = Source | Path
+
+
+def local_inputs(data: Source | Dataset) -> tuple[Input, ...]:
+    """Returns a source for each local path of the data, valid in any working directory."""
+    source = data if isinstance(data, Source) else getattr(data, "source", None)
+    if source is None:
+        return ()
+    paths: Any = [source.path] if isinstance(source.path, str) else source.path
+    local = (p for p in map(os.path.expanduser, paths) if not re.match(r"(?!file:)\w+://", p))
+    return tuple(Source(_anchored(path), format=source.format) for path in local)
+
+
+def _anchored(path: str) -> str:
+    if path.startswith("file:") or os.path.isabs(path):
+        return path
+    return os.path.join(os.getcwd() if os.path.exists(path) else glob.escape(os.getcwd()), path)
+
+
+def _real_path(path: FilePath) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _touches(path: Path, given: Input) -> bool:
+    # An input that is gone needs no protection.
+    with suppress(DataError, FileNotFoundError):
+        if isinstance(given, Source):
+            return any(path.samefile(file.location) for file in find_files(given))
+        return _real_path(path) == _real_path(given) or path.samefile(given.expanduser())
+    return False
+
+
+def check_output(path: FilePath, inputs: Iterable[Input] = ()) -> None:
+    """Raises a ``FileError`` if ``path`` is no place for a file, or belongs to an input."""
+    file, problem = Path(path).expanduser(), None
+    if file.is_dir():
+        problem = "it is a folder"
+    elif file.exists() and not file.is_file():
+        problem = "it is a pipe or a device"
+    elif not _real_path(file).parent.is_dir():
+        problem = "its folder does not exist"
+    elif used := next((given for given in inputs if _touches(file, given)), None):
+        problem = f"it is already used as {used}"
+        if isinstance(used, Source):
+            verb = "is already used as" if file.exists() else "would become"
+            problem = f"it {verb} part of the data, {used.path}"
+    if problem:
+        raise FileError(f"Cannot write {os.fspath(path)}: {problem}. Name another file.")
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
+def replacing(path: FilePath, inputs: Iterable[Input] = ()) -> Iterator[Path]:
     """Yields a new file's path, and moves it to ``path`` only once it is whole and on disk."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    target = _real_path(path)
+    scratch = target.parent / f".{target.name[:50]}.{secrets.token_hex(4)}.tmp"
     try:
+        check_output(path, inputs)
         try:
             scratch.touch(exist_ok=False)
             mode = stat.S_IMODE((target if target.is_file() else scratch).stat().st_mode)
@@ -30,8 +84,13 @@ def replacing(path: FilePath) -> Iterator[Path]:
             os.replace(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
-    except (OSError, SafetensorError) as error:
-        raise PdpError(
-            f"Cannot write {os.fspath(path)}: {getattr(error, 'strerror', None) or error}. Any "
-            "file that was there is unchanged. Check the folder, its rights and its free space."
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {os.fspath(path)}: {error.strerror or error}. Any file that was there "
+            "is unchanged. Check the folder, its rights and its free space."
         ) from error
+
+
+def write_text(path: FilePath, text: str, inputs: Iterable[Input] = ()) -> None:
+    with replacing(path, inputs) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import pdp
-from pdp.cli import flags, main
+from _pdp_command.reading_flags import READING
+from pdp.cli import main, transforming
+from pdp.inference import read_spec
 from tests.inference.helpers import orders, write_csv
 
 
@@ -79,7 +82,7 @@ def test_out_of_fold(run):
 
 
 def test_every_reading_option_is_a_flag(run):
-    assert list(flags.READING) == [field.name for field in dataclasses.fields(pdp.Source)][1:]
+    assert list(READING) == [field.name for field in dataclasses.fields(pdp.Source)][1:]
     Path("odd.txt").write_bytes("x\ny\n1.000,5~'é~f'\n2,5~-\n7\n".encode("cp1252"))
     printed = run(
         r"fit odd.txt --format csv --column-names a\,b,c --no-header --delimiter ~ --quote ' "
@@ -161,8 +164,120 @@ def test_bad_usage_and_the_version(run):
 
 
 def test_help_does_not_wait_for_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "pdp", "fit", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "_pdp_command", "fit", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy"}
     assert "Fit a preprocessor" in done.stdout
+
+
+def test_the_console_script_runs_a_command(run):
+    done = subprocess.run(
+        [sys.executable, "-m", "_pdp_command", "fit", "t.csv"], capture_output=True
+    )
+    assert done.returncode == 0 and "price" in pdp.load("model.pdp").features
+
+
+def test_escape_codes_are_printed_as_text(run):
+    name = "a\x1b]0;title\x07\x9b2J"
+    table = {name: [name, "b"] * 9, f"{name}!": [{name: 1}] * 18, f"y{name}": [1, 2] * 9}
+    pq.write_table(pa.table(table), f"{name}.parquet")
+    data = [f"{name}.parquet", "--label", f"y{name}"]
+    printed = [
+        *run("fit", *data, "-o", f"{name}.pdp", "--save-spec", f"{name}.toml"),
+        *run("inspect", *data, "--html", f"{name}.html"),
+        *run("inspect t.csv --against", f"{name}.pdp"),
+        *run("transform", f"{name}.pdp", data[0], "-o", f"{name}.arrow"),
+        *run("transform", f"{name}.pdp", "t.csv", "-o", "out.arrow", status=1),
+        *run("fit", f"{name}.csv", status=1),
+        *run("fit t.csv", f"--{name}", status=2),
+        *run("fit t.csv --skip-rows", name, status=2),
+        Path(f"{name}.toml").read_text(encoding="utf-8"),
+        repr(pre := pdp.load(f"{name}.pdp")),
+        repr(pre.schema),
+        *map(str, pdp.inspect("t.csv", against=pre).warnings),
+    ]
+    assert [text for text in printed if not text.replace("\n", "").isprintable()] == []
+    assert all(r"a\x1b]0;title\x07\x9b2J" in text for text in (printed[0], repr(pre)))
+    assert read_spec(f"{name}.toml")["features"] == pre.features
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "csv"])
+@pytest.mark.parametrize("series", [False, True])
+def test_wide_outputs_are_written_a_few_rows_at_a_time(run, monkeypatch, suffix, series):
+    features = {
+        "id": pdp.CategoricalFeature(output="one_hot"),
+        "city": pdp.TargetEncodedFeature(),
+        "size": pdp.CategoricalFeature(),
+    }
+    if series:
+        features["price"] = pdp.TimeSeriesFeature(sort_by="buyer_time", lags=[1, 7])
+    write_csv("t.csv", orders() | {"buyer_time": np.random.default_rng(0).permutation(300)})
+    pre = pdp.Preprocessor(features, label="bought")
+    expected = pre.fit_transform("t.csv")
+    pre.save("m.pdp")
+    sizes, to_arrow = [], pdp.Batch.to_arrow
+    monkeypatch.setattr(transforming, "_MOST_VALUES_PER_BATCH", 20_000)
+    monkeypatch.setattr(
+        pdp.Batch, "to_arrow", lambda b: sizes.append(b.dense.numel()) or to_arrow(b)
+    )
+    run(f"transform m.pdp t.csv --out-of-fold -o out.{suffix}")
+    assert max(sizes) <= 20_000 and sum(sizes) == expected.dense.numel()
+    found = {"parquet": pd.read_parquet, "arrow": pd.read_feather, "csv": pd.read_csv}[suffix](
+        f"out.{suffix}"
+    )
+    assert found.pop("size").tolist() == expected["size"].tolist()
+    assert found.pop("bought").tolist() == expected.labels.tolist()
+    dense = np.column_stack([np.stack(found[name]) for name in found])
+    np.testing.assert_array_equal(dense.astype(np.float32), expected.dense)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "transform m.pdp data -o data/0.csv",
+        "transform m.pdp data/*.csv -o alias/0.csv",
+        "transform m.pdp alias -o data/../data/0.csv",
+        "transform m.pdp data -o link.csv",
+        "transform m.pdp link.csv -o data/0.csv",
+        "transform m.pdp data -o hard.csv",
+        "transform m.pdp t.csv -o model-link.csv",
+        "transform m.pdp t.csv -o pipe.csv",
+        "fit data -o data/0.csv",
+        "fit data --save-spec link.csv",
+        "fit data --features s.toml --save-spec hard.toml",
+        "fit data --features s.toml -o s.toml",
+        "fit data -o data/m.pdp --save-spec alias/m.pdp",
+        "inspect data/*.csv --html data/0.csv",
+        "inspect data --save-spec hard.csv",
+        "inspect data --against m.pdp --html model-link.csv",
+    ],
+)
+def test_no_output_replaces_or_joins_an_input(run, line):
+    for folder in ("data", "empty"):
+        os.mkdir(folder)
+    Path("data/0.csv").write_text("x\n1.5\n2.5\n")
+    Path("s.toml").write_text('features = {x = "numerical"}')
+    pdp.Preprocessor().fit("data").save("m.pdp")
+    for target, link in (
+        ("data", "alias"),
+        ("data/0.csv", "link.csv"),
+        ("m.pdp", "model-link.csv"),
+    ):
+        os.symlink(target, link)
+    os.link("data/0.csv", "hard.csv")
+    os.link("s.toml", "hard.toml")
+    os.mkfifo("pipe.csv")
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    before = contents()
+    assert run(line, status=1).err.startswith(f"Error: Cannot write {line.split()[-1]}: it ")
+    assert contents() == before
+
+
+def test_a_model_and_a_report_may_lie_beside_their_data(run):
+    for _ in range(2):
+        run("fit . --save-spec s.toml")
+        assert run("inspect . --html r.html").out.startswith("300 rows")

@@ -1,3 +1,4 @@
+import time
 from html.parser import HTMLParser
 
 import numpy as np
@@ -202,3 +203,18 @@ def test_cell_text_stays_text(tmp_path):
 def test_misuse(call, message):
     with pytest.raises(pdp.PdpError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "cell", ["a" + "\u0301\u0316" * 200_000, "0" * 400_000 + "1 ", " " * 400_000 + "NA"], ids=len
+)
+def test_a_long_cell_takes_linear_time(cell):
+    start = time.process_time()
+    text = str(pdp.inspect({"x": [cell, "1", "1"]}))
+    assert time.process_time() - start < 5 and len(text) < 5000
+
+
+def test_the_warnings_of_inference_point_at_the_callers_line():
+    with pytest.warns(UserWarning, match="Dropped 'empty'") as caught:
+        pdp.PreprocessingModel().fit({"x": [0.5, 1.5], "empty": [None, None]})
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,33 +1,52 @@
-"""The ``pdp`` command. Its modules import torch only once a command runs."""
+"""Runs the ``pdp`` command, whose flags ``_pdp_command`` declares, and prints its errors."""
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pdp.cli.commands import app
-from pdp.cli.flags import in_flags
+from _pdp_command.commands import app
+from _pdp_command.reading_flags import READING
+from pdp.cli import commands
+from pdp.cli.arguments import source_of
 from pdp.errors import PdpError
+from pdp.printing import printable
 
-__all__ = ["main"]
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {in_flags(str(message))}", file=sys.stderr)
+__all__ = ["app", "main", "run"]
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command and exits: with 0, with 1 for bad data or files, or with 2 for bad usage."""
+def _complain(title: str, message: str) -> None:
+    """Prints one line, which ends with the flags for the ``Source`` options that it names."""
+    # "format", "header" and the like are also plain words, and options of features.
+    flags = [
+        "--" + name.replace("_", "-")
+        for name in READING
+        if re.search(rf"\b{name}\b" if "_" in name else rf"\b{name}=", message)
+        and (name != "format" or "Source" in message)
+    ]
+    hint = f" (On the command line: {', '.join(flags)}.)" if flags else ""
+    print(f"{title}: {printable(message)}{hint}", file=sys.stderr)
+
+
+def run(command: str, data: list[str], reading: dict[str, Any], **arguments: Any) -> None:
+    """Runs a command whose arguments are parsed. Exits with 1 for bad data, options or files."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Cells may hold what the terminal cannot show.
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = lambda message, *_, **__: _complain("Warning", str(message))
         try:
-            app(args=arguments, prog_name="pdp")
+            getattr(commands, command)(source_of(data, reading), **arguments)
         except (PdpError, OSError, MemoryError) as error:
-            if os.environ.get("PDP_TRACEBACK"):
+            # Typer exits quietly when a reader such as `head` closes the pipe.
+            if isinstance(error, BrokenPipeError) or os.environ.get("PDP_TRACEBACK"):
                 raise
-            print(f"Error: {in_flags(str(error)) or 'Out of memory.'}", file=sys.stderr)
+            _complain("Error", str(error) or "Out of memory.")
             sys.exit(1)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Parses a command line, runs it and exits. The status is 2 for bad usage."""
+    app(args=arguments, prog_name="pdp", obj=run)

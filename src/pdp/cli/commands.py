@@ -1,148 +1,94 @@
-"""The commands and their arguments."""
+"""What each command does."""
 
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+from rich.console import Console
 
-import pdp
-from pdp.cli.flags import reads_data
+from pdp.cli.arguments import fit_arguments
+from pdp.cli.transforming import transformed, write_batches
 from pdp.errors import OptionError
+from pdp.inference.specs import Spec
+from pdp.inspection import report
+from pdp.inspection.columns import Report
+from pdp.loading.service import DataService
+from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.printing import printable
+from pdp.sources.opening import open_data
+from pdp.sources.source import Source
+from pdp.writing import Input, check_output, write_text
 
-app = typer.Typer(
-    help="From a raw table to PyTorch tensors, the same way in training and in serving.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
-def _option(*names: str, text: str, metavar: str = "FILE") -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
-
-
-_Label = Annotated[
-    list[str] | None,
-    _option(text="The column to predict, or NAME:TASK. Repeat it for several.", metavar="NAME"),
-]
-_Features = Annotated[
-    Path | None, _option(text="A TOML or Python spec. Without one, features are inferred.")
-]
-_InferRest = Annotated[
-    bool, typer.Option("--infer-rest", help="Also infer the columns that the spec leaves out.")
-]
-_Spec = Annotated[
-    Path | None, _option("--save-spec", text="Write the features as a spec to edit: .toml or .py.")
-]
-_Service = Annotated[
-    str | None, _option(text="The address of a Ray cluster to work on.", metavar="ADDRESS")
-]
+_WIDTH_IN_A_PIPE = 130
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"pdp {pdp.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
-) -> None: ...
-
-
-def _arguments(features: Path | None, label: list[str] | None, infer_rest: bool) -> dict[str, Any]:
-    """What ``Preprocessor`` and ``inspect`` take. The flags go before the spec."""
-    from pdp.inference import read_spec
-
-    arguments = read_spec(features) if features else {}
-    if label:
-        tasks = {}
-        for given in label:
-            name, _, task = given.rpartition(":")
-            known = name and task in ("number", "class", "classes")
-            tasks[name if known else given] = task if known else "auto"
-        arguments["label"] = tasks
-    return arguments | ({"infer_rest": True} if infer_rest else {})
-
-
-def _check_outputs(outputs: list[Path | None], data: Any, *inputs: Path | None) -> None:
-    """Refuses, before any work, to write where it is impossible or would destroy an input."""
-    paths = [data.path] if isinstance(data.path, str) else list(data.path)
-    taken = {Path(path).expanduser().resolve() for path in (*paths, *inputs) if path}
+def _check_outputs(outputs: Sequence[Path | None], source: Source, *files: Path | None) -> None:
+    """Refuses, before any work, an output that would harm an input or another output."""
+    used: list[Input] = [source, *filter(None, files)]
     for output in filter(None, outputs):
-        place = output.expanduser().resolve()
-        if place in taken:
-            raise OptionError(f"{output} is already used by this command. Name another output.")
-        if place.is_dir() or not place.parent.is_dir():
-            problem = "it is a folder" if place.is_dir() else "its folder does not exist"
-            raise OptionError(f"Cannot write {output}: {problem}. Name another file.")
-        taken.add(place)
+        check_output(output, used)
+        used.append(output)
 
 
-@app.command()
-@reads_data
 def fit(
-    data: Any,
-    output: Annotated[Path, _option("--output", "-o", text="Where to save the fit.")] = Path(
-        "model.pdp"
-    ),
-    label: _Label = None,
-    features: _Features = None,
-    infer_rest: _InferRest = False,
-    spec: _Spec = None,
-    service: _Service = None,
+    source: Source,
+    output: Path,
+    label: list[str] | None,
+    features: Path | None,
+    infer_rest: bool,
+    spec: Path | None,
+    service: str | None,
 ) -> None:
-    """Fit a preprocessor and save it, by default as model.pdp."""
-    from pdp.cli import fitting
+    _check_outputs([output, spec], source, features)
+    preprocessor = Preprocessor(**fit_arguments(features, label, infer_rest))
+    dataset = open_data(source)
+    with nullcontext() if service is None else DataService(service) as cluster:
+        preprocessor.fit(dataset, service=cluster)
+    preprocessor.save(output)
+    if spec:
+        pipeline = pipeline_of(preprocessor)
+        Spec(preprocessor.features, pipeline.labels, pipeline.notes).write(spec)
+    for layout in dataset.describe(1):
+        print(printable(f"Read {layout}"))
+    print(preprocessor.schema)
+    print(printable(f"Saved {output}" + (f" and {spec}" if spec else "")))
 
-    _check_outputs([output, spec], data, features)
-    fitting.fit(data, _arguments(features, label, infer_rest), output, spec, service)
 
-
-@app.command()
-@reads_data
 def transform(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What `pdp fit` saved.")],
-    data: Any,
-    output: Annotated[Path, _option("--output", "-o", text="A .parquet, .arrow or .csv file.")],
-    out_of_fold: Annotated[
-        bool,
-        typer.Option("--out-of-fold", help="DATA is the fitted data: encode targets out of fold."),
-    ] = False,
-    service: _Service = None,
+    source: Source, model: Path, output: Path, out_of_fold: bool, service: str | None
 ) -> None:
-    """Transform data with a saved fit, and write a column for each feature and label."""
-    from pdp.cli import transforming
+    _check_outputs([output], source, model)
+    batches = transformed(report.preprocessor_in(model), open_data(source), service, out_of_fold)
+    rows, columns = write_batches(batches, output)
+    print(printable(f"Wrote {rows:,} rows and {columns:,} columns to {output}"))
 
-    _check_outputs([output], data, model)
-    transforming.transform(model, data, output, service, out_of_fold=out_of_fold)
 
-
-@app.command()
-@reads_data
 def inspect(
-    data: Any,
-    label: _Label = None,
-    features: _Features = None,
-    infer_rest: _InferRest = False,
-    against: Annotated[
-        Path | None, _option(text="A saved fit. Shows how DATA has drifted from it.")
-    ] = None,
-    html: Annotated[Path | None, _option(text="Also write the report as one page.")] = None,
-    spec: _Spec = None,
+    source: Source,
+    label: list[str] | None,
+    features: Path | None,
+    infer_rest: bool,
+    against: Path | None,
+    html: Path | None,
+    spec: Path | None,
 ) -> None:
-    """Show what each column holds, which feature it would get and why, and what looks wrong."""
     if against and (label or features or infer_rest or spec):
         raise OptionError(
             "--against brings its own features and labels. Leave out --label, --features, "
             "--infer-rest and --save-spec."
         )
-    from pdp.cli import inspecting
-
-    _check_outputs([html, spec], data, features, against)
-    arguments = {"against": against} if against else _arguments(features, label, infer_rest)
-    inspecting.inspect(data, arguments, html, spec)
+    _check_outputs([html, spec], source, features, against)
+    arguments = {"against": against} if against else fit_arguments(features, label, infer_rest)
+    found = report.inspect(source, **arguments)
+    # The files come first, because a reader such as `head` may close the pipe.
+    if html:
+        write_text(html, found.to_html())
+    if spec and isinstance(found, Report):
+        found._spec().write(spec)
+    console = Console()
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = _WIDTH_IN_A_PIPE
+    console.print(found)
+    for path in filter(None, (html, spec)):
+        print(printable(f"Wrote {path}"))

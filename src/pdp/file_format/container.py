@@ -2,25 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from pdp.errors import OptionError, SavedFileError
+from pdp.file_format.tensor_file import bytes_of, read_tensors, write_tensors
 from pdp.ops.vocabulary import hash_bytes
-from pdp.writing import FilePath, replacing
+from pdp.writing import FilePath, Input, replacing
 
 FORMAT_VERSION = 1
 
 _HASH_BLOCK = 1 << 20
-# Smaller tensors are copied out of the file, so that most models do not depend on it once loaded.
-_LEAST_MAPPED_BYTES = 1 << 23
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class Saved(NamedTuple):
@@ -50,8 +56,7 @@ def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
         if tensor.numel():
-            flat = tensor.contiguous().as_strided((tensor.numel(),), (1,))
-            digest.update(hash_bytes(flat.view(torch.uint8), _HASH_BLOCK).numpy().tobytes())
+            digest.update(hash_bytes(bytes_of(tensor), _HASH_BLOCK).numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -72,45 +77,38 @@ def refusing_damage() -> Iterator[None]:
         raise
     except OptionError as error:
         raise SavedFileError(str(error).rstrip(".")) from error
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
-        raise SavedFileError(f"its contents are not valid ({e})") from e
+    except _SIGNS_OF_DAMAGE as error:
+        raise SavedFileError(f"its contents are not valid ({error})") from error
 
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
-    """Completes the sentence of a ``SavedFileError``."""
+    """Puts "Cannot load ``what``:" before the message of any ``SavedFileError`` raised inside."""
     try:
         yield
     except SavedFileError as error:
         raise SavedFileError(f"Cannot load {what}: {error}.") from error
 
 
-def write(path: FilePath, saved: Saved) -> None:
-    tensors, seen = {}, set()
-    for name, tensor in saved.tensors.items():
-        tensor = tensor.detach().cpu().contiguous()
-        # safetensors refuses tensors that share memory.
-        storage = tensor.untyped_storage().data_ptr()
-        tensors[name] = tensor.clone() if storage in seen else tensor
-        seen.add(storage)
+def write(path: FilePath, saved: Saved, inputs: Iterable[Input] = ()) -> None:
+    """Writes a saved file, though never over ``inputs``. If that fails, any old file stays."""
+    tensors = {name: tensor.detach().cpu() for name, tensor in saved.tensors.items()}
     header = json.dumps({"format_version": FORMAT_VERSION, "kind": saved.kind, **saved.config})
-    with replacing(path) as scratch:
-        save_file(tensors, scratch, {"pdp": header, "checksum": checksum(tensors, header)})
+    with replacing(path, inputs) as scratch:
+        write_tensors(scratch, tensors, {"pdp": header, "checksum": checksum(tensors, header)})
 
 
 def read(path: FilePath) -> Saved:
-    """Raises ``SavedFileError`` with the end of a sentence; see ``loading``."""
+    """Reads a saved file into memory. Call it within ``loading``, which words its errors."""
     remedy = "Restore it from a copy, or fit and save again"
     file = Path(path).expanduser()
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise SavedFileError("there is no such file. Check the path")
     try:
-        with safe_open(file, "pt") as opened:
-            metadata = opened.metadata() or {}
-            tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        tensors, metadata = read_tensors(file)
     except OSError as error:
-        raise SavedFileError(f"{error}. Check its rights") from error
-    except (SafetensorError, RuntimeError, ValueError, TypeError) as error:
+        raise SavedFileError(f"{error.strerror}. Check its rights") from error
+    except _SIGNS_OF_DAMAGE as error:
         raise SavedFileError(f"it is cut short or not a pdp file ({error}). {remedy}") from error
     if "pdp" not in metadata:
         raise SavedFileError("it is a safetensors file, but pdp did not write it")
@@ -119,5 +117,4 @@ def read(path: FilePath) -> Saved:
         check_version(config.pop("format_version"))
         if metadata.get("checksum") != checksum(tensors, metadata["pdp"]):
             raise SavedFileError(f"it was altered or damaged after it was saved. {remedy}")
-        own = {n: t.clone() for n, t in tensors.items() if t.nbytes < _LEAST_MAPPED_BYTES}
-        return Saved(config.pop("kind"), config, tensors | own)
+        return Saved(config.pop("kind"), config, tensors)

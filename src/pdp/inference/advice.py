@@ -1,10 +1,9 @@
 """The features for a whole table."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pdp.errors import DataError
+from pdp.errors import DataError, warn
 from pdp.features.base import Feature
 from pdp.features.lookup import LookupFeature
 from pdp.inference.profiles import NO_ROWS, profile_columns
@@ -21,7 +20,7 @@ class Roles:
     """What the user has said about each column, under the data's own names.
 
     Attributes:
-        known: All of them, in order.
+        known: All the columns, in order.
         labels: The column of each label.
         declared: The declared features that read each column, by name.
         open: The columns that are left to inference.
@@ -95,9 +94,8 @@ def infer_features(
         why = f"Dropped {listed}" if lost else "The data has only the label"
         raise DataError(f"No column is left to use as a feature. {why}. Add or declare one.")
     if lost:
-        keep = "Declare a feature for a column to keep it."
-        warnings.warn(f"Dropped {listed}. {keep}", stacklevel=3)
+        warn(f"Dropped {listed}. Declare a feature for a column to keep it.")
     for name, choice in choices.items():
         if choice.doubt:
-            warnings.warn(f"Column {name!r}: {choice.doubt}", stacklevel=3)
+            warn(f"Column {name!r}: {choice.doubt}")
     return features, notes

@@ -1,7 +1,7 @@
 """Reads every row of a table to learn what each column holds.
 
 Only the values count, never their Arrow type, so a table gives the same profiles in every
-container. A column is read as numbers until a cell refutes that, and then again as text. Text that
+container. A column is read as numbers until a cell is not one, and then again as text. Text that
 looks like lists or dates is read once more as those. Each pass covers only the columns still open.
 """
 
@@ -24,16 +24,18 @@ from pdp.inference.distinct import Distinct, Integers, mixed
 from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
 from pdp.ops.faults import cell_fault
 from pdp.ops.pack import ArrowPacker, Form
+from pdp.printing import printable
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.memory.frames import Frame
 
 EXACT_IN_FLOAT = 2**53
 NO_ROWS = "The data has no rows. Check the path, or any filter before it."
+_MOST_SHOWN = 60
 _AS_TEXT = {Form.NUMBER: Form.TEXT, Form.NUMBER_LIST: Form.TEXT_LIST}
 
 
-class _RefutedError(Exception):
+class _WrongFormError(Exception):
     """A chunk holds a cell that a profile's form cannot take."""
 
     def __init__(self, cell: str | None) -> None:
@@ -68,7 +70,7 @@ class Profile:
     sizes: Numbers = field(default_factory=Numbers)
     whole_lists: Distinct = field(default_factory=Distinct)
     dates: Dates | None = None
-    # The finished reading that this one follows up, as lists or else as dates.
+    # The complete profile of the same column, which this one reads again as lists or as dates.
     earlier: "Profile | None" = None
 
     def __post_init__(self) -> None:
@@ -96,7 +98,7 @@ class Profile:
         except RuntimeError as error:
             if (fault := cell_fault(error)) is None:
                 raise
-            raise _RefutedError(_shown(table.column(0), fault.row)) from None
+            raise _WrongFormError(_shown(table.column(0), fault.row)) from None
 
     def add(self, table: pa.Table) -> None:
         """Takes in a chunk of just this column."""
@@ -114,17 +116,19 @@ class Profile:
         self.rows += len(table)
 
     def _add_numbers(self, numbers: Numbers, table: pa.Table, values: Tensor) -> Integers:
-        """Returns their hashes. Refuses codes such as 007, which would pass for numbers."""
-        hashes, large = number_hashes(values.numpy()), (values.abs() >= EXACT_IN_FLOAT).numpy()
+        """Adds the numbers and returns their hashes. A code such as 007 is not a number."""
+        hashes, large = number_hashes(values.numpy()), np.abs(values.numpy()) >= EXACT_IN_FLOAT
         kind = key_type(table.field(0))
         rounded = kind == "float" and "decimal" not in str(table.field(0).type)
         if not rounded and (large.any() or kind not in ("bool", "int", "uint", "float")):
             data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
             lengths = lengths.reshape(-1)
             if code := _zero_padded(data.numpy(), lengths.numpy()):
-                raise _RefutedError(code)
+                raise _WrongFormError(code[:_MOST_SHOWN])
             if large.any():
-                cells = key_array(data, offsets_of(lengths.clamp(min=0))).filter(large)
+                cells = key_array(
+                    data, offsets_of(torch.from_numpy(lengths.numpy().clip(0)))
+                ).filter(large)
                 numbers.long |= pc.any(pc.match_substring_regex(cells, r"^\s*-?\d+\s*$")).as_py()
                 # Long ids differ in digits that a float does not keep.
                 hashes = np.where(large, text_hashes(data, lengths), hashes)
@@ -142,8 +146,8 @@ class Profile:
         sums = np.add.reduceat(hashes * (2 * places + 1), starts)
         self.whole_lists.add_each(mixed(sums.view(np.uint64)))
 
-    def refuted(self, cell: str | None, kind: pa.DataType) -> "Profile":
-        """What to try after this reading has failed on a cell of this type."""
+    def after_failure(self, cell: str | None, kind: pa.DataType) -> "Profile":
+        """Returns the profile to try next, now that this form has failed on a cell of this type."""
         if not self.is_list and _holds_lists(kind):
             return Profile(self.name, Form.NUMBER_LIST)
         if self.form in _AS_TEXT:
@@ -152,10 +156,12 @@ class Profile:
         if self.earlier is not None:
             self.earlier.not_list = cell or ""
             return self.earlier
-        return Profile(self.name, unreadable=f"no feature reads its type, {kind}")
+        return Profile(
+            self.name, unreadable=f"no feature reads its type, {printable(str(kind), 200)}"
+        )
 
-    def finished(self) -> "Profile":
-        """What to keep now that every row is read, or a new reading that this one calls for."""
+    def after_last_row(self) -> "Profile":
+        """Returns the final profile, or an empty one that reads the column as lists or dates."""
         if self.is_list:
             return self
         if self.earlier is not None:
@@ -179,7 +185,7 @@ def _holds_lists(kind: Any) -> bool:
 
 def _shown(column: pa.ChunkedArray, row: int) -> str | None:
     try:
-        return str(column[row].as_py())[:60]
+        return str(column[row].as_py())[:_MOST_SHOWN]
     except (ValueError, OverflowError, LookupError):  # A date or text that Python cannot hold.
         return None
 
@@ -204,25 +210,27 @@ def one_pass(dataset: Dataset, columns: Sequence[str], title: str) -> Iterator[I
         yield shown
 
 
-def _taken(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
+def _with_chunk(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
     """The profile with this chunk added, or the one that replaces it."""
     while profile.rows == rows_before and not profile.unreadable:
         try:
             profile.add(table)
-        except _RefutedError as error:
-            profile = profile.refuted(error.cell, table.field(0).type)
+        except _WrongFormError as error:
+            profile = profile.after_failure(error.cell, table.field(0).type)
     return profile
 
 
 def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) -> None:
     """One pass over these columns. A profile that it leaves with no rows needs another."""
-    # What is known to be lists or dates comes as it is written: "3,17" is then no decimal.
+    # Lists and dates are read as they are written, so that "3,17" is not taken for a decimal.
     columns = [Verbatim(name) if profiles[name].earlier else name for name in names]
     reading, rows = dict(enumerate(names)), 0
     with one_pass(dataset, columns, "Reading columns") as chunks:
         for chunk in chunks:
             for at, name in list(reading.items()) if len(chunk.table) else ():
-                profile = profiles[name] = _taken(profiles[name], chunk.table.select([at]), rows)
+                profile = profiles[name] = _with_chunk(
+                    profiles[name], chunk.table.select([at]), rows
+                )
                 if profile.rows == 0 or profile.not_list is not None:
                     del reading[at]
             rows += len(chunk.table)
@@ -231,7 +239,7 @@ def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) 
     if not rows:
         raise DataError(NO_ROWS)
     for name in reading.values():
-        profiles[name] = profiles[name].finished()
+        profiles[name] = profiles[name].after_last_row()
 
 
 def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile]:
@@ -244,7 +252,7 @@ def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile
             except DataError as error:
                 if error.__cause__ is None:  # The name is at fault, and not the values.
                     raise
-                profiles[name].unreadable = str(error.__cause__).rstrip(".")
+                profiles[name].unreadable = printable(str(error.__cause__), 300).rstrip(".")
     while pending := [n for n in names if not (profiles[n].rows or profiles[n].unreadable)]:
         _read(dataset, profiles, pending)
     return profiles

@@ -70,13 +70,13 @@ def choose(profile: Profile) -> Choice:
     return _for_text(profile, tally)
 
 
-def _count(tally: Tally) -> str:
+def _distinct_text(tally: Tally) -> str:
     exact = tally.values.is_exact or tally.is_unique
     return f"{tally.distinct:,}" if exact else f"about {int(float(f'{tally.distinct:.2g}')):,}"
 
 
-def _table(tally: Tally) -> tuple[dict[str, Any], str]:
-    """The options that keep a table of ids in bounds, and the end of a sentence that says why."""
+def _vocabulary_limits(tally: Tally) -> tuple[dict[str, Any], str]:
+    """Returns the options that bound a table of ids, and a clause that explains them."""
     if tally.distinct >= _HASHED_FROM:
         return {"hash_buckets": 2**20}, "; too many for a vocabulary, so they are hashed"
     singles = tally.values.single_share
@@ -89,7 +89,7 @@ def _table(tally: Tally) -> tuple[dict[str, Any], str]:
 
 
 def _category(kind: str, tally: Tally, reason: str) -> Choice:
-    options, why = _table(tally)
+    options, why = _vocabulary_limits(tally)
     return Choice(kind, CategoricalFeature(**options), reason + why)
 
 
@@ -143,7 +143,7 @@ def _for_codes(name: str, numbers: Numbers) -> Choice | None:
         why = "which repeat and are scattered as ids are"
     else:
         return None
-    return _category("code", numbers, f"{_count(numbers)} whole numbers, {why}")
+    return _category("code", numbers, f"{_distinct_text(numbers)} whole numbers, {why}")
 
 
 def _scattered(numbers: Numbers) -> bool:
@@ -182,8 +182,8 @@ def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
     return Choice("date", feature, reason)
 
 
-def _stray(profile: Profile, texts: Texts) -> str | None:
-    """A warning, if only a few cells or a unit keep the column from being numbers or lists."""
+def _doubt_about_text(profile: Profile, texts: Texts) -> str | None:
+    """Returns a warning if a few cells or a unit keep the column from being numbers or lists."""
     kind, cell = "lists", profile.not_list
     if cell is None:
         kind, cell = "numbers", profile.not_number
@@ -200,7 +200,7 @@ def _stray(profile: Profile, texts: Texts) -> str | None:
 
 
 def _for_text(profile: Profile, texts: Texts) -> Choice:
-    distinct, count = texts.distinct, _count(texts)
+    distinct, count = texts.distinct, _distinct_text(texts)
     if texts.values.is_exact and {value.lower() for value, _ in texts.top(8)} in _YES_AND_NO:
         return Choice("boolean", CategoricalFeature(), "it is yes or no")
     if texts.is_binary and distinct > max(texts.present / 2, _ROWS_FOR_SHAPE):
@@ -208,7 +208,7 @@ def _for_text(profile: Profile, texts: Texts) -> Choice:
     words = texts.mean(pc.count_substring_regex(texts.sample, r"\S+"))
     noun = "value" if distinct == 1 else "distinct values"
     category = _category("category", texts, f"text with {count} {noun}")
-    if doubt := _stray(profile, texts):
+    if doubt := _doubt_about_text(profile, texts):
         return replace(category, doubt=doubt)
     if not names.names_a_code(profile.name) and (free := _for_free_text(texts, words)):
         return free
@@ -250,6 +250,8 @@ def _for_lists(profile: Profile) -> Choice:
         if not whole:
             sequence = ListFeature(numeric=True, separator=separator)
             return Choice("list", sequence, f"{lists} numbers with fractions{parted}")
-    options, why = _table(items)
+    options, why = _vocabulary_limits(items)
     feature = ListFeature(separator=separator, **options)
-    return Choice("list", feature, f"{lists} items{parted}, with {_count(items)} distinct{why}")
+    return Choice(
+        "list", feature, f"{lists} items{parted}, with {_distinct_text(items)} distinct{why}"
+    )

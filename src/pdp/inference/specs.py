@@ -8,7 +8,7 @@ import runpy
 import textwrap
 import tomllib
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from pdp.features.base import Feature
 from pdp.features.kinds import BUILT_IN, kind_named, to_feature
 from pdp.features.label import Label, LabelSpec
 from pdp.inference.advice import DECLARED, dropped
-from pdp.writing import FilePath, replacing
+from pdp.printing import printable
+from pdp.writing import FilePath, Input, write_text
 
 _KEYS = ("features", "label", "infer_rest")
 # TOML has no null.
@@ -52,7 +53,7 @@ def read_spec(path: FilePath) -> dict[str, Any]:
 
 
 def _run(file: Path) -> dict[str, Any]:
-    file.read_bytes()  # An error here is the file's, and any later one is its code's.
+    file.read_bytes()  # Tells an unreadable file from an OSError that its code raises.
     try:
         found = runpy.run_path(str(file))
     except Exception as error:
@@ -86,12 +87,13 @@ def _parse(data: bytes) -> dict[str, Any]:
 
 
 def _comment(text: str, indent: str = "") -> list[str]:
-    printable = "".join(c if c.isprintable() else " " for c in text)
-    return [f"{indent}# {line}" for line in textwrap.wrap(printable, 96 - len(indent))]
+    return [f"{indent}# {line}" for line in textwrap.wrap(printable(text, 1000), 96 - len(indent))]
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """Returns a string literal that is valid in TOML and Python, and safe to print."""
+    literal = json.dumps(text, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in literal)
 
 
 def _toml_key(key: str) -> str:
@@ -114,8 +116,8 @@ def _literal(value: Any, *, toml: bool) -> str:
     raise OptionError(f"A spec file cannot hold {value!r:.60}. Declare that feature in Python.")
 
 
-def call(feature: Feature) -> str:
-    """The Python that makes a feature, less the package's name."""
+def _constructor_call(feature: Feature) -> str:
+    """Returns the Python that makes a feature, without the package's name."""
     pairs = (f"{name}={_literal(value, toml=False)}" for name, value in feature.options().items())
     return f"{type(feature).__name__}({', '.join(pairs)})"
 
@@ -159,15 +161,16 @@ class Spec:
         lines = ["import pdp", *imports, "", *self._dropped(), "features = {"]
         for name, feature in self.features.items():
             lines += self._reason(name, "    ")
-            lines.append(f"    {_quoted(name)}: {'pdp.' * _is_ours(feature)}{call(feature)},")
+            lines.append(
+                f"    {_quoted(name)}: {'pdp.' * _is_ours(feature)}{_constructor_call(feature)},"
+            )
         label = _literal(self._label if self.labels else None, toml=False)
         return "\n".join([*lines, "}", f"label = {label}", ""])
 
-    def write(self, path: FilePath) -> None:
+    def write(self, path: FilePath, inputs: Iterable[Input] = ()) -> None:
         """Writes Python to a ``.py`` file, and TOML to any other."""
         text = self.to_python() if Path(path).suffix == ".py" else self.to_toml()
-        with replacing(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+        write_text(path, text, inputs)
 
 
 def _is_ours(feature: Feature) -> bool:

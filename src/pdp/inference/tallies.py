@@ -100,8 +100,8 @@ class Texts(Tally):
 
     def add(self, data: Tensor, lengths: Tensor) -> None:
         self.cells += len(lengths)
-        sizes = torch.tensor([len(lengths)], device="cpu")
-        (found,) = count_keys(data, lengths.masked_fill(lengths == 0, -1), sizes)
+        own, sizes = lengths.numpy(), torch.tensor([len(lengths)], device="cpu")
+        (found,) = count_keys(data, torch.from_numpy(np.where(own == 0, -1, own)), sizes)
         keys, counts = key_array(found.data, offsets_of(found.lengths)), found.counts.numpy()
         self.present += int(counts.sum())
         kept = self.values.add(text_hashes(found.data, found.lengths), counts)
@@ -115,7 +115,7 @@ class Texts(Tally):
 
     @cached_property
     def sample(self) -> pa.Array:
-        """The kept values as text, in the order of their counts. For after the last add."""
+        """The kept values as text, aligned with ``values.counts``. Read it after the last add."""
         try:
             return self._kept.cast(pa.large_string())
         except pa.ArrowInvalid:

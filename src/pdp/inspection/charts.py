@@ -15,7 +15,7 @@ MOST_VALUES = 5
 
 
 def number(value: float) -> str:
-    """Short, but a whole number keeps its digits."""
+    """Formats a number briefly, though a whole number keeps all its digits."""
     if abs(value) < 1e15 and (value == round(value) or abs(value) >= 1e4):
         return f"{value + 0.0:,.0f}" if abs(value) >= 1e4 else f"{value + 0.0:.0f}"
     return f"{value:.4g}"
@@ -31,7 +31,7 @@ def day(days: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never 0% or 100% unless that is exact."""
+    """Formats a share. It shows as 0% or 100% only if that is exact."""
     if share is None:
         return ""
     if 0 < share < 0.001 or 0.999 < share < 1:
@@ -75,7 +75,7 @@ def _edges(histograms: Sequence[Histogram]) -> Floats:
         low, high = least, most
     whole = all(h.is_exact and (h.low == np.rint(h.low)).all() for h in histograms)
     if whole and high - low < 1e15:
-        # Bars of equal numbers of integers; other widths would draw a comb.
+        # Each bar covers as many integers as the next, or their heights would alternate.
         low, high = math.floor(low), math.ceil(high)
         step = (high - low) // _MOST_BARS + 1
         return low + step * np.arange((high - low) // step + 2.0)

@@ -23,7 +23,7 @@ from pdp.inspection.views import Cell, Explained, Finding, View
 from pdp.packing.packer import Packer
 from pdp.pipeline.fitting import draft
 from pdp.sources.dataset import Dataset, Verbatim
-from pdp.writing import FilePath
+from pdp.writing import FilePath, local_inputs
 
 _MOST_FILES = 3
 
@@ -57,7 +57,7 @@ class ColumnReport:
 
 
 @contextmanager
-def collecting(findings: list[Finding]) -> Iterator[None]:
+def warnings_as_findings(findings: list[Finding]) -> Iterator[None]:
     """Turns the warnings of the readers into findings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -80,7 +80,7 @@ def _chart(profile: Profile, kind: str, sample: Sample) -> Chart:
         top = tally.top(charts.MOST_VALUES)
         return Top([value for value, _ in top], [count / tally.present for _, count in top])
     histogram = tally.histogram
-    # A run of codes, such as hours, reads better in its order.
+    # Consecutive codes, such as hours, are easier to read as a histogram than ranked by count.
     run = tally.distinct > charts.MOST_VALUES and tally.high - tally.low < 32
     if kind in ("boolean", "constant", "code") and histogram.is_exact and not run:
         order = (-histogram.counts).argsort(kind="stable")[: charts.MOST_VALUES]
@@ -108,10 +108,10 @@ class Report(View):
         labels: Mapping[str, Label],
         infers: bool,
     ) -> None:
-        self.warnings = []
+        self.warnings, self._inputs = [], local_inputs(dataset)
         self._labels = labels
         self._roles = roles = Roles.of(dataset, declared, list(labels))
-        with collecting(self.warnings):
+        with warnings_as_findings(self.warnings):
             profiles = profile_columns(dataset, _to_read(roles))
             choices = {name: choose(profile) for name, profile in profiles.items()}
             inferred = {name: choices[name] for name in roles.open if infers}
@@ -192,14 +192,14 @@ class Report(View):
         """Writes the page to an ``.html`` file, or the spec to a ``.toml`` or ``.py`` file."""
         suffix = Path(path).suffix.lower()
         if suffix in (".toml", ".py"):
-            return self._spec().write(path)
+            return self._spec().write(path, self._inputs)
         if suffix not in (".html", ".htm"):
             raise OptionError(f"Cannot tell what to write to {path}. Use .html, .toml or .py.")
         super().save(path)
 
 
 def _to_read(roles: Roles) -> list[str]:
-    """Every column, and as it is written where a declared feature splits it."""
+    """Returns every column. Those that a declared feature splits are read as they are written."""
     features = ((column, f) for column, own in roles.declared.items() for f in own.values())
     split = {column for column, feature in features if feature.source(column).separator}
     return [Verbatim(name) if name in split else name for name in roles.known.all if name]

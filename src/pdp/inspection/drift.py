@@ -3,17 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
-from pdp.errors import DataError
+from pdp.errors import DataError, suggest
 from pdp.inference.profiles import NO_ROWS, one_pass
+from pdp.inspection.baselines import baselines_of
 from pdp.inspection.charts import Chart, counted, percent
-from pdp.inspection.columns import collecting, reading_lines
+from pdp.inspection.columns import reading_lines, warnings_as_findings
 from pdp.inspection.views import Cell, Finding, View
-from pdp.inspection.watchers import Reading, Watcher, fitted_rows, watchers_of
-from pdp.pipeline import Pipeline
+from pdp.inspection.watchers import Comparison, Watcher, watcher_for
+from pdp.preprocessor import Preprocessor
 from pdp.sources.dataset import Dataset
+from pdp.writing import local_inputs
 
 # A change is reported if it is both this large and beyond chance.
 _LEAST_SHIFT, _LEAST_RATE_CHANGE, _DEVIATIONS = 0.1, 0.02, 4
@@ -48,16 +51,16 @@ def _beyond_chance(now: float, before: float, sizes: tuple[int, int]) -> bool:
     return abs(now - before) > max(_LEAST_RATE_CHANGE, _DEVIATIONS * deviation)
 
 
-def _changes(seen: Reading, missing: float | None, rows: tuple[int, int]) -> Iterator[str]:
+def _changes(seen: Comparison, missing: float | None, rows: tuple[int, int]) -> Iterator[str]:
     before = seen.fitted_missing
     if missing is not None and before is not None and _beyond_chance(missing, before, rows):
         yield f"{percent(missing)} of it is missing, against {percent(before)} at the fit."
     sizes = (seen.values, seen.fitted_values or seen.values)
-    rose = not seen.fault and seen.unknown is not None and seen.unknown > seen.expected_unknown
+    rose = not seen.failure and seen.unknown is not None and seen.unknown > seen.expected_unknown
     if rose and _beyond_chance(seen.unknown or 0, seen.expected_unknown, sizes):
-        yield f"{percent(seen.unknown)} of its values {seen.strangers}."
+        yield f"{percent(seen.unknown)} of its values {seen.unknown_text}."
     if seen.shift is not None and seen.shift > max(_LEAST_SHIFT, seen.noise):
-        yield f"Its distribution has shifted by {seen.shift:.2f}: {seen.movement}."
+        yield f"Its distribution has shifted by {seen.shift:.2f}: {seen.shift_text}."
 
 
 def _pair(before: float | None, now: float | None) -> str:
@@ -75,13 +78,16 @@ class Drift(View):
 
     _numbers = ("Missing", "Unknown", "Shift")
 
-    def __init__(self, dataset: Dataset, pipeline: Pipeline) -> None:
-        self.warnings = []
+    def __init__(self, dataset: Dataset, preprocessor: Preprocessor, files: list[Path]) -> None:
+        self.warnings, self._inputs = (
+            [],
+            (*local_inputs(dataset), *preprocessor._fit_inputs, *files),
+        )
         self.columns: dict[str, FeatureDrift] = {}
-        watchers = watchers_of(pipeline, dataset)
-        with collecting(self.warnings):
+        baselines, before = baselines_of(preprocessor, dataset)
+        watchers = list(map(watcher_for, baselines))
+        with warnings_as_findings(self.warnings):
             self.rows = _scan(dataset, watchers)
-        before = fitted_rows(pipeline)
         for watcher in watchers:
             self.columns[watcher.name] = self._compare(watcher, before)
         self._title = (
@@ -95,10 +101,10 @@ class Drift(View):
         if watcher.failure:
             self.warnings.append(Finding(name, "values", watcher.failure))
             return FeatureDrift(name)
-        seen = watcher.reading(before)
+        seen = watcher.comparison(before)
         missing = None if seen.present is None else 1 - seen.present / self.rows
         changes = _changes(seen, missing, (self.rows, before or self.rows))
-        self.warnings += [Finding(name, "values", seen.fault)] * bool(seen.fault)
+        self.warnings += [Finding(name, "values", seen.failure)] * bool(seen.failure)
         self.warnings += [Finding(name, "drift", message) for message in changes]
         rates = (missing, seen.fitted_missing, seen.unknown, seen.fitted_unknown)
         return FeatureDrift(name, *rates, seen.shift, seen.chart)
@@ -118,6 +124,11 @@ class Drift(View):
 
 def _scan(dataset: Dataset, watchers: list[Watcher]) -> int:
     """Shows every chunk to every watcher, and returns the number of rows."""
+    for watcher in watchers:
+        for column in watcher.columns:
+            if not dataset.has_column(column):
+                hint = suggest(column, dataset.column_names)
+                watcher.failure = f"A transform would fail: there is no column {column!r}. {hint}"
     wanted = [column for watcher in watchers if not watcher.failure for column in watcher.columns]
     # Where one feature reads a column as numbers, all read it that way, as in a fit.
     plain = {column for column in wanted if type(column) is str}
@@ -127,7 +138,7 @@ def _scan(dataset: Dataset, watchers: list[Watcher]) -> int:
         for chunk in chunks:
             rows += len(chunk.table)
             for watcher in watchers:
-                watcher.see(chunk)
+                watcher.add_chunk(chunk)
     if not rows:
         raise DataError(NO_ROWS)
     return rows

@@ -20,7 +20,7 @@ def _groups(values: Floats) -> Integers:
 
 
 def _ranks(values: Floats) -> Floats:
-    """From 0 to 1, with equal values sharing their mean rank."""
+    """Returns ranks from 0 to 1. Equal values share their mean rank."""
     groups = _groups(values)
     sizes = np.bincount(groups)
     return (np.cumsum(sizes) - sizes / 2)[groups] / len(values)
@@ -56,7 +56,7 @@ class _Target:
         return 1 - float(np.where(others > 0, errors, blind).mean() / blind)
 
     def by_order(self, values: Floats) -> float:
-        """Catches what bins are too coarse for: a rising function, or a cut for a rare class."""
+        """Scores numbers by their bins, and also by rank correlation or by a single threshold."""
         score = self.by_groups(_bins(values))
         if np.isnan(values).any() or values.min() == values.max():
             return score

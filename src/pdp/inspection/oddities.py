@@ -37,19 +37,20 @@ def _cells(count: float) -> str:
 
 
 def _folded(value: str) -> str:
-    """Without what is typed by accident: case, spaces, control characters and a full stop."""
-    words = unicodedata.normalize("NFKC", value).casefold().replace("\0", " ").split()
-    return " ".join(words).removesuffix(".")
+    """Removes the differences that are typed by accident: case, spaces, NULs and a full stop."""
+    # Normalising sorts each run of combining marks in quadratic time, so it gets short pieces.
+    pieces = (unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s+", value))
+    return " ".join("".join(pieces).casefold().replace("\0", " ").split()).removesuffix(".")
 
 
 def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
     sampled = zip(texts.sample.to_pylist(), texts.values.counts.tolist(), strict=True)
     counts = dict(texts.top()) | dict(sampled)
-    # Among sentences, a stray "none" is an answer.
+    # In free text, an occasional "none" is a real answer and does not mean missing.
     least = texts.present / 100 if kind == "text" else 0
     markers = [v for v, n in counts.items() if n > least and v.strip().casefold() in _MARKERS]
     if markers:
-        listed = ", ".join(f"{value!r} ({_cells(counts[value])})" for value in markers)
+        listed = ", ".join(f"{value!r:.60} ({_cells(counts[value])})" for value in markers)
         yield (
             f"It holds {listed}, read as a value. If that means missing, list it in null_values."
         )
@@ -66,13 +67,13 @@ def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
 def _in_numbers(histogram: Histogram) -> Iterator[str]:
     if len(histogram.counts) < 5:
         return
-    piled = [message for side in (1, -1) if (message := _pile(histogram, side))]
-    yield from piled
+    spikes = [message for side in (1, -1) if (message := _spike(histogram, side))]
+    yield from spikes
     low, high = histogram.quantiles([0.02, 0.98])
     with np.errstate(all="ignore"):
         reach = 20 * (high - low)
         far = (histogram.high < low - reach) | (histogram.low > high + reach)
-    if reach > 0 and far.any() and not piled:
+    if reach > 0 and far.any() and not spikes:
         worst = histogram.high[-1] if far[-1] else histogram.low[0]
         yield (
             f"It has far outliers in {_cells(histogram.counts[far].sum())}, as far as "
@@ -80,8 +81,8 @@ def _in_numbers(histogram: Histogram) -> Iterator[str]:
         )
 
 
-def _pile(histogram: Histogram, side: int) -> str | None:
-    """A remark on the least value, or for side -1 the greatest, if it looks like a stand-in."""
+def _spike(histogram: Histogram, side: int) -> str | None:
+    """Describes the least value (the greatest for side -1) if it looks like a stand-in or a cap."""
     low, high, counts = (own[::side] for own in (histogram.low, histogram.high, histogram.counts))
     value, count = float(low[0]), counts[0]
     if value != high[0] or value == 0:

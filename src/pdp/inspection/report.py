@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, overload
+from pathlib import Path
+from typing import Any, overload
 
 from pdp.errors import OptionError, suggest
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
 from pdp.inspection.columns import Report
 from pdp.inspection.drift import Drift
+from pdp.model import PreprocessingModel
 from pdp.packing.packer import Packer
 from pdp.persistence import load
 from pdp.pipeline.reading import open_rows
-from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
+from pdp.preprocessor import FeatureSpecs, Preprocessor
 from pdp.writing import FilePath
-
-if TYPE_CHECKING:
-    from pdp.model import PreprocessingModel
 
 
 @overload
@@ -30,7 +29,7 @@ def inspect(
 
 
 @overload
-def inspect(data: Any, *, against: "Preprocessor | PreprocessingModel | FilePath") -> Drift: ...
+def inspect(data: Any, *, against: Preprocessor | PreprocessingModel | FilePath) -> Drift: ...
 
 
 def inspect(
@@ -39,7 +38,7 @@ def inspect(
     label: LabelSpec = None,
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
-    against: "Preprocessor | PreprocessingModel | FilePath | None" = None,
+    against: Preprocessor | PreprocessingModel | FilePath | None = None,
     **unknown: object,
 ) -> Report | Drift:
     """Reports what each column holds and what a fit would make of it, or else drift from a fit.
@@ -60,8 +59,13 @@ def inspect(
     if against is not None:
         if label is not None or features is not None or infer_rest:
             raise OptionError("against brings its own features and labels. Leave out the others.")
-        pipeline = pipeline_of(preprocessor_in(against))
-        return Drift(open_rows(data, pipeline.runner.packer), pipeline)
+        preprocessor = preprocessor_in(against)
+        saved = (
+            [Path(against).expanduser().absolute()]
+            if isinstance(against, str | os.PathLike)
+            else []
+        )
+        return Drift(preprocessor._open(data), preprocessor, saved)
     if not isinstance(features, Mapping | None):
         raise OptionError(f"features must be a dict of specs, or None; got {features!r:.80}.")
     declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
@@ -70,7 +74,7 @@ def inspect(
 
 
 def preprocessor_in(fitted: object) -> Preprocessor:
-    """A preprocessor, or the one in a model or in a saved file."""
+    """Returns the preprocessor itself, or the one in a model or in a saved file."""
     if isinstance(fitted, str | os.PathLike):
         fitted = load(fitted)
     found = getattr(fitted, "preprocessor", fitted)

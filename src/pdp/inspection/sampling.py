@@ -40,12 +40,12 @@ class Sample:
     def of(
         cls, dataset: Dataset, profiles: Mapping[str, Profile], formats: Mapping[str, str]
     ) -> "Sample":
-        """Of these columns, none of which holds lists. ``formats`` are those of the dates."""
+        """Samples these columns, none of which holds lists. ``formats`` has each date format."""
         if not profiles:
             return cls({}, {}, {})
         rows = max(profile.rows for profile in profiles.values())
         size = min(max(_MOST_CELLS // len(profiles), _LEAST_ROWS), _MOST_ROWS, rows)
-        # One row from each stretch: even, and blind to any period in the data.
+        # A random row from each equal stretch covers the data evenly and follows no period in it.
         bounds = np.arange(size + 1) * rows // size
         picks = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
         columns = {name: np.full(size, np.nan) for name in profiles}

@@ -11,10 +11,12 @@ from typing import Any
 from pdp.errors import OptionError
 from pdp.inspection.charts import Bars, Chart, Top, percent
 from pdp.printing import escaped, fragment, printable, table_html
-from pdp.writing import FilePath, replacing
+from pdp.writing import FilePath, Input, write_text
 
-_BLOCKS = " ▁▂▃▄▅▆▇█"
+_BAR_HEIGHTS = " ▁▂▃▄▅▆▇█"
 _CHART_WIDTH, _WIDE = 26, 125
+# Longer text is cut in a terminal, where wrapping it would take quadratic time.
+_MOST_CHARACTERS = 500
 _PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -42,7 +44,8 @@ class Finding:
     message: str
 
     def __str__(self) -> str:
-        return self.message if self.column is None else f"{self.column}: {self.message}"
+        name = "" if self.column is None else f"{printable(self.column, _MOST_CHARACTERS)}: "
+        return name + printable(self.message)
 
 
 class Explained:
@@ -63,6 +66,7 @@ class View(ABC):
     """
 
     warnings: list[Finding]
+    _inputs: Sequence[Input]
     _title: str
     _lines: Sequence[str]
     _numbers: Sequence[str]
@@ -95,7 +99,7 @@ class View(ABC):
         """Writes the page to an ``.html`` file."""
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise OptionError(f"Cannot tell what to write to {path}. End its name in .html.")
-        write_page(self, path)
+        write_text(path, self.to_html(), self._inputs)
 
     def _stacked(self, row: dict[str, Cell]) -> dict[str, Cell]:
         """The row for a narrow terminal, with its short cells below its name."""
@@ -133,7 +137,7 @@ class View(ABC):
         listed.add_column(style="yellow")
         listed.add_column(overflow="fold")
         for finding in self.warnings:
-            listed.add_row("!", Text(printable(str(finding))))
+            listed.add_row("!", Text(printable(str(finding), _MOST_CHARACTERS * 4)))
         yield listed
 
     def __repr__(self) -> str:
@@ -145,13 +149,8 @@ class View(ABC):
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def write_page(view: View, path: FilePath) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(view.to_html(), encoding="utf-8")
-
-
 def _spark(shares: Sequence[float]) -> str:
-    return "".join(_BLOCKS[max(round(8 * share / max(shares)), share > 0)] for share in shares)
+    return "".join(_BAR_HEIGHTS[max(round(8 * share / max(shares)), share > 0)] for share in shares)
 
 
 def _cell_text(cell: Cell, plain: bool) -> Any:
@@ -159,8 +158,8 @@ def _cell_text(cell: Cell, plain: bool) -> Any:
     from rich.text import Text
 
     if isinstance(cell, Explained):
-        details = ((f"\n{printable(detail)}", "dim") for detail in cell.details)
-        return Text.assemble(printable(cell.text), *details)
+        details = ((f"\n{printable(detail, _MOST_CHARACTERS)}", "dim") for detail in cell.details)
+        return Text.assemble(printable(cell.text, _MOST_CHARACTERS), *details)
     if isinstance(cell, Bars):
         lines = [] if plain else [(cell.before, "dim"), (cell.shares, "blue")]
         sparks = [(_spark(shares) + "\n", style) for shares, style in lines if shares]
@@ -173,7 +172,7 @@ def _cell_text(cell: Cell, plain: bool) -> Any:
         rooms = ((value, _CHART_WIDTH - 1 - len(share), share) for value, share in pairs)
         rows = [(set_cell_size(printable(v, room), room) + " ", s) for v, room, s in rooms]
         return Text("\n").join(Text.assemble(value, (share, "blue")) for value, share in rows)
-    return Text(printable(cell or ""))
+    return Text(printable(cell or "", _MOST_CHARACTERS))
 
 
 def _finding_html(finding: Finding) -> str:

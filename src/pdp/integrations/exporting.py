@@ -53,14 +53,15 @@ def export(
     # What torch.compile wraps is what to trace.
     target = Target(model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model)
     raw = _takes_raw(target, inputs)
+    read = [given for own in target.preprocessors for given in own._fit_inputs]
     if chosen == "onnx":
         for module in ("onnx", "onnxscript"):
             import_extra(module, extra="onnx", purpose="Exporting to ONNX")
         from pdp.integrations.onnx.model import write_onnx
 
-        with replacing(path) as scratch:
+        with replacing(path, read) as scratch:
             return write_onnx(target, scratch, raw=raw)
-    with replacing(path) as scratch:
+    with replacing(path, read) as scratch:
         program, slots = target.from_raw() if raw else target.from_batch()
         manifest = Manifest(
             format=chosen,

@@ -8,10 +8,14 @@ from typing import Any, cast
 import pyarrow as pa
 from torch import Tensor
 
+from pdp.features.base import Parts
 from pdp.packing.packer import Packer
 from pdp.pipeline.assembly import concatenate
+from pdp.pipeline.chunks import slice_chunk
+from pdp.pipeline.history import History
 from pdp.pipeline.pipeline import Pipeline, positions_from
 from pdp.pipeline.replay import Replayed
+from pdp.pipeline.runner import Runner
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.sources.memory.frames import Frame
@@ -39,24 +43,44 @@ def whole_chunk(dataset: Dataset, columns: list[str]) -> Chunk:
     return chunks[0] if len(chunks) == 1 else _Joined.of(chunks)
 
 
-def batches(pipeline: Pipeline, dataset: Dataset, *, training: bool = False) -> Iterator[Batch]:
-    """At least one batch, and one per chunk where rows do not depend on each other."""
+def batches(
+    pipeline: Pipeline, dataset: Dataset, *, training: bool = False, most_rows: int | None = None
+) -> Iterator[Batch]:
+    """Yields at least one batch: one per chunk, or several if it has more than ``most_rows``."""
     columns, position = pipeline.columns(dataset), 0
 
-    def transform(chunk: Chunk) -> Batch:
+    def transform(chunk: Chunk) -> Iterator[Batch]:
         nonlocal position
+        rows = chunk.table.num_rows
         positions: Tensor | None = None
         if training and pipeline.uses_positions:
-            positions = positions_from(position, chunk.table.num_rows)
-        position += chunk.table.num_rows
-        return pipeline.transform(chunk, positions, columns)
+            positions = positions_from(position, rows)
+        position += rows
+        if most_rows is None or rows <= most_rows:
+            yield pipeline.transform(chunk, positions, columns)
+            return
+        # A time series reads other rows, so it alone is computed on the whole chunk.
+        history = History(pipeline)
+        series = history.stage and Runner([(history.stage.transform, history.stage.inputs)])
+        whole = series.run_chunk(chunk)[0] if series else None
+        for start in range(0, rows, most_rows):
+            part, span = slice_chunk(chunk, start, most_rows), slice(start, start + most_rows)
+            own = None if positions is None else positions[span]
+            if whole is None:
+                yield pipeline.transform(part, own, columns)
+                continue
+            parts = history.runner(columns.__contains__).run_chunk(part, own)
+            extras = {name: values[span] for name, values in whole.extras.items()}
+            at = pipeline.stages.index(history.stage)  # type: ignore[arg-type]
+            parts[at] = Parts(whole.dense[span], extras=extras)
+            yield pipeline.assemble(parts, part.table.num_rows)
 
     if not isinstance(dataset, Frame) and not pipeline.reads_other_rows:
         with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
-            made = (transform(chunk) for chunk in chunks if chunk.table.num_rows)
+            made = (batch for chunk in chunks if chunk.table.num_rows for batch in transform(chunk))
             yield from tracked(made, "Transforming", dataset, len)
     if position == 0:
-        yield transform(whole_chunk(dataset, columns))
+        yield from transform(whole_chunk(dataset, columns))
 
 
 def transform(pipeline: Pipeline, data: Any, *, training: bool = False) -> Batch:

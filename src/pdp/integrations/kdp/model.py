@@ -161,8 +161,7 @@ class ConvertedModel(PreprocessingModel):
         config, prefix = saved.config, "preprocessor."
         fit = {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
         preprocessor = Preprocessor._from_saved(saved._replace(tensors=fit))
-        # Copies, since a large tensor is mapped from the file, and training writes to weights.
-        weights = {p: saved.tensors[f"encoder.{weight_name(p)}"].clone() for p in config["paths"]}
+        weights = {p: saved.tensors[f"encoder.{weight_name(p)}"] for p in config["paths"]}
         graph = list(map(Step._make, config["steps"])), config["outputs"]
         encoder = GraphEncoder(preprocessor.schema, *graph, weights, config["frozen"])
         return cls(preprocessor, encoder).to(getattr(torch, config["dtype"]))
