@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-import pdp.ops.reading  # noqa: F401
+import pdp.sources.formats.parsers  # noqa: F401
 from tests.sources.test_records import records
 
 OPS, COMMA, QUOTE = torch.ops.pdp, ord(","), ord('"')

@@ -7,7 +7,6 @@ from pdp.ops import (  # noqa: F401
     dates,
     lists,
     numbers,
-    reading,
     series,
     text,
     vocabulary,

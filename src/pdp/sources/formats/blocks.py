@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.ops.faults import cell_fault
 from pdp.sources.dataset import CHUNK_ROWS
+from pdp.sources.formats.parsers import ParseError
 from pdp.sources.formats.reader import LONGEST_ROW, Decoded, Part, Reader
 from pdp.sources.storage.spool import Pieces, spooled
 
@@ -21,7 +21,9 @@ SPLIT_BYTES = 8 << 20
 _SPLIT_ROWS = 65_536
 
 
-class Block(NamedTuple):
+class ByteBlock(NamedTuple):
+    """The bytes of some complete rows, their offset in the file, and whether the file ends here."""
+
     start: int
     data: bytearray
     last: bool = False
@@ -48,10 +50,10 @@ class BlockReader(Reader):
 
     @abstractmethod
     def _cut(self, data: bytearray) -> int:
-        """The length of the longest start of ``data`` whose rows are whole."""
+        """Returns the offset just past the last complete row in ``data``."""
 
     @abstractmethod
-    def _decode(self, block: Block, columns: Sequence[str]) -> Decoded: ...
+    def _decode(self, block: ByteBlock, columns: Sequence[str]) -> Decoded: ...
 
     @abstractmethod
     def _place(self, start: int, before: bytearray) -> str:
@@ -63,17 +65,15 @@ class BlockReader(Reader):
 
     @contextmanager
     def _locating(self, start: int, data: bytearray) -> Iterator[None]:
-        """Gives the fault that a parser finds in ``data`` its file and line."""
+        """Adds the file and the line to a parser's error about ``data``."""
         try:
             yield
-        except RuntimeError as error:
-            if (fault := cell_fault(error)) is None:
-                raise
-            hint = "" if "the limit" in fault.problem or self.source.skip_bad_rows else _SKIP_HINT
-            place = self._place(start, data[: fault.row])
-            raise DataError(f"{self.file.name}, {place}: {fault.problem}.{hint}") from None
+        except ParseError as error:
+            hint = "" if error.is_limit or self.source.skip_bad_rows else _SKIP_HINT
+            place = self._place(start, data[: error.position])
+            raise DataError(f"{self.file.name}, {place}: {error}.{hint}") from None
 
-    def _blocks(self, size: int) -> Generator[Block]:
+    def _blocks(self, size: int) -> Generator[ByteBlock]:
         start, rest = self._data_start, bytearray()
         with self._open() as stream:
             stream.read(start)
@@ -85,14 +85,14 @@ class BlockReader(Reader):
                     filled = len(rest) + stream.readinto(view[len(rest) :])  # type: ignore[attr-defined]
                 if filled < len(data):
                     if filled:
-                        yield Block(start, data[:filled], last=True)
+                        yield ByteBlock(start, data[:filled], last=True)
                     return
                 with self._locating(start, data):
                     cut = self._cut(data)
                 rest = data[cut:]
                 if cut:
                     del data[cut:]
-                    yield Block(start, data)
+                    yield ByteBlock(start, data)
                     start += cut
                 if len(rest) >= LONGEST_ROW + SAMPLE_BYTES:
                     raise self._too_long(start)
@@ -103,9 +103,9 @@ class BlockReader(Reader):
             f"{LONGEST_ROW >> 20} MiB, the limit. Check the format, and for a quote left open."
         )
 
-    def _sample(self) -> Block:
+    def _sample(self) -> ByteBlock:
         with closing(self._blocks(SAMPLE_BYTES)) as blocks:
-            return next(blocks, Block(self._data_start, bytearray(), last=True))
+            return next(blocks, ByteBlock(self._data_start, bytearray(), last=True))
 
     @cached_property
     def _sample_size(self) -> tuple[int, bool]:
@@ -119,7 +119,7 @@ class BlockReader(Reader):
             return min(most, size + 1)
         return min(most, max(SAMPLE_BYTES // 4, rows * size // max(self._sample_rows, 1)))
 
-    def _all_blocks(self) -> closing[Generator[Block]]:
+    def _all_blocks(self) -> closing[Generator[ByteBlock]]:
         # A little short, so that a block seldom leaves a sliver for a second chunk.
         return closing(self._blocks(self._block_size(CHUNK_ROWS * 7 // 8, CHUNK_BYTES)))
 
@@ -150,7 +150,7 @@ class BlockReader(Reader):
         else:
             piece = spooled((self.file, self.source, self._split_size), part.index, self._pieces)
             data = bytearray(pa.decompress(piece, size, "lz4_raw", asbytes=True))
-        return self._decode(Block(part.start, data), columns).table
+        return self._decode(ByteBlock(part.start, data), columns).table
 
     def _pieces(self) -> Pieces:
         with closing(self._blocks(self._split_size)) as blocks:

@@ -12,12 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.ops import reading
-from pdp.ops.faults import cell_fault
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import Verbatim
-from pdp.sources.formats import blocks
-from pdp.sources.formats.blocks import Block
+from pdp.sources.formats import blocks, parsers
+from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
 from pdp.sources.formats.nulls import number_spellings, with_nulls
 from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
@@ -110,13 +108,13 @@ class CsvReader(TextReader):
             whole = len(data) < size
             marks = delimiter or [mark for mark in _DELIMITERS if mark.encode() in data] or ","
             self._guess_encoding(
-                Block(start, data if whole else data[: reading.csv_cut(data, ",", "")])
+                ByteBlock(start, data if whole else data[: parsers.csv_cut(data, ",", "")])
             )
             samples: dict[str, Rows] = {}
             for mark in marks:
                 if mark != self._quote:
-                    rows = data if whole else data[: reading.csv_cut(data, mark, self._quote)]
-                    samples[mark] = reading.csv_head(
+                    rows = data if whole else data[: parsers.csv_cut(data, mark, self._quote)]
+                    samples[mark] = parsers.csv_head(
                         rows, mark, self._quote, _HEAD_ROWS, self._block_encoding
                     )
             most = max(map(len, samples.values()), default=0)
@@ -143,14 +141,14 @@ class CsvReader(TextReader):
         return {name: at for at, name in enumerate(self._detected.shape.names) if name is not None}
 
     def _cut(self, data: bytearray) -> int:
-        return reading.csv_cut(data, self._detected.delimiter, self._quote)
+        return parsers.csv_cut(data, self._detected.delimiter, self._quote)
 
     def _parse(
-        self, block: Block, positions: Sequence[int], skip_bad: bool
+        self, block: ByteBlock, positions: Sequence[int], skip_bad: bool
     ) -> tuple[list[pa.StringArray], int, int]:
         data, (delimiter, shape, *_) = self._utf8(block), self._detected
         with self._locating(block.start, data):
-            arrays, rows, skipped = reading.csv_block(
+            arrays, rows, skipped = parsers.csv_block(
                 data,
                 positions,
                 delimiter,
@@ -161,7 +159,7 @@ class CsvReader(TextReader):
             )
         return [with_nulls(array, self.source.null_values) for array in arrays], rows, skipped
 
-    def _decode(self, block: Block, columns: Sequence[str]) -> Decoded:
+    def _decode(self, block: ByteBlock, columns: Sequence[str]) -> Decoded:
         positions = [self._positions[name] for name in columns]
         arrays, rows, skipped = self._parse(block, positions, self.source.skip_bad_rows)
         null_numbers = number_spellings(self.source.null_values)
@@ -197,8 +195,8 @@ class CsvReader(TextReader):
         marks, rewritten = {}, []
         for at, count in zip(positions, counts, strict=True):
             marks[at] = convention.decide(count, whole=sample.last)
-            changed = count[reading.Form.POINT_GROUPED :].sum()
-            if changed - (marks[at] is Marks.POINT) * count[reading.Form.ONE_DOT]:
+            changed = count[parsers.Form.POINT_GROUPED :].sum()
+            if changed - (marks[at] is Marks.POINT) * count[parsers.Form.ONE_DOT]:
                 rewritten.append(at)
         return _Sampled(rows, convention, marks, rewritten)
 
@@ -213,7 +211,7 @@ class CsvReader(TextReader):
             if key not in _surveys:
                 _, convention, marks, _ = self._sampled
                 positions = [at for at in marks if marks[at] is Marks.OPEN]
-                counts = np.zeros((len(positions), len(reading.Form)), np.int64)
+                counts = np.zeros((len(positions), len(parsers.Form)), np.int64)
                 with self._all_blocks() as all_blocks:
                     for block in all_blocks:
                         counts += count_forms(self._parse(block, positions, skip_bad=True)[0])
@@ -225,12 +223,12 @@ class CsvReader(TextReader):
                 }
             return _surveys[key]
 
-    def _plain_numbers(self, cells: pa.StringArray, name: str, block: Block) -> pa.StringArray:
+    def _plain_numbers(self, cells: pa.StringArray, name: str, block: ByteBlock) -> pa.StringArray:
         marks = self._sampled.marks[at := self._positions[name]]
         if marks is Marks.OPEN and self._sampled.convention.needs_decision(cells):
             marks = self._surveyed()[at]
         if marks is Marks.AMBIGUOUS:
-            if (unclear := np.isin(reading.number_forms(cells), AMBIGUOUS_FORMS)).any():
+            if (unclear := np.isin(parsers.number_forms(cells), AMBIGUOUS_FORMS)).any():
                 problem = (
                     "may have a decimal mark or a thousands mark. Say which is the decimal one"
                 )
@@ -239,19 +237,17 @@ class CsvReader(TextReader):
             return cells
         if marks in (Marks.KEEP, Marks.OPEN):
             return cells
-        if not reading.has_number_marks(cells, dots=marks is Marks.COMMA):
+        if not parsers.has_number_marks(cells, dots=marks is Marks.COMMA):
             return cells
         try:
-            return reading.without_number_marks(cells, marks.value, self.source.thousands)
-        except RuntimeError as error:
-            if (fault := cell_fault(error)) is None:
-                raise
-            problem = f"{fault.problem} among decimal commas. Mend it, or name the decimal mark"
-            raise self._bad_number(block, name, cells[fault.row].as_py(), problem) from None
+            return parsers.without_number_marks(cells, marks.value, self.source.thousands)
+        except parsers.ParseError as error:
+            problem = f"{error} among decimal commas. Mend it, or name the decimal mark"
+            raise self._bad_number(block, name, cells[error.position].as_py(), problem) from None
 
-    def _bad_number(self, block: Block, name: str, cell: str, problem: str) -> DataError:
+    def _bad_number(self, block: ByteBlock, name: str, cell: str, problem: str) -> DataError:
         data, at = self._utf8(block), self._positions[name]
-        rows = reading.csv_head(data, self._detected.delimiter, self._quote, len(data))
+        rows = parsers.csv_head(data, self._detected.delimiter, self._quote, len(data))
         start = next((row.start for row in rows if row.cells[at : at + 1] == [cell]), 0)
         return DataError(
             f"{self.file.name}, {self._place(block.start, data[:start])}, column {name!r}: "

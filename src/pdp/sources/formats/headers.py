@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pdp.ops.reading import SampleRow
+from pdp.sources.formats.parsers import SampleRow
 from pdp.sources.names import fold
 
 Rows = Sequence[SampleRow]

@@ -7,10 +7,10 @@ from functools import cached_property
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.ops import reading
-from pdp.ops.reading import Items, Kind, Records
 from pdp.sources.cells import Column
-from pdp.sources.formats.blocks import Block
+from pdp.sources.formats import parsers
+from pdp.sources.formats.blocks import ByteBlock
+from pdp.sources.formats.parsers import Items, Kind, Records
 from pdp.sources.formats.records import RecordReader, by_row, item_array
 from pdp.sources.formats.text import TextReader
 
@@ -30,12 +30,12 @@ class JsonReader(RecordReader, TextReader):
         return start
 
     def _cut(self, data: bytearray) -> int:
-        return reading.csv_cut(data, ",", quote="")
+        return parsers.csv_cut(data, ",", quote="")
 
-    def _parse(self, block: Block, columns: Sequence[str], skip_bad: bool) -> Records:
+    def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records:
         data = self._utf8(block)
         with self._locating(block.start, data):
-            return reading.json_block(data, columns, skip_bad)
+            return parsers.json_block(data, columns, skip_bad)
 
     def _column(self, name: str, items: Items) -> Column:
         values, untyped = _typed(item_array(items, pa.string()), items.kinds & ~Kind.LIST)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from pdp.ops.reading import Form, has_number_marks, number_forms
+from pdp.sources.formats.parsers import Form, has_number_marks, number_forms
 
 
 class Marks(enum.Enum):

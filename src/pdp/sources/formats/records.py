@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.ops.reading import Items, Records
 from pdp.sources.cells import Column, table_of
-from pdp.sources.formats.blocks import Block, BlockReader
+from pdp.sources.formats.blocks import BlockReader, ByteBlock
+from pdp.sources.formats.parsers import Items, Records
 from pdp.sources.formats.reader import MOST_COLUMNS, Decoded
 from pdp.sources.names import Names
 
@@ -20,7 +20,7 @@ class RecordReader(BlockReader):
     sparse = True
 
     @abstractmethod
-    def _parse(self, block: Block, columns: Sequence[str], skip_bad: bool) -> Records: ...
+    def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records: ...
 
     @abstractmethod
     def _column(self, name: str, items: Items) -> Column: ...
@@ -57,7 +57,7 @@ class RecordReader(BlockReader):
             else self.names
         )
 
-    def _decode(self, block: Block, columns: Sequence[str]) -> Decoded:
+    def _decode(self, block: ByteBlock, columns: Sequence[str]) -> Decoded:
         found, rows, skipped, keys = self._parse(block, columns, self.source.skip_bad_rows)
         seen = Names(keys)
         for name, items in zip(columns, found, strict=True):

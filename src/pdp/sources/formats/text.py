@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.formats.blocks import Block, BlockReader
+from pdp.sources.formats.blocks import BlockReader, ByteBlock
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -110,13 +110,13 @@ class TextReader(BlockReader):
                 return found.end() if found else len(data)
             size *= 4
 
-    def _blocks(self, size: int) -> Generator[Block]:
+    def _blocks(self, size: int) -> Generator[ByteBlock]:
         with closing(super()._blocks(size)) as blocks:
             for block in blocks:
                 self._guess_encoding(block)
                 yield block
 
-    def _guess_encoding(self, block: Block) -> None:
+    def _guess_encoding(self, block: ByteBlock) -> None:
         if self._declared or self._guessed or block.data.isascii():
             return
         first = _HIGH.search(block.data)
@@ -132,7 +132,7 @@ class TextReader(BlockReader):
                 raise self._undecodable(place, "is neither UTF-8 nor cp1252") from None
             self._guessed = "cp1252"
 
-    def _utf8(self, block: Block) -> bytearray:
+    def _utf8(self, block: ByteBlock) -> bytearray:
         """The block as valid UTF-8."""
         data, encoding = block.data, self._block_encoding
         if self._transcoded or data.isascii() or (encoding == "utf-8" and _is_utf8(data)):

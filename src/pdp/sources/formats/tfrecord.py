@@ -9,10 +9,10 @@ from typing import BinaryIO, Self
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.ops import reading
-from pdp.ops.reading import Items, Kind, Records
 from pdp.sources.cells import Column
-from pdp.sources.formats.blocks import Block
+from pdp.sources.formats import parsers
+from pdp.sources.formats.blocks import ByteBlock
+from pdp.sources.formats.parsers import Items, Kind, Records
 from pdp.sources.formats.records import RecordReader, by_row, item_array
 
 _TYPES = {Kind.INTEGER: pa.int64(), Kind.REAL: pa.float32(), Kind.TEXT: pa.binary()}
@@ -39,11 +39,11 @@ class TfRecordReader(RecordReader):
         return {*names.resolve(given), *(name for name in many if many[name])}
 
     def _cut(self, data: bytearray) -> int:
-        return reading.tfrecord_cut(data)
+        return parsers.tfrecord_cut(data)
 
-    def _parse(self, block: Block, columns: Sequence[str], skip_bad: bool) -> Records:
+    def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records:
         with self._locating(block.start, block.data):
-            return reading.tfrecord_block(block.data, columns, skip_bad)
+            return parsers.tfrecord_block(block.data, columns, skip_bad)
 
     def _column(self, name: str, items: Items) -> Column:
         lists = name in self._lists

@@ -1,7 +1,4 @@
-"""The parsers of CSV, JSON Lines and TFRecord blocks, with their results as Arrow arrays.
-
-A fault in a block arrives as a ``CellFault`` whose row is the byte offset in the block.
-"""
+"""Calls the native parsers of CSV, JSON Lines and TFRecord, and wraps their results for Arrow."""
 
 import enum
 from collections.abc import Sequence
@@ -13,9 +10,33 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from pdp.ops.faults import cell_fault
 from pdp.ops.library import unknown_size
 
 _ops = torch.ops.pdp
+
+
+class ParseError(Exception):
+    """A parser refused its input. The message says what is wrong there.
+
+    Attributes:
+        position: The offset of the bad row in a block of bytes, or the index of a bad cell.
+        is_limit: Whether the row is sound but past a limit, so that it may not be skipped.
+    """
+
+    def __init__(self, position: int, problem: str, is_limit: bool) -> None:
+        super().__init__(problem)
+        self.position, self.is_limit = position, is_limit
+
+
+def _parsed(operator: Any, *arguments: Any) -> Any:
+    """Calls a parser that can refuse its input."""
+    try:
+        return operator(*arguments)
+    except RuntimeError as error:
+        if (fault := cell_fault(error)) is None:
+            raise
+        raise ParseError(fault.row, fault.problem, "the limit" in fault.problem) from None
 
 
 class Form(enum.IntEnum):
@@ -36,7 +57,7 @@ class Form(enum.IntEnum):
 
 
 class Kind(enum.IntFlag):
-    """What the items of a column of records have been."""
+    """The types that occur among the items of a column of records."""
 
     TEXT = 1
     INTEGER = 2
@@ -47,7 +68,7 @@ class Kind(enum.IntFlag):
 
 
 class SampleRow(NamedTuple):
-    """A row, with the offsets of its start and the next row's. A broken quote leaves no cells."""
+    """A row, with its position and that of the next row. A broken quote leaves it no cells."""
 
     start: int
     stop: int
@@ -72,7 +93,7 @@ class Items(NamedTuple):
 
 
 class Records(NamedTuple):
-    """A block of records. ``keys`` tells of every key whether it ever held several values."""
+    """A block of records. ``keys`` maps each key to whether it ever held several values."""
 
     columns: list[Items]
     rows: int
@@ -81,7 +102,7 @@ class Records(NamedTuple):
 
 
 def _tensor(data: Any, dtype: torch.dtype = torch.uint8) -> Tensor:
-    """A view of a buffer. The operators only read it."""
+    """Wraps a buffer as a tensor, which the operators only read."""
     view = memoryview(data)
     if not view.nbytes:
         return torch.empty(0, dtype=dtype, device="cpu")
@@ -104,14 +125,14 @@ def _code(mark: str) -> int:
 
 
 def csv_cut(block: bytearray, delimiter: str, quote: str) -> int:
-    """The length of the longest start of ``block`` whose rows are whole, whatever follows."""
+    """Returns the offset just past the last complete row in ``block``."""
     return int(_ops.csv_cut(_tensor(block), ord(delimiter), _code(quote)))
 
 
 def csv_head(
     block: bytearray, delimiter: str, quote: str, rows: int, encoding: str = "utf-8"
 ) -> list[SampleRow]:
-    """The first rows that are not blank, however ragged."""
+    """Returns the first rows that are not blank, whatever their numbers of cells."""
     data, offsets, places = _ops.csv_head(_tensor(block), ord(delimiter), _code(quote), rows)
     cells = (cell.decode(encoding, "replace") for cell in _strings(data, offsets))
     return [
@@ -130,13 +151,13 @@ def csv_block(
     used: int,
     skip_bad: bool,
 ) -> tuple[list[pa.StringArray], int, int]:
-    """These columns of a block of UTF-8, the number of rows, and the number skipped.
+    """Returns these columns of a block of UTF-8, and the numbers of rows read and skipped.
 
     A good row has ``width`` cells, which are empty from ``used`` on.
     """
     wanted = torch.tensor(columns, dtype=torch.int64, device="cpu")
-    data, offsets, validity, counts = _ops.csv_block(
-        _tensor(block), wanted, ord(delimiter), _code(quote), width, used, skip_bad
+    data, offsets, validity, counts = _parsed(
+        _ops.csv_block, _tensor(block), wanted, ord(delimiter), _code(quote), width, used, skip_bad
     )
     (rows, skipped), shared = counts.tolist(), pa.py_buffer(data.numpy())
     arrays = [
@@ -147,45 +168,45 @@ def csv_block(
 
 
 def has_number_marks(cells: pa.StringArray, *, dots: bool) -> bool:
-    """A quick test that is false for most columns of plain numbers."""
+    """Tests quickly whether cells may have marks. It is false for most plain numbers."""
     data, offsets = _cells(cells)
     ends = offsets.numpy()
     return bool(_ops.has_number_marks(data[ends[0] : ends[-1]], dots))
 
 
 def number_forms(cells: pa.StringArray) -> np.ndarray:
-    """The ``Form`` of each cell."""
+    """Returns the ``Form`` of each cell."""
     return _ops.number_forms(*_cells(cells)).numpy()
 
 
 def without_number_marks(
     cells: pa.StringArray, decimal: str, thousands: str | None
 ) -> pa.StringArray:
-    """The cells with their numbers spelled plainly. ``thousands=None`` allows any usual mark."""
+    """Rewrites numbers with a decimal point only. ``thousands=None`` allows any usual mark."""
     group = -1 if thousands is None else _code(thousands)
-    data, offsets = _ops.without_number_marks(*_cells(cells), ord(decimal), group)
+    data, offsets = _parsed(_ops.without_number_marks, *_cells(cells), ord(decimal), group)
     buffers = [cells.is_valid().buffers()[1], *(pa.py_buffer(t.numpy()) for t in (offsets, data))]
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
 
 
 def json_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
-    """These columns of a block of JSON Lines, with every item as text."""
+    """Parses these columns of a block of JSON Lines, with every item as text."""
     return _records(_ops.json_block, block, columns, skip_bad)
 
 
 def tfrecord_cut(block: bytearray) -> int:
-    """The length of the longest start of ``block`` that is whole records."""
-    return int(_ops.tfrecord_cut(_tensor(block)))
+    """Returns the offset just past the last complete record in ``block``."""
+    return int(_parsed(_ops.tfrecord_cut, _tensor(block)))
 
 
 def tfrecord_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
-    """These columns of a block of records, with items of int64, float32 or bytes."""
+    """Parses these columns of a block of records, with items of int64, float32 or bytes."""
     return _records(_ops.tfrecord_block, block, columns, skip_bad)
 
 
 def _records(op: Any, block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
-    *parts, summary, key_data, key_offsets, many = op(
-        _tensor(block), *_cells(pa.array(columns, pa.string())), skip_bad
+    *parts, summary, key_data, key_offsets, many = _parsed(
+        op, _tensor(block), *_cells(pa.array(columns, pa.string())), skip_bad
     )
     data, offsets, valid, lengths = (part.numpy() for part in parts)
     rows, skipped, *sizes = summary.tolist()
