@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pdp.errors import PdpError
 
@@ -41,20 +41,18 @@ def map_ahead(
         threads: The number of threads.
         ahead: The most items that are drawn and not yet yielded. By default ``threads``.
     """
-    run = _Run(work, items, threads, ahead or threads)
-    try:
-        run.start()
-        while (result := run.take()) is not _END:
+    with Workers(work, items, threads) as workers:
+        workers.allow(ahead or threads)
+        while (result := workers.take()) is not _END:
+            workers.allow(1)
             yield result
             del result
-    finally:
-        run.close()
 
 
 def pause(seconds: float = 0.0) -> None:
     """Sleeps. In background work, raises ``Stopped`` as soon as the consumer has left."""
     deadline = time.monotonic() + seconds
-    while not any(run.closed for run in _enclosing_runs()):
+    while not any(workers.closed for workers in _enclosing()):
         if (left := deadline - time.monotonic()) <= 0:
             return
         time.sleep(min(left, _POLL_SECONDS))
@@ -77,35 +75,44 @@ class Lock:
         return Lock, ()
 
 
-class _Run:
-    """The threads of one ``map_ahead``.
+class Workers:
+    """The threads of one ``map_ahead``, for a consumer that decides itself how far they run ahead.
 
-    They signal through ``SimpleQueue`` alone, because the garbage collector may close a run from
+    They signal through ``SimpleQueue`` alone, because the garbage collector may close them from
     any thread at any moment, and its ``put`` is reentrant.
     """
 
-    def __init__(
-        self, work: Callable[[Any], Any], items: Iterable[Any], threads: int, ahead: int
-    ) -> None:
+    def __init__(self, work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> None:
         self.closed = False
         self._work, self._items = work, iter(items)
-        self._process, self._outer_runs = os.getpid(), _enclosing_runs()
+        self._process, self._outer = os.getpid(), _enclosing()
         self._drawing, self._exhausted = threading.Lock(), False
         # A thread takes a permit for each item, and queues a slot that its outcome will fill.
         self._permits: SimpleQueue[None] = SimpleQueue()
         self._slots: SimpleQueue[SimpleQueue[tuple[Any, BaseException | None]]] = SimpleQueue()
-        for _ in range(ahead):
-            self._permits.put(None)
         self._threads = [
             threading.Thread(target=self._serve, name="pdp-background", daemon=True)
             for _ in range(threads)
         ]
         self._serving = 0
 
-    def start(self) -> None:
-        _runs.add(self)
-        for thread in self._threads:
-            thread.start()
+    def __enter__(self) -> Self:
+        _started.add(self)
+        try:
+            for thread in self._threads:
+                thread.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def allow(self, count: int) -> None:
+        """Lets the threads draw this many more items."""
+        for _ in range(count):
+            self._permits.put(None)
 
     def take(self) -> Any:
         """Waits for the next result, which is ``_END`` after the last."""
@@ -121,17 +128,16 @@ class _Run:
                 raise error
             finally:
                 del error  # Its traceback holds this frame, which would make a cycle.
-        self._permits.put(None)
         return result
 
     def close(self) -> None:
         if self._process != os.getpid():
             return
         self.closed = True
-        self._permits.put(None)
+        self.allow(1)
         # This wakes a consumer in a daemon thread when the interpreter exits.
         self._new_slot().put((None, SystemExit()))
-        if self not in _enclosing_runs():
+        if self not in _enclosing():
             for thread in self._threads:
                 if thread.is_alive():
                     thread.join()
@@ -142,7 +148,7 @@ class _Run:
         return slot
 
     def _serve(self) -> None:
-        _thread.runs = (*self._outer_runs, self)
+        _thread.enclosing = (*self._outer, self)
         with self._drawing:
             self._serving += 1
         while self._do_one():
@@ -175,16 +181,16 @@ class _Run:
 
 
 _thread = threading.local()
-_runs: weakref.WeakSet[_Run] = weakref.WeakSet()
+_started: weakref.WeakSet[Workers] = weakref.WeakSet()
 
 
-def _enclosing_runs() -> tuple[_Run, ...]:
-    """The run that this thread works for, and the runs that consume that one."""
-    return getattr(_thread, "runs", ())
+def _enclosing() -> tuple[Workers, ...]:
+    """The workers that this thread belongs to, and those whose threads consume their results."""
+    return getattr(_thread, "enclosing", ())
 
 
 @atexit.register
 def _close_all() -> None:
     # A thread that is inside an operator when the interpreter ends would abort the process.
-    for run in list(_runs):
-        run.close()
+    for workers in list(_started):
+        workers.close()

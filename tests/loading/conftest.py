@@ -1,6 +1,6 @@
 import pytest
 
-from pdp.loading import plan
+from pdp.loading import batching, plan, supplier
 from tests.loading.helpers import table, unfitted, write
 
 
@@ -20,6 +20,13 @@ def small_windows(monkeypatch):
     """Makes a thousand rows take many windows, as millions do."""
     monkeypatch.setattr(plan, "_LEAST_WINDOW_ROWS", 1)
     monkeypatch.setattr(plan, "_DEFAULT_BUFFER_ROWS", 1)
+
+
+@pytest.fixture
+def raw_buffer(monkeypatch):
+    """Makes loaders treat any rows as wide, and preprocess them a few batches at a time."""
+    monkeypatch.setattr(supplier.Supplier, "stays_raw", lambda *_: True)
+    monkeypatch.setattr(batching, "_JOB_BYTES", 4000)
 
 
 @pytest.fixture

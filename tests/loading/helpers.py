@@ -1,5 +1,6 @@
 """Small tables whose rows know their own numbers."""
 
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -69,7 +70,16 @@ def assert_same(got, expected):
 
 
 def loader_threads():
-    return [t.name for t in threading.enumerate() if t.name.startswith(("pdp-split", "pdp-batch"))]
+    return [t.name for t in threading.enumerate() if t.name == "pdp-background"]
+
+
+def in_forked_child(check):
+    """Fails if the function fails or hangs in a forked child."""
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def child_environment():

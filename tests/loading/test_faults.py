@@ -119,12 +119,12 @@ def test_ctrl_c_while_waiting_ends_the_pass(files, pre):
         signal.signal(signal.SIGINT, handler)
 
 
-def test_a_process_can_end_in_the_middle_of_a_pass(files):
+def test_a_new_process_can_use_a_plain_dataloader_and_end_in_the_middle_of_a_pass(files):
     script = (
-        "import sys, pdp; from tests.loading.helpers import unfitted\n"
+        "import sys, pdp, torch; from tests.loading.helpers import unfitted\n"
         "pre = unfitted().fit(sys.argv[1])\n"
         "loader = pdp.Loader(sys.argv[1], pre, 1, repeat=True, prefetch=10**6)\n"
-        "print(len(next(batches := iter(loader))))"
+        "print(len(next(batches := iter(torch.utils.data.DataLoader(loader)))))"
     )
     command = [sys.executable, "-c", script, os.fspath(files)]
     done = subprocess.run(

@@ -108,8 +108,9 @@ def test_repeat_goes_through_the_epochs(files, pre):
 
 
 def test_no_batches_is_a_warning_and_never_an_endless_wait(pre):
-    with pytest.warns(UserWarning, match="no batches"):
+    with pytest.warns(UserWarning, match="no batches") as caught:
         assert list(Loader(table(3), pre, 4, drop_last=True)) == []
+    assert caught[0].filename == __file__
     with pytest.raises(PdpError, match="no batches"):
         next(iter(Loader(table(3), pre, 4, filter=pc.field("row") < 0, repeat=True)))
 
@@ -310,6 +311,7 @@ def test_without_cuda(pre):
         ({"rank": 1}, "both rank and world_size"),
         ({"rank": 2, "world_size": 2}, "rank must be from 0 to 1"),
         ({"shuffle_buffer": 10}, "needs shuffle=True"),
+        ({"shufle": True}, "Loader has no option 'shufle'. Did you mean 'shuffle'"),
         ({"repeat": 3}, "repeat must be True or False"),
         ({"weights": [1, 2]}, "list of 2 sources"),
         ({"weights": [-1]}, "not negative"),
@@ -326,6 +328,11 @@ def test_without_cuda(pre):
 def test_bad_options_are_refused(pre, options, message):
     with pytest.raises(PdpError, match=message):
         Loader(table(3), pre, **{"batch_size": 2} | options)
+
+
+def test_a_mistyped_keyword_of_a_map_dataset(pre):
+    with pytest.raises(PdpError, match=r"MapDataset has no option .* mean 'out_of_fold'"):
+        pdp.MapDataset(table(3), pre, out_off_fold=True)
 
 
 def test_an_unfitted_preprocessor_is_refused():

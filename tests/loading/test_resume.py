@@ -2,6 +2,8 @@ import io
 import json
 from itertools import islice
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import torch
@@ -107,6 +109,72 @@ def test_changed_settings_are_refused(files, pre, change, reason):
         Loader(files, pre, **options | {"filter": above(0)} | change).load_state_dict(state)
 
 
+KEYS = []
+
+
+def in_global_keys(rows):
+    return pc.is_in(rows["row"], pa.array(KEYS))
+
+
+def by_global(keys):
+    KEYS[:] = keys
+    return in_global_keys
+
+
+class Among:
+    def __init__(self, keys):
+        self.keys = np.array(keys)
+
+    def __call__(self, rows):
+        return np.isin(rows["row"], self.keys)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pc.field("row").isin,
+        lambda keys: lambda rows: pc.is_in(rows["row"], pa.array(keys)),
+        by_global,
+        Among,
+        lambda keys: Among(keys).__call__,
+    ],
+)
+def test_a_filter_is_known_by_the_rows_that_it_keeps(pre, make):
+    def loader(keys):
+        return Loader(table(200), pre, 10, shuffle=True, filter=make(keys))
+
+    keys = list(range(0, 200, 2))
+    expected, states = numbers(loader(keys)), [state_after(loader(keys), n) for n in (0, 3)]
+    for steps, state in zip((0, 3), states, strict=True):
+        for equal in (list(keys), keys[::-1]):
+            (resumed := loader(equal)).load_state_dict(state)
+            assert numbers(resumed) == expected[steps:]
+        with pytest.raises(PdpError, match=r"filter .* keeps other rows"):
+            loader([*keys[:50], 101, *keys[51:]]).load_state_dict(state)
+
+
+def test_a_filter_that_changes_under_a_loader_is_noticed(pre):
+    loader = Loader(table(9), pre, 2, filter=by_global([1, 2]))
+    assert flat(loader) == [1, 2]
+    by_global([1, 3])
+    with pytest.raises(PdpError, match=r"kept 2 of .* and now others"):
+        list(loader)
+
+
+def test_a_state_without_digests_of_the_kept_rows_resumes(pre):
+    """The first release saved such states, and gave these rows after them."""
+
+    def loader(limit):
+        return Loader(table(20), pre, 4, shuffle=True, seed=7, filter=pc.field("row") > limit)
+
+    settings = loader(3).state_dict()["settings"] | {"filter": "(row > 3)"}
+    state = {"version": 1, "epoch": 1, "step": 2, "workers": 1, "kept_rows": [16]}
+    (resumed := loader(3)).load_state_dict(state | {"settings": settings})
+    assert numbers(resumed) == [[11, 5, 17, 10], [15, 9, 19, 8]]
+    with pytest.raises(PdpError, match="filter was"):
+        loader(4).load_state_dict(state | {"settings": settings})
+
+
 def test_changed_files_or_fit_are_refused_but_moved_files_are_not(tmp_path, pre):
     state = state_after(Loader(write(tmp_path / "a", 20, 20), pre, 10), 1)
     moved = (tmp_path / "a").rename(tmp_path / "b")
@@ -126,6 +194,8 @@ def test_changed_files_or_fit_are_refused_but_moved_files_are_not(tmp_path, pre)
         {"epoch": "1"},
         {"workers": 0},
         {"kept_rows": [11]},
+        {"kept_rows": None},
+        {"kept_digests": [-1]},
     ],
 )
 def test_a_damaged_state_is_refused(pre, damage):

@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 import pytest
 import torch
 
-from pdp import PdpError
+from pdp import Loader, PdpError
 from tests.loading.helpers import table, torchrun, unfitted, write
 
 lightning = pytest.importorskip("lightning")
-from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint  # noqa: E402
 
 from pdp.integrations.lightning import DataModule  # noqa: E402
 from tests.loading.models import QUIET, Recorder, counting_fits  # noqa: E402
@@ -55,6 +55,7 @@ def train(folder, *, saver=None, resume=None, val=None, sizes=(25, 15), limits=N
         (None, [4], {}),
         (None, [8], {"val": table(5)}),
         (None, [3], {"limits": {"limit_train_batches": 3}}),
+        (None, [3], {"limits": {"limit_train_batches": 3, "max_steps": 7, "max_epochs": -1}}),
     ],
 )
 def test_lightning_resumes_exactly_and_without_a_second_fit(tmp_path, every, steps, options):
@@ -65,6 +66,68 @@ def test_lightning_resumes_exactly_and_without_a_second_fit(tmp_path, every, ste
         resumed = train(tmp_path, resume=tmp_path / f"step={step}.ckpt", **options)
         assert resumed.seen == whole.seen[step:]
         assert torch.equal(resumed.head.weight, whole.head.weight)
+
+
+quietly = pytest.mark.filterwarnings(
+    "ignore:You defined a `validation_step`", "ignore:Checkpoint directory", "ignore:.*ckpt_path"
+)
+
+
+class Plain(Recorder):
+    """Makes its own loader, and can fail in a step."""
+
+    def __init__(self, pre, repeat, fail_at=None):
+        super().__init__()
+        self.head, self.fail_at = torch.nn.Linear(1, 1), fail_at
+        self.train_dataloader = lambda: Loader(table(30), pre, 10, shuffle=True, repeat=repeat)
+
+    def training_step(self, batch):
+        if len(self.seen) == self.fail_at:
+            raise ZeroDivisionError
+        self.seen.append(batch["row"].tolist())
+        return self.head(batch.dense).sum()
+
+
+def fit_plain(model, limits, *savers, resume=None):
+    options = QUIET | limits | {"enable_checkpointing": bool(savers)}
+    lightning.Trainer(callbacks=list(savers), **options).fit(model, ckpt_path=resume)
+    return model.seen
+
+
+@quietly
+@pytest.mark.parametrize(
+    ("repeat", "limits"),
+    [
+        (False, {"max_epochs": 3}),
+        (False, {"max_epochs": 3, "reload_dataloaders_every_n_epochs": 1}),
+        (False, {"max_steps": 7, "limit_train_batches": 2}),
+        (True, {"max_steps": 8}),
+        (True, {"max_epochs": 3, "limit_train_batches": 4}),
+    ],
+)
+def test_a_plain_loader_resumes_from_any_checkpoint(tmp_path, pre, repeat, limits):
+    whole = fit_plain(Plain(pre, repeat), limits)
+    assert len(set(map(tuple, whole))) == len(whole)
+    savers = [
+        ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1),
+        ModelCheckpoint(tmp_path, "end-{step}", save_top_k=-1),
+        OnExceptionCheckpoint(tmp_path, "failed-step=4"),
+    ]
+    with pytest.raises(ZeroDivisionError):
+        fit_plain(Plain(pre, repeat, fail_at=4), limits, *savers)
+    paths = list(tmp_path.glob("*.ckpt"))
+    assert len(paths) >= 5
+    for path in paths:
+        step = int(path.stem.partition("=")[2])
+        assert fit_plain(Plain(pre, repeat), limits, resume=path) == whole[step:], path.name
+
+
+@quietly
+@pytest.mark.parametrize("repeat", [False, True])
+def test_a_run_that_reached_max_steps_can_be_extended(tmp_path, pre, repeat):
+    fit_plain(Plain(pre, repeat), {"max_steps": 4}, ModelCheckpoint(tmp_path, "last"))
+    resumed = fit_plain(Plain(pre, repeat), {"max_steps": 9}, resume=tmp_path / "last.ckpt")
+    assert resumed == fit_plain(Plain(pre, repeat), {"max_steps": 9})[4:]
 
 
 def test_data_may_change_between_epochs_but_not_within_one(tmp_path):
@@ -101,6 +164,8 @@ def test_evaluation_is_whole_and_in_order(tmp_path):
 def test_mistakes_are_named():
     with pytest.raises(PdpError, match="Did you mean 'batch_size'"):
         DataModule(unfitted(), table(3), batchsize=2)
+    with pytest.raises(PdpError, match="Did you mean 'val'"):
+        DataModule(unfitted(), table(3), valid=table(3))
     with pytest.raises(PdpError, match="leave repeat out"):
         DataModule(unfitted(), table(3), batch_size=2, repeat=True)
     with pytest.raises(PdpError, match="not fitted"):

@@ -1,10 +1,16 @@
+import pickle
+import tracemalloc
+
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 import torch
 
 import pdp
 from pdp.errors import DataError
+from pdp.loading import series
 from tests.helpers import assert_same
 from tests.series.helpers import everything, sales
 
@@ -66,6 +72,37 @@ def test_a_resumed_loader_and_worker_processes(pre, files):
         pdp.Loader(files, pre, 50), batch_size=None, num_workers=2
     )
     assert checked_rows(pre, workers) == list(range(600))
+
+
+def test_a_long_history_is_not_kept_for_every_split(tmp_path):
+    days, shops = 400, 300
+    rows = np.arange(days * shops)
+    data = pa.table({"row": rows, "day": rows // shops, "shop": rows % shops, "x": np.sin(rows)})
+    for part in range(40):
+        pq.write_table(data.slice(3000 * part, 3000), tmp_path / f"{part}.parquet")
+    lags = pdp.TimeSeriesFeature(sort_by="day", group_by="shop", lags=[1, 350])
+    pre = pdp.Preprocessor({"row": "passthrough", "x": lags}).fit(data)
+    tracemalloc.start()
+    try:
+        loader = pdp.Loader(tmp_path, pre, 4096, shuffle=True, filter=pc.field("shop") > 9)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 5e6  # The histories of all splits would take 40 MB.
+    found = pdp.Batch.cat_rows(list(loader))
+    assert len(found) == days * (shops - 10)
+    assert_same(found, pre(data).take_rows(found["row"]))
+
+
+def test_histories_that_went_to_disk_reach_copies_and_workers(pre, files, monkeypatch):
+    monkeypatch.setattr(series, "_MOST_BYTES_IN_MEMORY", 5000)
+    loader = pdp.Loader(files, pre, 50, shuffle=True)
+    spawned = torch.utils.data.DataLoader(loader, num_workers=1, multiprocessing_context="spawn")
+    for batches in (loader, pickle.loads(pickle.dumps(loader)), spawned):
+        assert checked_rows(pre, batches) == list(range(600))
+    monkeypatch.setattr(series.tempfile, "tempdir", str(files / "absent"))
+    with pytest.raises(pdp.FileError, match=r"cannot write its time series to .*absent.*TMPDIR"):
+        pdp.Loader(files, pre, 50)
 
 
 def test_unsorted_files_are_refused(pre, tmp_path):

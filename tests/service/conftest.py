@@ -5,7 +5,7 @@ import pytest
 
 import pdp
 from benchmarks.local_cluster import local_cluster
-from tests.loading.conftest import files, pre, small_windows  # noqa: F401
+from tests.loading.conftest import files, pre, raw_buffer, small_windows  # noqa: F401
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -29,6 +29,7 @@ from tests.loading.helpers import (
     assert_same,
     child_environment,
     flat,
+    in_forked_child,
     loader_threads,
     numbers,
     table,
@@ -119,6 +120,38 @@ def test_time_series_are_the_same_in_all_three_modes(service, files):
         batches = list(Loader(files, pre, 64, shuffle=True, filter=pc.field("y") > 0, **mode))
         assert sorted(flat(batches)) == list(range(1, 1000, 2))
         assert_same(batches, [whole.take_rows(batch["row"]) for batch in batches])
+
+
+def test_wide_rows_are_the_same_in_all_three_modes(service, files, request):
+    here = os.getpid()
+
+    def mark(batch):
+        batch.extras["here"] = torch.full((len(batch),), os.getpid() == here)
+        return batch
+
+    features = {
+        "x": pdp.TimeSeriesFeature(sort_by="row", group_by="city", lags=[1, 20]),
+        "rate": pdp.TargetEncodedFeature(column="city"),
+        "city": pdp.CategoricalFeature(output="one_hot"),
+    }
+    pre = pdp.Preprocessor(features, label="y").fit(files)
+    options = {"shuffle": True, "filter": pc.field("x") > 0, "cache": True}
+    expected = list(Loader(files, pre, 64, **options))
+    request.getfixturevalue("raw_buffer")
+    for mode in modes(service):
+        batches = list(Loader(files, pre, 64, postprocessors=[mark], **options, **mode))
+        places = {place for batch in batches for place in batch.extras.pop("here").tolist()}
+        assert places == {"offload_preprocessing" not in mode}
+        assert_same(batches, expected)
+
+
+def test_a_forked_child_is_told_that_it_cannot_use_the_connection(service):
+    def use():
+        with pytest.raises(PdpError, match="does not survive a fork"):
+            service.status()
+
+    service.status()
+    in_forked_child(use)
 
 
 def test_what_runs_where(service, files, pre):

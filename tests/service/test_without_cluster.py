@@ -20,6 +20,7 @@ from tests.loading.helpers import free_port, table
         ("auto", {"workers": 0}, "workers must be at least 1"),
         ("auto", {"resources": {"CPU": 1.5}}, "resources must"),
         ("auto", {"resources": 2}, "resources must"),
+        ("auto", {"worker": 1}, "Did you mean 'workers'"),
         ("auto", {"timeout": 0}, "timeout must"),
     ],
 )

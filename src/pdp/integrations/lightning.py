@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pdp.errors import NotFittedError, OptionError, PdpError, import_extra, suggest
+from pdp.errors import NotFittedError, OptionError, PdpError, import_extra, refuse_unknown
 from pdp.loading.loader import Loader
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.tensors.batch import Batch
@@ -53,14 +53,12 @@ class DataModule(pl.LightningDataModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        known = list(inspect.signature(Loader).parameters)[2:]
-        for name in options:
-            if name in _LEFT_TO_LIGHTNING:
-                raise OptionError(f"DataModule: leave {name} out; the Trainer decides it.")
-            if name not in known:
-                raise OptionError(f"DataModule has no option {name!r}. {suggest(name, known)}")
         self.preprocessor = preprocessor
         self._data = {"train": train, "val": val, "test": test, "predict": predict}
+        known = [name for name in inspect.signature(Loader).parameters if name != "source"]
+        refuse_unknown("DataModule", options, [*self._data, *known])
+        for name in _LEFT_TO_LIGHTNING.intersection(options):
+            raise OptionError(f"DataModule: leave {name} out; the Trainer decides it.")
         self._options: dict[str, Any] = {"shuffle": True} | options
         if options.get("weights") is not None:
             # A fit remembers only the last of several sources as its own.
@@ -171,7 +169,10 @@ class _TrainingBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         saved, trainer = self._saved, self._module.trainer
-        if saved and trainer and not trainer.fit_loop.epoch_loop.batch_progress.current.ready:
+        done = trainer and trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        if saved and trainer and done and done >= trainer.num_training_batches:
+            return  # With max_steps, Lightning asks for more of an epoch that it has finished.
+        if saved and done == 0:
             # Between epochs there is no position to keep, so data and ranks are free to change.
             self.loader.set_epoch(saved["epoch"] + (saved["step"] > 0))
         elif saved:

@@ -1,45 +1,104 @@
-"""Makes the batches of a window out of its processed splits."""
+"""Makes the batches of a window out of its splits."""
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from pdp.loading.blocks import Block, Picker
+from pdp.background import map_ahead
 from pdp.loading.plan import Piece, Plan, Window
+from pdp.loading.processed import Picker, ProcessedRows
+from pdp.loading.raw import Indices, RawRows, gather
 from pdp.ops.batching import PART, shuffled
 from pdp.tensors.batch import Batch
 
 # Each part costs time in every batch, so a window of many small splits is joined first.
 _MOST_PARTS = 24
+# Raw rows are preprocessed in jobs with about this much output, and this much under way at once.
+_JOB_BYTES, _MOST_BYTES_IN_JOBS = 16 << 20, 128 << 20
+
+
+class Step(NamedTuple):
+    """A batch, and its place in the training run."""
+
+    epoch: int
+    number: int
+    batch: Batch
 
 
 class Batcher:
-    """Copies each row once, from its split straight to its place in a batch."""
+    """Puts rows in the plan's order, from the step ``first`` of the epoch ``epoch`` on."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._orders: dict[tuple[int, int], NDArray[np.int64]] = {}
+    def __init__(self, plan: Plan, epoch: int, first: int) -> None:
+        self._plan, self._start = plan, (epoch, first)
+        self._orders: dict[tuple[int, int], Indices] = {}
 
-    def batches(
-        self, window: Window, blocks: Mapping[int, Block], start: int
-    ) -> Iterator[tuple[int, Batch]]:
-        """The step and the batch, for the steps from ``start`` on."""
-        picker = Picker([blocks[split] for split in window.splits])
-        picks = self._picks(window)
-        if len(window.splits) > _MOST_PARTS:
-            picker = Picker([Block.of(picker.pick(picks), "")])
-            picks = torch.from_numpy(np.arange(len(picks)))
+    def steps(self, window: Window, splits: Sequence[ProcessedRows]) -> Iterator[Step]:
+        """Copies each row once, from its split straight to its place in a batch."""
+        picker, picks = Picker(splits), self._picks(window)
+        if len(splits) > _MOST_PARTS:
+            picker, picks = (
+                Picker([ProcessedRows.of(picker.pick(picks), "")]),
+                np.arange(len(picks)),
+            )
+        for number, rows in self._slices(window):
+            yield Step(window.epoch, number, picker.pick(picks[rows]))
+
+    def steps_from_raw(
+        self,
+        supply: Iterator[tuple[Window, list[RawRows]]],
+        transform: Callable[[RawRows], ProcessedRows],
+        row_bytes: int,
+        threads: int,
+    ) -> Generator[Step]:
+        """Picks raw rows and preprocesses them a few batches at a time, which bounds memory."""
+        batch_bytes = max(1, row_bytes) * self._plan.batch_size
+        batches = max(1, _JOB_BYTES // batch_bytes)
+        threads = max(1, min(threads, _MOST_BYTES_IN_JOBS // (batches * batch_bytes)))
+        jobs = (job for pair in supply for job in self._jobs(*pair, transform, batches))
+        with closing(map_ahead(operator.call, jobs, threads=threads)) as results:
+            for steps in results:
+                yield from steps
+
+    def _jobs(
+        self,
+        window: Window,
+        splits: Sequence[RawRows],
+        transform: Callable[[RawRows], ProcessedRows],
+        batches: int,
+    ) -> Iterator[Callable[[], list[Step]]]:
+        """Yields functions that each preprocess the raw rows of at most ``batches`` batches."""
+        parts, picks = list(splits), self._picks(window)
+        if len(parts) > _MOST_PARTS:
+            parts, picks = gather(parts, picks)
+
+        def make(slices: list[tuple[int, slice]]) -> list[Step]:
+            each = [picks[rows] for _, rows in slices]
+            raw, moved = gather(parts, np.concatenate(each))
+            picker = Picker(list(map(transform, raw)))
+            each = np.split(moved, np.cumsum([len(rows) for rows in each[:-1]], dtype=int))
+            return [
+                Step(window.epoch, number, picker.pick(rows))
+                for (number, _), rows in zip(slices, each, strict=True)
+            ]
+
+        slices = list(self._slices(window))
+        return (partial(make, slices[at : at + batches]) for at in range(0, len(slices), batches))
+
+    def _slices(self, window: Window) -> Iterator[tuple[int, slice]]:
+        """Yields the number of each step that is still to come, and its share of the picks."""
         first = 0
-        for step, size in zip(window.steps, window.sizes, strict=True):
-            if step >= start:
-                yield step, picker.pick(picks[first : first + size])
+        for number, size in zip(window.steps, window.sizes, strict=True):
+            if (window.epoch, number) >= self._start:
+                yield number, slice(first, first + size)
             first += size
 
-    def _picks(self, window: Window) -> Tensor:
-        # NumPy throughout: torch's own operators would wake its thread pool.
+    def _picks(self, window: Window) -> Indices:
+        # This uses NumPy throughout, because torch's own operators would wake its thread pool.
         parts = {split: at * PART for at, split in enumerate(window.splits)}
         earlier, self._orders = self._orders, {}
         runs = [
@@ -51,15 +110,13 @@ class Batcher:
             seed = self._plan.seed_for(
                 "window", window.epoch, window.steps[0], *window.streams[0][0]
             )
-            return shuffled(torch.from_numpy(picks), seed)
+            return shuffled(torch.from_numpy(picks), seed).numpy()
         if len(runs) > 1:
             progress = np.concatenate([(np.arange(len(run)) + 0.5) / len(run) for run in runs])
             picks = picks[np.argsort(progress, kind="stable")]
-        return torch.from_numpy(picks)
+        return picks
 
-    def _rows(
-        self, piece: Piece, earlier: Mapping[tuple[int, int], NDArray[np.int64]]
-    ) -> NDArray[np.int64]:
+    def _rows(self, piece: Piece, earlier: Mapping[tuple[int, int], Indices]) -> Indices:
         rows = self._plan.rows[piece.split]
         if not self._plan.shuffle or piece.rows == rows:
             return np.arange(piece.start, piece.stop)

@@ -1,16 +1,15 @@
 """Pins batches and copies them to a device ahead of their use."""
 
-import warnings
 from typing import NamedTuple
 
 import torch
 
-from pdp.errors import OptionError
+from pdp.errors import OptionError, warn
 from pdp.tensors.batch import Batch
 
 
 def checked_device(device: torch.device | str | int | None) -> torch.device | None:
-    """The device, if tensors can be put there."""
+    """Returns the device, or None for the CPU. Raises if tensors cannot be put there."""
     if device is None:
         return None
     try:
@@ -28,7 +27,7 @@ def checked_device(device: torch.device | str | int | None) -> torch.device | No
 def checked_pinning(pin_memory: bool) -> bool:
     """Whether to pin. As with DataLoader, the same script must run without a GPU."""
     if pin_memory and not torch.cuda.is_available():
-        warnings.warn("Loader: pin_memory=True has no effect without CUDA.", stacklevel=3)
+        warn("Loader: pin_memory=True has no effect without CUDA.")
         return False
     return pin_memory
 
@@ -44,13 +43,13 @@ class Sent(NamedTuple):
         if self.copied is not None:
             stream = torch.cuda.current_stream(self.batch.dense.device)
             stream.wait_event(self.copied)
-            # Or its memory could go to the next copy while the caller's kernels still read it.
+            # Otherwise its memory could go to the next copy while the caller's kernels still read it.
             self.batch.record_stream(stream)
         return self.batch
 
 
 class Sender:
-    """Is made in the consumer's thread, whose current device it takes, and used in another."""
+    """Copies batches in another thread, to the device that is current in the consumer."""
 
     def __init__(self, device: torch.device | None, pin_memory: bool) -> None:
         self._device, self._pin_memory = device, pin_memory

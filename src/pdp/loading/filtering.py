@@ -1,9 +1,12 @@
 """Which rows a loader keeps."""
 
+import contextlib
+import hashlib
+import pickle
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,30 +14,35 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pdp.errors import DataError, OptionError
+from pdp.loading.raw import Indices, plain, span
 from pdp.sources.dataset import Chunk, Dataset, is_untyped
 
 Condition: TypeAlias = pc.Expression | Callable[[pa.Table], Any]
 _ROW = "pdp.row"
 
 
-@dataclass(frozen=True)
-class KeptRows(Chunk):
-    """The rows of a chunk that a filter kept, which are still named by their place in the file."""
+class Tally(NamedTuple):
+    """How many rows of a split a filter keeps, and a digest of which ones."""
 
-    kept: NDArray[np.int64] = field(kw_only=True)
+    rows: int
+    digest: int
 
     @classmethod
-    def of(cls, chunk: Chunk, columns: Sequence[str], kept: NDArray[np.int64]) -> "KeptRows":
-        table = _plain(chunk.table.select(list(columns)), decode=False).take(kept)
-        return cls(table, chunk.origin, chunk.first_row, kept=kept)
-
-    def place(self, row: int) -> str:
-        return super().place(int(self.kept[row]))
+    def of(cls, kept: Indices) -> "Tally":
+        # Six bytes survive JSON readers that hold numbers as floats.
+        digest = hashlib.sha256(kept.astype("<i4")).digest()[:6]
+        return cls(len(kept), int.from_bytes(digest))
 
 
-def span(chunk: Chunk) -> str:
-    """Names all rows of a chunk in a message."""
-    return f"the {len(chunk.table):,} rows from {chunk.place(0)}"
+def expression_digest(condition: Condition | None) -> str | None:
+    """Identifies an Arrow expression by all of its values, including those it does not print.
+
+    Returns None for a function, whose answers may depend on anything in the process.
+    """
+    if isinstance(condition, pc.Expression):
+        with contextlib.suppress(pa.ArrowException):  # Arrow cannot serialize every expression.
+            return hashlib.sha256(pickle.dumps(condition)).hexdigest()[:32]
+    return None
 
 
 @dataclass(frozen=True)
@@ -64,9 +72,9 @@ class RowFilter:
         names = dict.fromkeys(read_anyway if columns is None else columns)
         return cls(condition, tuple(hinted.get(name, name) for name in names))
 
-    def kept(self, chunk: Chunk) -> NDArray[np.int64]:
-        """The indices of the rows that pass, rising."""
-        table = _plain(chunk.table.select(list(self.columns)), decode=True)
+    def kept(self, chunk: Chunk) -> Indices:
+        """Returns the indices of the rows that pass, in ascending order."""
+        table = plain(chunk.table.select(list(self.columns)), decode=True)
         try:
             if isinstance(self.condition, pc.Expression):
                 numbered = table.append_column(_ROW, pa.array(np.arange(len(chunk.table))))
@@ -85,31 +93,6 @@ class RowFilter:
         if any(map(is_untyped, table.schema)):
             message += ' The cells of a text file are strings: use .cast("float64") for numbers.'
         return message
-
-
-def _plain(table: pa.Table, *, decode: bool) -> pa.Table:
-    """Without string views, which few functions take, and on request without dictionaries."""
-    for at, column in enumerate(table.schema):
-        kind = _plain_type(column.type)
-        if kind != column.type and (decode or not pa.types.is_dictionary(column.type)):
-            table = table.set_column(at, column.with_type(kind), _cast(table.column(at), kind))
-    return table
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = _plain_type(kind.value_type)
-        return kind if item == kind.value_type else pa.large_list(kind.value_field.with_type(item))
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return views[kind] if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind) else kind
-
-
-def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(pa.dictionary(column.type.index_type, kind))
-    return column.cast(kind)
 
 
 def _checked(mask: Any, rows: int) -> NDArray[np.bool_]:

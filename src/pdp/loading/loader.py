@@ -1,28 +1,31 @@
 """Streams files or a frame as ready batches."""
 
 import os
-import threading
 import time
-import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
-from pdp.errors import DataError, OptionError
-from pdp.loading import options, state
-from pdp.loading.batching import Batcher
+from pdp.background import map_ahead
+from pdp.errors import DataError, OptionError, warn
+from pdp.loading import lightning, options, state
+from pdp.loading.batching import Batcher, Step
 from pdp.loading.catalog import Catalog
 from pdp.loading.devices import Sender, Sent, checked_device, checked_pinning
-from pdp.loading.filtering import Condition
+from pdp.loading.filtering import Condition, Tally, expression_digest
 from pdp.loading.plan import Plan
-from pdp.loading.position import MOST_EPOCHS, Cursor, Position, SharedInts
-from pdp.loading.prefetch import in_background, in_order, with_blocks
+from pdp.loading.position import MOST_EPOCHS, Cursor, Position
+from pdp.loading.prefetch import with_splits
 from pdp.loading.service import DataService
 from pdp.loading.sharding import Sharding
+from pdp.loading.shared import SharedInts
 from pdp.loading.stats import LoaderStats
 from pdp.loading.supplier import Recipe, Supplier
 from pdp.loading.work import RETRIES, Postprocessor
@@ -58,7 +61,7 @@ class Loader(IterableDataset[Batch]):
         filter_columns: The columns that the filter sees. By default those that an expression
             names, or for a function, those that the preprocessor reads.
         postprocessors: Functions from ``Batch`` to ``Batch``, each treating rows one by one. They
-            are applied to whole splits, before shuffling and caching.
+            are applied to whole splits, or with wide outputs to the rows of a few batches.
         out_of_fold: Whether target encodings treat these rows as the training rows. By default,
             exactly if the preprocessor was fitted on this data.
         rank: This trainer's number. By default from ``torch.distributed``.
@@ -79,6 +82,7 @@ class Loader(IterableDataset[Batch]):
         stats: How long the latest pass in this process waited for batches.
     """
 
+    @options.suggesting_keywords
     def __init__(
         self,
         source: Any,
@@ -156,7 +160,9 @@ class Loader(IterableDataset[Batch]):
         pipeline = pipeline_of(preprocessor)
         self._catalog = Catalog([source] if weights is None else source, newest_first)
         self._latest = Supplier(self._catalog, pipeline, self._recipe)
-        self._kept = None if filter is None else SharedInts(len(self._catalog.splits), -1)
+        # Each split's tally, which is negative until the filter has run on that split.
+        cells = len(self._catalog.splits) * len(Tally._fields)
+        self._kept = None if filter is None else SharedInts(cells, -1)
         self._position = Position()
         self.stats = LoaderStats()
 
@@ -190,19 +196,26 @@ class Loader(IterableDataset[Batch]):
                 current loop has taken.
         """
         cursor = self._position.next_step(options.whole_or_none("Loader", "batches", batches, 0))
-        counted = self._kept is not None and (self._kept.values >= 0).all()
-        return state.save(cursor, self._settings(), self._rows() if counted else None)
+        if batches is None and (unfinished := lightning.unfinished_steps()):
+            steps = self._plan().steps
+            done = max(0, cursor.epoch * steps + cursor.step - unfinished)
+            cursor = Cursor(*divmod(done, steps), cursor.lanes)
+        expression = expression_digest(self._recipe.filter)
+        return state.save(cursor, self._settings(), self._tallies(), expression)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass give just the batches that were still to come.
 
         Raises:
-            PdpError: If the data, the fit or a setting that affects batches has changed.
+            PdpError: If the data, the fit, the rows that the filter keeps or a setting that affects
+                batches has changed.
         """
         rows = [split.rows for split in self._catalog.splits]
-        cursor, kept = state.load(state_dict, self._settings(), rows)
-        if kept is not None and self._kept is not None:
-            self._kept.values[:] = kept
+        cursor = state.load(state_dict, self._settings(), rows)
+        if self._kept is not None:
+            if saved := state.reusable_tallies(state_dict, expression_digest(self._recipe.filter)):
+                self._kept.values.reshape(-1, len(Tally._fields))[:] = saved
+            state.check_tallies(state_dict, self._tallies() or [])
         self._position.restore(cursor)
 
     def _settings(self) -> dict[str, Any]:
@@ -211,7 +224,7 @@ class Loader(IterableDataset[Batch]):
             "data": self._catalog.digest,
             "preprocessor": supplier.fingerprint,
             "batch_size": self._sharding.batch_size(),
-            "world_size": self._sharding.ranks()[1],
+            "world_size": self._sharding.ranks().world_size,
             **self._order,
             "repeat": self._repeat,
             "newest_first": self._catalog.ages is not None,
@@ -235,27 +248,27 @@ class Loader(IterableDataset[Batch]):
         sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * (worker.num_workers if worker else 1)
         return max(1, min(_MOST_DEFAULT_THREADS, (cores or 1) // sharers))
 
-    def _rows(self) -> list[int]:
-        """The rows that each split gives. With a filter, the first call counts them."""
+    def _tallies(self) -> list[Tally] | None:
+        """Returns which rows the filter keeps in each split. The first call runs the filter."""
         if self._kept is None:
-            return [split.rows for split in self._catalog.splits]
-        kept = self._kept.values
+            return None
+        kept = self._kept.values.reshape(-1, len(Tally._fields))
         if (kept < 0).any():
             supplier, worker = self._supplier(), get_worker_info()
-            # DataLoader workers start in different places, and skip what the others have counted.
+            # DataLoader workers start in different places, and skip what the others have done.
             first = len(kept) * worker.id // worker.num_workers if worker else 0
             order = [*range(first, len(kept)), *range(first)]
-            count = supplier.counter()
+            tally, threads = supplier.tallier(), supplier.concurrency(self._threads())
 
-            def fill(split: int, stop: threading.Event) -> None:
-                if kept[split] < 0:
-                    kept[split] = count(split, stop)
+            def fill(split: int) -> None:
+                if (kept[split] < 0).any():
+                    kept[split] = tally(split)
 
-            list(in_order(fill, order, supplier.threads(self._threads())))
-        return kept.tolist()
+            list(map_ahead(fill, order, threads=threads, ahead=2 * threads))
+        return list(map(Tally._make, kept.tolist()))
 
     def _plan(self) -> Plan:
-        rows = self._rows()
+        rows = [split.rows for split in self._tallies() or self._catalog.splits]
         if self._order["weights"] is not None:
             self._catalog.check_weights(self._order["weights"], rows)
         return Plan(
@@ -263,7 +276,7 @@ class Loader(IterableDataset[Batch]):
             sources=self._catalog.sources,
             ages=self._catalog.ages,
             batch_size=self._sharding.batch_size(),
-            world_size=self._sharding.ranks()[1],
+            world_size=self._sharding.ranks().world_size,
             **self._order,
         )
 
@@ -285,16 +298,18 @@ class Loader(IterableDataset[Batch]):
 
     def _pass(self, cursor: Cursor | None) -> Generator[Batch]:
         asked = handed = time.perf_counter()
-        plan, rank = self._plan(), self._sharding.ranks()[0]
+        plan, unused = self._plan(), 0
         self._check_steps(plan)
-        cursor = cursor or self._position.begin()
+        if cursor is None:
+            if not lightning.follow_trainer(self, self._position, endless=self._repeat):
+                return
+            cursor, unused = self._position.begin(), lightning.batches_fetched_ahead()
         stats = self.stats = LoaderStats()
-        stop = threading.Event()
-        made = self._batches(plan, rank, replace(cursor), stop)
-        with closing(in_background(made, self._prefetch, stop)) as ready:
-            for epoch, step, sent in ready:
+        steps = self._steps(plan, replace(cursor))
+        with closing(map_ahead(lambda sent: sent, steps, threads=1, ahead=self._prefetch)) as ready:
+            for epoch, number, sent in ready:
                 batch, now = sent.receive(), time.perf_counter()
-                cursor.epoch, cursor.step = epoch, step + cursor.lanes
+                cursor.epoch, cursor.step = epoch, number + cursor.lanes - unused
                 stats._record(len(batch), busy=asked - handed, waited=now - asked)
                 handed = now
                 yield batch
@@ -311,44 +326,50 @@ class Loader(IterableDataset[Batch]):
             )
             if self._repeat:
                 raise DataError(problem)
-            warnings.warn(problem, stacklevel=3)
+            warn(problem)
         elif rows // ranks < plan.steps:
-            warnings.warn(
+            warn(
                 f"{rows:,} rows cannot give each of {ranks} ranks {plan.steps:,} batches, so some "
-                "ranks end with an empty one. Set drop_last=True to avoid that.",
-                stacklevel=3,
+                "ranks end with an empty one. Set drop_last=True to avoid that."
             )
 
-    def _batches(
-        self, plan: Plan, rank: int, start: Cursor, stop: threading.Event
-    ) -> Generator[tuple[int, int, Sent]]:
-        """Sets up in the consumer's thread, and returns what runs in the background."""
-        supplier, threads = self._supplier(), self._threads()
-        load = supplier.loader(plan.rows, threads)
-        sender, batcher = Sender(self._device, self._pin_memory), Batcher(plan)
+    def _steps(self, plan: Plan, start: Cursor) -> Generator[tuple[int, int, Sent]]:
+        """Sets up in the consumer's thread, and returns the generator for a background thread."""
+        supplier, rank, tallies = self._supplier(), self._sharding.ranks().rank, self._tallies()
+        run, threads = supplier.runner(self._threads()), supplier.concurrency(self._threads())
+        sender, width = Sender(self._device, self._pin_memory), plan.width * len(plan.sources)
         if self._repeat:
             start.epoch, start.step = divmod(start.epoch * plan.steps + start.step, plan.steps)
-        epochs = plan.steps_from(start.epoch, start.step, start.lanes, self._repeat)
+        epochs = partial(plan.steps_from, start.epoch, start.step, start.lanes, self._repeat)
+        batcher = Batcher(plan, start.epoch, start.step)
 
-        def real() -> Generator[tuple[int, int, Sent]]:
-            supply = with_blocks(
-                (window for epoch, steps in epochs for window in plan.windows(epoch, rank, steps)),
-                load,
-                threads=supplier.threads(threads),
-                width=plan.width * len(plan.sources),
-                stop=stop,
-            )
-            with closing(supply):
-                for window, blocks in supply:
-                    first = start.step if window.epoch == start.epoch else 0
-                    for step, batch in batcher.batches(window, blocks, first):
-                        yield window.epoch, step, sender.send(batch)
+        def batched() -> Generator[Step]:
+            windows = (w for epoch, steps in epochs() for w in plan.windows(epoch, rank, steps))
+            load = supplier.loader(run, tallies)
+            with closing(with_splits(windows, load, threads=threads, width=width)) as supply:
+                if supplier.stays_raw(run, tallies):
+                    yield from batcher.steps_from_raw(supply, run, supplier.row_bytes, threads)
+                else:
+                    for window, splits in supply:
+                        yield from batcher.steps(window, splits)
+
+        def sent() -> Generator[tuple[int, int, Sent]]:
+            with closing(batched()) as steps:
+                for epoch, number, batch in steps:
+                    yield epoch, number, sender.send(batch)
 
         def first_again() -> Generator[tuple[int, int, Sent]]:
-            with closing(real()) as batches:
-                first = next(batches, None)
-            if first is not None:
-                again = plan.steps_from(start.epoch, start.step, start.lanes, self._repeat)
-                yield from ((epoch, step, first[2]) for epoch, steps in again for step in steps)
+            with closing(sent()) as steps:
+                first = [batch for _, _, batch in islice(steps, 1)]
+            for batch in first:
+                yield from ((epoch, number, batch) for epoch, steps in epochs() for number in steps)
 
-        return first_again() if self._debug else real()
+        return first_again() if self._debug else sent()
+
+
+def _collate(batches: Sequence[Batch], **_: Any) -> Batch:
+    return batches[0] if len(batches) == 1 else Batch.cat_rows(batches)
+
+
+# This is the documented way to teach DataLoader a type, so that it needs no collate_fn.
+default_collate_fn_map[Batch] = _collate

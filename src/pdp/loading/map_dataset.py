@@ -2,15 +2,18 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
 from torch.utils.data import Dataset
-from torch.utils.data._utils.collate import default_collate_fn_map
 
+from pdp.background import map_ahead
 from pdp.errors import DataError
 from pdp.loading.catalog import Catalog
 from pdp.loading.loader import Loader
+from pdp.loading.options import suggesting_keywords
+from pdp.loading.processed import Picker, ProcessedRows
 from pdp.preprocessor import Preprocessor
 from pdp.tensors.batch import Batch
 
@@ -27,33 +30,29 @@ class MapDataset(Dataset[Batch]):
         out_of_fold: As for ``Loader``.
     """
 
+    @suggesting_keywords
     def __init__(
         self, source: Any, preprocessor: Preprocessor, *, out_of_fold: bool | None = None
     ) -> None:
         catalog = Catalog([source])
         if not (rows := sum(split.rows for split in catalog.splits)):
             raise DataError("MapDataset: the data has no rows.")
-        (self._rows,) = Loader(
+        (batch,) = Loader(
             catalog.datasets[0], preprocessor, rows, shard=False, out_of_fold=out_of_fold
         )
+        # Torch's own operators would hang on large tensors in a forked child, unless they run in a
+        # new thread. Picking uses none.
+        (processed,) = map_ahead(partial(ProcessedRows.of, place=""), [batch], threads=1)
+        self._rows, self._picker = rows, Picker([processed])
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows
 
     def __getitem__(self, index: int) -> Batch:
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
-        rows = len(self._rows)
-        index = torch.tensor(list(map(operator.index, indices)), dtype=torch.int64)
-        if (outside := index[(index < -rows) | (index >= rows)]).numel():
-            raise IndexError(f"Row {outside[0]} is outside a dataset of {rows:,} rows.")
-        return [self._rows.take_rows(index % rows)]
-
-
-def _collate(batches: Sequence[Batch], **_: Any) -> Batch:
-    return batches[0] if len(batches) == 1 else Batch.cat_rows(batches)
-
-
-# The documented way to teach DataLoader a type, so that no collate_fn is needed.
-default_collate_fn_map[Batch] = _collate
+        rows, index = self._rows, list(map(operator.index, indices))
+        for outside in (row for row in index if not -rows <= row < rows):
+            raise IndexError(f"Row {outside} is outside a dataset of {rows:,} rows.")
+        return [self._picker.pick(np.array(index, np.int64) % rows)]

@@ -1,20 +1,36 @@
 """Checks of the options of a loader and of a service."""
 
 import hashlib
+import inspect
 import math
 import numbers
 import types
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, ParamSpec
 
 import pyarrow.compute as pc
 
-from pdp.errors import OptionError
+from pdp.errors import OptionError, refuse_unknown
+
+P = ParamSpec("P")
+
+
+def suggesting_keywords(constructor: Callable[P, None]) -> Callable[P, None]:
+    """Makes a constructor answer a mistyped keyword with the closest one that it has."""
+    owner = constructor.__qualname__.partition(".")[0]
+    _, *known = inspect.signature(constructor).parameters
+
+    @wraps(constructor)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
+        refuse_unknown(owner, kwargs, known)
+        constructor(*args, **kwargs)
+
+    return checked
 
 
 def whole(owner: str, name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """The value, if it is a whole number in this range."""
+    """Returns the value if it is a whole number in this range, and raises otherwise."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise OptionError(f"{owner}: {name} must be a whole number, got {value!r}.")
     if not least <= int(value) <= most:
@@ -53,7 +69,7 @@ def checked_weights(source: Any, weights: Sequence[float]) -> list[float]:
 
 
 def signature(function: Any) -> str:
-    """Tells a filter or postprocessor from a changed one, as far as its code and constants show."""
+    """Summarises the code and constants of a function. Saved states hold it, so it is fixed."""
     if isinstance(function, pc.Expression):
         return str(function)
     named = function if hasattr(function, "__name__") else type(function)

@@ -59,7 +59,7 @@ class Window:
     sizes: list[int]
     streams: list[Stream]
 
-    @cached_property
+    @property
     def splits(self) -> list[int]:
         """The splits that it needs, each once."""
         return list(dict.fromkeys(piece.split for stream in self.streams for piece in stream))

@@ -1,53 +1,40 @@
 """Where a loader stands, as seen alike by its process and by any DataLoader workers."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from pdp.errors import OptionError
+from pdp.loading.shared import SharedInts
 
 MOST_EPOCHS = 1 << 31
 
 
-class SharedInts:
-    """Integers that stay one and the same in forked and spawned workers."""
-
-    def __init__(self, count: int, value: int) -> None:
-        self._tensor = torch.full((count,), value).share_memory_()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A plain copy is private, and must be shared with workers of its own.
-        self._tensor = state["_tensor"].share_memory_()
-
-    @property
-    def values(self) -> NDArray[np.int64]:
-        return self._tensor.numpy()
-
-
 @dataclass
 class Cursor:
-    """One consumer's next step. It takes every ``lanes``-th step from there."""
+    """The next step of one consumer. With ``lanes`` DataLoader workers, they take turns."""
 
     epoch: int
     step: int
     lanes: int
 
 
-# The first slot holds the epoch and who began it. Workers agree without a lock, because each one
+# The slot _CURRENT holds the epoch and who began it. Workers agree without a lock, because each one
 # that finds an older pass there writes the same new value, in one store.
 _CURRENT, _SAVED_EPOCH, _SAVED_STEP, _SAVED_LANES, _WORKERS = range(5)
 _NOBODY, _THIS_PROCESS, _FIRST_TOKEN = range(3)
 
 
 class Position:
-    """Gives each pass its epoch and its first step."""
+    """Gives each pass its epoch and its first step.
+
+    Attributes:
+        is_new: Whether this process has neither begun a pass nor chosen where one starts.
+    """
 
     def __init__(self) -> None:
-        self._shared = SharedInts(5, 0)
+        self.is_new = True
+        self._shared = SharedInts(_WORKERS + 1, 0)
         self._cursor: Cursor | None = None
         self._own_start: Cursor | None = None
         self._passes_in_worker = 0
@@ -56,6 +43,7 @@ class Position:
         return divmod(int(self._shared.values[_CURRENT]), MOST_EPOCHS)
 
     def _store(self, owner: int, epoch: int) -> None:
+        self.is_new = False
         self._shared.values[_CURRENT] = owner * MOST_EPOCHS + epoch
 
     def _start(self, epoch: int) -> Cursor:
@@ -68,8 +56,15 @@ class Position:
         # With repeat, a pass outgrows the epoch that it began with.
         return self._cursor.epoch if self._cursor and owner == _THIS_PROCESS else epoch
 
+    @property
+    def is_restored_mid_epoch(self) -> bool:
+        """Whether the next pass continues an epoch."""
+        owner, epoch = self._current()
+        return owner == _NOBODY and self._start(epoch).step > 0
+
     def set_epoch(self, epoch: int) -> None:
-        # A training loop sets the epoch that it has just restored.
+        self.is_new = False
+        # A restored step is kept, because training loops set the epoch that they just restored.
         if self._current() != (_NOBODY, epoch):
             self.move_to(Cursor(epoch, 0, 1))
 
@@ -119,7 +114,7 @@ class Position:
             self.move_to(Cursor(cursor.epoch + 1, 0, 1))
 
     def next_step(self, batches: int | None) -> Cursor:
-        """Where to go on from, after ``batches`` of the latest pass or all that it handed out."""
+        """Returns the step that follows ``batches`` of the latest pass, or all it handed out."""
         owner, epoch = self._current()
         if self._cursor is not None and (owner == _THIS_PROCESS or get_worker_info()):
             if batches is not None:

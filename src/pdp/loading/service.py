@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import pickle
-import threading
 import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +10,11 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from pdp import background
 from pdp.errors import DataError, OptionError, import_extra
 from pdp.loading.errors import ServiceError
-from pdp.loading.options import is_amount, whole, whole_or_none
-from pdp.loading.prefetch import in_order
+from pdp.loading.options import is_amount, suggesting_keywords, whole, whole_or_none
+from pdp.loading.raw import RawRows
 from pdp.loading.work import Task
 from pdp.progress import tracked
 from pdp.sources.dataset import Dataset
@@ -49,6 +49,7 @@ class DataService:
             after which a silent trainer counts as dead.
     """
 
+    @suggesting_keywords
     def __init__(
         self,
         address: str,
@@ -83,7 +84,7 @@ class DataService:
         self._start_unconnected()
 
     def _start_unconnected(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = background.Lock()
         self._current: Session | None = None
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
 
@@ -157,7 +158,9 @@ class DataService:
         runs = [tasks[first : first + run] for first in range(0, len(tasks), run)]
         sizes = (sum(task.split.rows for task in run) for run in runs)
         with (
-            closing(in_order(program, runs, at_once)) as results,
+            closing(
+                background.map_ahead(program, runs, threads=at_once, ahead=2 * at_once)
+            ) as results,
             closing(tracked(results, "Fitting", dataset, lambda _: next(sizes))) as watched,
         ):
             return merged(map(pickle.loads, watched))
@@ -170,12 +173,12 @@ class Program:
         self._service, self._function = service, function
         self.name = hashlib.sha256(_pickled(identity)).hexdigest()
 
-    def __call__(self, task: Task | Sequence[Task], stop: threading.Event) -> Any:
+    def __call__(self, task: Task | RawRows | Sequence[Task]) -> Any:
         code = partial(_pickled, self._function)
         try:
-            return self._service._session().run(self.name, code, _pickled(task), stop)
+            return self._service._session().run(self.name, code, _pickled(task))
         except ServiceError as error:
-            first = task if isinstance(task, Task) else task[0]
+            first = task[0] if isinstance(task, Sequence) else task
             error.add_note(f"The work in hand starts at {first.place}.")
             raise
 

@@ -1,26 +1,37 @@
 """Gets splits processed: in this process, on a service, or half on each."""
 
+import ctypes
 import math
+import pickle
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
 from pyarrow.compute import Expression
 
+from pdp.background import map_ahead
 from pdp.errors import OptionError
-from pdp.loading.blocks import Block
 from pdp.loading.catalog import Catalog
-from pdp.loading.filtering import Condition, RowFilter
+from pdp.loading.filtering import Condition, RowFilter, Tally
 from pdp.loading.options import whole
-from pdp.loading.prefetch import on_one_core
+from pdp.loading.processed import ProcessedRows
+from pdp.loading.raw import RawRows
+from pdp.loading.series import ContextStore, row_bytes, series_contexts
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
+from pdp.ops.library import single_threaded
 from pdp.ops.recycling import Recycler
 from pdp.pipeline import Pipeline
 from pdp.pipeline.history import History
+
+# Whole splits are preprocessed at once if their rows are this narrow, or all data is this small.
+_NARROW_ROW_BYTES = 384
+_SMALL_DATA_BYTES = 64 << 20
+_ROOM_IF_CACHED = 1 << 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +84,16 @@ def _check_list(name: str, items: Any, of: str, is_one: Callable[[Any], bool]) -
 
 
 class Supplier:
-    """Turns the number of a split into its block, for one fit of the preprocessor."""
+    """Reads and processes splits for one fit of the preprocessor, and caches the results.
+
+    Attributes:
+        out_of_fold: For each source, whether its rows are the preprocessor's training rows.
+        row_bytes: About how large one preprocessed row is.
+    """
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, recipe: Recipe) -> None:
         self.pipeline, self._recipe = pipeline, recipe
+        self.row_bytes = row_bytes([*pipeline.schema, *pipeline.schema.labels])
         self.out_of_fold = [
             self._is_training_data(catalog, at) for at in range(len(catalog.sources))
         ]
@@ -97,11 +114,11 @@ class Supplier:
                 for split in catalog.sources[source]
             ]
         history = History(pipeline) if pipeline.reads_other_rows else None
-        if history is not None:
-            self._find_pasts(catalog, history)
+        self._contexts = None if history is None else self._scan_series(catalog, history)
         self._work = Work(Reading(tuple(filters)), pipeline, tuple(recipe.postprocessors), history)
-        self._cache: dict[int, Block] = {}
-        self._programs: dict[str, Callable[[Task, threading.Event], Any]] = {}
+        self._stays_raw: bool | None = None
+        self._cache: dict[int, RawRows | ProcessedRows] = {}
+        self._programs: dict[str, Callable[[Any], Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_cache": {}, "_programs": {}}
@@ -110,15 +127,22 @@ class Supplier:
     def fingerprint(self) -> str:
         return self.pipeline.fingerprint()
 
-    def _find_pasts(self, catalog: Catalog, history: History) -> None:
+    def _scan_series(self, catalog: Catalog, history: History) -> ContextStore:
         """Reads each source's time series once, in order, so that any split can then run alone."""
+        store, needed = ContextStore(), set(history.packer.required)
+
+        def read(split: int) -> RawRows:
+            task = replace(self._tasks[split], threads=True)
+            return RawRows(task.read([name for name in task.columns if name in needed]))
+
         for splits in catalog.sources:
             order = sorted(splits, key=catalog.positions.__getitem__)
-            tasks = [replace(self._tasks[split], threads=True) for split in order]
-            needed = set(history.packer.required)
-            chunks = (task.read([c for c in task.columns if c in needed]) for task in tasks)
-            for split, past in zip(order, history.scan(chunks), strict=True):
-                self._tasks[split] = replace(self._tasks[split], past=past)
+            # A new thread has the CPU as its default device, and a thread pool that no fork broke.
+            contexts = series_contexts(history, map(read, order))
+            with closing(map_ahead(lambda context: context, contexts, threads=1)) as found:
+                for split, context in zip(order, found, strict=True):
+                    store[split] = context
+        return store
 
     def _is_training_data(self, catalog: Catalog, source: int) -> bool:
         if not self.pipeline.uses_positions:
@@ -127,64 +151,113 @@ class Supplier:
             return catalog.fingerprints[source] == self.pipeline.fitted_on
         return self._recipe.out_of_fold
 
-    def _remote(self, function: Callable[[Task], Any]) -> Callable[[Task, threading.Event], Any]:
-        """A method of the work, to be run on the service.
+    def _on_service(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Makes a method of the work run on the service, if there is one.
 
-        It is pickled anew for each pass, so that workers see a changed postprocessor as threads
-        here would. If nothing has changed they have it already, since the last one is held here.
+        It is pickled for each pass, so that workers see a changed postprocessor as local threads
+        would. The last program is kept here, so workers still have it if nothing has changed.
         """
-        assert self._recipe.service is not None
+        if self._recipe.service is None:
+            return function
         # The fingerprint stands for the fit, which is slow to pickle; specs may hold functions.
         work = self._work
         parts = (self.fingerprint, work.pipeline.features, work.reading, work.postprocessors)
-        identity = parts if function == work.process else function
+        identity = parts if function == work.run else function
         program = self._recipe.service._program(function, identity)
         self._programs[function.__name__] = program
         return program
 
-    def threads(self, local: int) -> int:
-        """How many splits to have under way, given the threads that may compute here."""
-        return local if self._recipe.service is None else self._recipe.service._splits_at_once()
+    def concurrency(self, threads: int) -> int:
+        """Returns how many splits to work on at once, given the threads that may compute here."""
+        return threads if self._recipe.service is None else self._recipe.service._splits_at_once()
 
-    def counter(self) -> Callable[[int, threading.Event], int]:
-        """A function that tells how many rows of a split the filter keeps."""
-        local = self._work.reading.count
-        count = local if self._recipe.service is None else self._remote(local)
-        return lambda split, stop: count(self._tasks[split], stop)
+    def tallier(self) -> Callable[[int], Tally]:
+        """Returns a function that finds out which rows of a split the filter keeps."""
+        tally = self._on_service(self._work.reading.tally)
+        return lambda split: tally(self._tasks[split])
 
-    def loader(self, rows: Sequence[int], threads: int) -> Callable[[int, threading.Event], Block]:
-        """A function that gives a split's block, for use by several threads."""
-        recipe, work = self._recipe, self._work
-        remote = recipe.service and self._remote(
-            work.process if recipe.offload else work.reading.read
+    def _task(self, split: int, tallies: Sequence[Tally] | None, stays_raw: bool) -> Task:
+        return replace(
+            self._tasks[split],
+            tally=None if tallies is None else tallies[split],
+            context=None if self._contexts is None else self._contexts[split],
+            stays_raw=stays_raw,
         )
-        # With too few splits to go round, each one spreads over the cores instead.
-        spread = len(self._tasks) < threads
-        cores, caching = threading.Semaphore(threads), threading.Lock()
-        recycler = Recycler()
-        cached_bytes = sum(block.nbytes for block in self._cache.values())
 
-        def process(task: Task, stop: threading.Event) -> Block:
-            if remote and recipe.offload:
-                block = remote(task, stop)
-                # The same object as in local batches, which makes comparing it free.
-                ours = self.pipeline.schema
-                return replace(block, schema=ours) if block.schema == ours else block
-            raw = remote(task, stop) if remote else None
-            with cores, recycler.active(), nullcontext() if spread else on_one_core():
-                raw = raw or work.reading.read(replace(task, threads=spread), stop)
-                return work.transform(raw, task.past)
+    def runner(self, threads: int) -> Callable[[Any], Any]:
+        """Returns ``Work.run`` for one pass, with each half running where the options put it."""
+        recipe, work = self._recipe, self._work
+        remote = self._on_service(work.run if recipe.offload else work.reading.read)
+        cores, recycler = threading.Semaphore(threads), Recycler()
 
-        def load(split: int, stop: threading.Event) -> Block:
+        def run(job: Task | RawRows) -> RawRows | ProcessedRows:
+            if recipe.offload:
+                rows = remote(job)
+                # Batches share the local schema object, so that comparing schemas is free.
+                same = isinstance(rows, ProcessedRows) and rows.schema == self.pipeline.schema
+                return replace(rows, schema=self.pipeline.schema) if same else rows
+            raw = remote(job) if recipe.service and isinstance(job, Task) else None
+            # With fewer splits than threads, each split uses several cores instead.
+            spread = isinstance(job, Task) and len(self._tasks) < threads
+            with cores, recycler.active(), nullcontext() if spread else _on_one_core():
+                if isinstance(job, RawRows):
+                    return work.transform(job)
+                return work.finish(job, raw or work.reading.read(replace(job, threads=spread)))
+
+        return run
+
+    def stays_raw(self, run: Callable[[Task], Any], tallies: Sequence[Tally] | None) -> bool:
+        """Whether to buffer raw rows and preprocess batch by batch, because outputs are wide.
+
+        That is slower for narrow rows. For wide ones, the first call reads a split to compare.
+        """
+        if self._stays_raw is None:
+            rows = [part.rows for part in tallies or [task.split for task in self._tasks]]
+            room = _ROOM_IF_CACHED if self._recipe.cache is True else self._recipe.cache
+            wide = self.row_bytes > _NARROW_ROW_BYTES
+            if wide := wide and self.row_bytes * sum(rows) > max(room, _SMALL_DATA_BYTES):
+                raw = run(self._task(rows.index(max(rows)), tallies, stays_raw=True))
+                wide = self.row_bytes * max(rows) > 1.25 * raw.nbytes
+            self._stays_raw = wide
+        return self._stays_raw
+
+    def loader(
+        self, run: Callable[[Task], Any], tallies: Sequence[Tally] | None
+    ) -> Callable[[int], Any]:
+        """Returns a function that gives the rows of a split. Several threads may call it."""
+        stays_raw, limit = self.stays_raw(run, tallies), self._recipe.cache_bytes
+        caching = threading.Lock()
+        cached_bytes = sum(rows.nbytes for rows in self._cache.values())
+
+        def load(split: int) -> RawRows | ProcessedRows:
             nonlocal cached_bytes
-            if (block := self._cache.get(split)) is not None:
-                return block
-            block = process(replace(self._tasks[split], rows=rows[split]), stop)
+            if (cached := self._cache.get(split)) is not None:
+                return cached
+            rows = run(self._task(split, tallies, stays_raw))
             with caching:
-                if recipe.cache_bytes and cached_bytes + block.nbytes <= recipe.cache_bytes:
-                    cached_bytes += block.nbytes
-                    # A kept block must not hold on to the cluster's shared memory.
-                    self._cache[split] = block.map(lambda t: t.clone()) if remote else block
-            return block
+                if limit and cached_bytes + rows.nbytes <= limit:
+                    cached_bytes += rows.nbytes
+                    # Cached rows must not hold on to the cluster's shared memory.
+                    self._cache[split] = _copied(rows) if self._recipe.service else rows
+            return rows
 
         return load
+
+
+def _copied(rows: RawRows | ProcessedRows) -> RawRows | ProcessedRows:
+    if isinstance(rows, ProcessedRows):
+        return rows.map(torch.clone)
+    return pickle.loads(pickle.dumps(rows))
+
+
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """Keeps this thread's operators, torch's as well as ours, from using further threads.
+
+    ``torch.set_num_threads`` would change the whole process; OpenMP's setting is per thread.
+    """
+    if limit := getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None):
+        torch.get_num_threads()  # The first call in a thread resets the setting.
+        limit(1)
+    with single_threaded():
+        yield

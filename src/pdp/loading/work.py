@@ -4,23 +4,24 @@ It depends on no epoch, seed or rank, so it gives the same result in any thread 
 """
 
 import itertools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
+from pdp import background
 from pdp.errors import DataError, OptionError, PdpError
-from pdp.loading.blocks import Block
 from pdp.loading.errors import MissingFileError
-from pdp.loading.filtering import KeptRows, RowFilter, span
+from pdp.loading.filtering import RowFilter, Tally
+from pdp.loading.processed import ProcessedRows
+from pdp.loading.raw import RawRows, span
+from pdp.loading.series import SeriesContext
 from pdp.pipeline import Pipeline
-from pdp.pipeline.history import History, Past
+from pdp.pipeline.history import History
 from pdp.sources.dataset import Chunk, Split
-from pdp.sources.memory.frames import serialized
 from pdp.tensors.batch import Batch
 
 RETRIES = 3
@@ -38,26 +39,28 @@ class Task:
         source: The number of the source that it belongs to.
         columns: What the preprocessor needs.
         position: The index of its first row in its source, if that matters.
-        rows: How many rows the filter was found to keep, once that is known.
+        tally: Which rows the filter was found to keep, if there is a filter.
         threads: Whether the work may spread over several threads.
-        past: For time series, what its entities remember from earlier splits.
+        context: What its time series need from earlier splits.
+        stays_raw: Whether to leave preprocessing until its rows are batched.
     """
 
     split: Split
     source: int = 0
     columns: tuple[str, ...]
     position: int | None = None
-    rows: int | None = None
+    tally: Tally | None = None
     retries: int = RETRIES
     threads: bool = False
-    past: Past | None = None
+    context: SeriesContext | None = None
+    stays_raw: bool = False
 
     @property
     def place(self) -> str:
         """Names the split's first row in a message."""
         return Chunk(None, self.split.origin, getattr(self.split, "first_row", 0)).place(0)
 
-    def read(self, columns: Sequence[str], stop: threading.Event | None = None) -> Chunk:
+    def read(self, columns: Sequence[str]) -> Chunk:
         """Reads the split, trying again after errors that may pass."""
         origin = self.split.origin
         for attempt in itertools.count():
@@ -66,40 +69,13 @@ class Task:
             except _LASTING as error:
                 raise MissingFileError(f"{origin} cannot be opened: {error}.") from error
             except OSError as error:
-                pause = _FIRST_PAUSE * 2**attempt
-                if attempt >= self.retries or (stop or threading.Event()).wait(pause):
+                if attempt >= self.retries:
                     raise DataError(
                         f"Reading from {self.place} failed {attempt + 1} times, last with: "
                         f"{error}. Check the storage, or raise retries."
                     ) from error
+                background.pause(_FIRST_PAUSE * 2**attempt)
         raise AssertionError
-
-
-@dataclass(frozen=True)
-class RawRows:
-    """Rows that are read and filtered, and the index of each in its source if that matters.
-
-    For time series, ``unfiltered`` has the split's dropped rows too, since they are history.
-    """
-
-    chunk: Chunk
-    positions: Tensor | None
-    unfiltered: "RawRows | None" = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.chunk.table.nbytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A slice of a table would otherwise take all the other rows along.
-        bare = replace(self.chunk, table=None)
-        positions = None if self.positions is None else self.positions.numpy()
-        return _revive_rows, (bare, serialized(self.chunk.table), positions, self.unfiltered)
-
-
-def _revive_rows(bare: Chunk, table: pa.Buffer, positions: Any, unfiltered: Any) -> RawRows:
-    chunk = replace(bare, table=pa.ipc.open_stream(table).read_all())
-    return RawRows(chunk, None if positions is None else torch.tensor(positions), unfiltered)
 
 
 @dataclass(frozen=True)
@@ -108,26 +84,27 @@ class Reading:
 
     filters: tuple[RowFilter, ...]
 
-    def count(self, task: Task, stop: threading.Event | None = None) -> int:
-        """How many rows the filter keeps."""
+    def tally(self, task: Task) -> Tally:
+        """Finds out which rows the filter keeps."""
         keep = self.filters[task.source]
-        return len(keep.kept(task.read(keep.columns, stop)))
+        return Tally.of(keep.kept(task.read(keep.columns)))
 
-    def read(self, task: Task, stop: threading.Event | None = None) -> RawRows:
-        if not self.filters:
-            rows = None if task.position is None else torch.arange(task.split.rows) + task.position
-            return RawRows(task.read(task.columns, stop), rows)
+    def read(self, task: Task) -> RawRows:
+        positions = None if task.position is None else np.arange(task.split.rows) + task.position
+        if task.tally is None:
+            return RawRows(task.read(task.columns), positions)
         keep = self.filters[task.source]
-        chunk = task.read((*task.columns, *keep.columns), stop)
+        chunk = task.read((*task.columns, *keep.columns))
         kept = keep.kept(chunk)
-        if len(kept) != task.rows:
+        if Tally.of(kept) != task.tally:
+            now = "others" if len(kept) == task.tally.rows else f"{len(kept):,}"
             raise DataError(
-                f"The filter kept {task.rows:,} of {span(chunk)} at first, and now {len(kept):,}. "
+                f"The filter kept {task.tally.rows:,} of {span(chunk)} at first, and now {now}. "
                 "It must give a row the same answer every time: to sample, hash an id column."
             )
-        rows = None if task.position is None else torch.from_numpy(kept + task.position)
-        unfiltered = None if task.past is None else RawRows(chunk, torch.from_numpy(kept))
-        return RawRows(KeptRows.of(chunk, task.columns, kept), rows, unfiltered)
+        chunk = replace(chunk, table=chunk.table.select(list(task.columns)))
+        rows = RawRows(chunk, positions).take(kept, decode=False)
+        return rows if task.context is None else replace(rows, unfiltered=RawRows(chunk, kept))
 
 
 @dataclass(frozen=True)
@@ -139,26 +116,41 @@ class Work:
     postprocessors: tuple[Postprocessor, ...]
     history: History | None = None
 
-    def process(self, task: Task, stop: threading.Event | None = None) -> Block:
-        return self.transform(self.reading.read(task, stop), task.past)
+    def run(self, job: Task | RawRows) -> RawRows | ProcessedRows:
+        """Does a whole task, or preprocesses rows that an earlier task left raw."""
+        if isinstance(job, RawRows):
+            return self.transform(job)
+        return self.finish(job, self.reading.read(job))
 
-    def transform(self, rows: RawRows, past: Past | None = None) -> Block:
+    def finish(self, task: Task, rows: RawRows) -> RawRows | ProcessedRows:
+        """Does the part of a task that follows reading."""
+        if self.history is not None and task.context is not None:
+            series = task.context.series(self.history, (rows.unfiltered or rows).chunk)
+            if rows.unfiltered is not None:
+                series = tuple(output[rows.unfiltered.positions] for output in series)
+            rows = RawRows(rows.chunk, rows.positions, series)
+        return rows.contiguous() if task.stays_raw else self.transform(rows)
+
+    def transform(self, rows: RawRows) -> ProcessedRows:
         chunk = rows.chunk
+        positions = None if rows.positions is None else _to_tensor(rows.positions)
         try:
-            if self.history is None or past is None:
-                batch = self.pipeline.transform(chunk, rows.positions)
+            if self.history is None:
+                batch = self.pipeline.transform(chunk, positions)
             else:
-                whole = rows.unfiltered or RawRows(chunk, None)
-                batch = self.history.transform(
-                    chunk, rows.positions, past, whole.chunk, whole.positions
-                )
+                batch = self.history.transform(chunk, positions, list(map(_to_tensor, rows.series)))
         except Exception as error:
             if not isinstance(error, PdpError):
                 error.add_note(f"It happened in {span(chunk)}.")
             raise
         for step in self.postprocessors:
             batch = _postprocessed(step, batch, chunk)
-        return Block.of(batch, chunk.place(0))
+        return ProcessedRows.of(batch, rows.place)
+
+
+def _to_tensor(array: NDArray[Any]) -> torch.Tensor:
+    # An array that came through Ray's shared memory is read-only.
+    return torch.from_numpy(np.require(array, requirements="W"))
 
 
 def _postprocessed(step: Postprocessor, batch: Batch, chunk: Chunk) -> Batch:

@@ -109,26 +109,17 @@ class History:
                 memory.update(changed)
             yield past
 
-    def transform(
-        self, chunk: Chunk, positions: Tensor | None, past: Past, whole: Chunk, kept: Tensor | None
-    ) -> Batch:
-        """As ``Pipeline.transform``, for a split and what ``scan`` gave for it.
+    def series(self, chunk: Chunk, past: Past) -> list[Tensor]:
+        """The outputs of the time series for a whole split, given what ``scan`` gave for it."""
+        parts, _ = self.resume(self.packer.pack(chunk), chunk, past, _SORT_FILES)
+        assert parts.dense is not None
+        return [parts.dense, *(parts.extras or {}).values()]
 
-        Args:
-            chunk: The split's rows, or those that a filter kept.
-            positions: For training rows, their indexes in the fitted data.
-            past: What ``scan`` gave.
-            whole: All the split's rows. Those that a filter dropped still count as history.
-            kept: Where the chunk's rows lie among those, or None if it has them all.
-        """
-        runner = self.runner(chunk.table.column_names.__contains__)
-        tensors = runner.packer.pack(chunk, positions)
-        if kept is None:
-            return self.run(runner, tensors, chunk, past, _SORT_FILES)[0]
-        parts = runner(tensors, chunk)
-        own, _ = self.resume(self.packer.pack(whole), whole, past, _SORT_FILES)
+    def transform(self, chunk: Chunk, positions: Tensor | None, series: Sequence[Tensor]) -> Batch:
+        """As ``Pipeline.transform``, for any rows and their rows of what ``series`` gave."""
         assert self.stage is not None
-        assert own.dense is not None
-        extras = {name: values[kept] for name, values in (own.extras or {}).items()}
-        parts[self.pipeline.stages.index(self.stage)] = Parts(own.dense[kept], extras=extras)
-        return self.pipeline.assemble(parts, len(kept))
+        parts = self.runner(chunk.table.column_names.__contains__).run_chunk(chunk, positions)
+        windows = [output.name for output in self.stage.outputs() if output.kind == "tensor"]
+        extras = dict(zip(windows, series[1:], strict=True))
+        parts[self.pipeline.stages.index(self.stage)] = Parts(series[0], extras=extras)
+        return self.pipeline.assemble(parts, len(chunk.table))

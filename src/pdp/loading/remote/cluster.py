@@ -3,20 +3,21 @@
 import logging
 import os
 import socket
-import threading
 import time
 from urllib.parse import urlsplit
 
 import ray
 
+from pdp import background
 from pdp.loading.errors import ServiceError
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS = b"\x04"
 _REFUSED_SECONDS = 3.0
 
-_lock = threading.Lock()
+_lock = background.Lock()
 _joined: dict[str, str] = {}
+_processes: dict[str, int] = {}
 
 
 def current_job() -> str | None:
@@ -40,6 +41,12 @@ def connect(address: str, timeout: float) -> str:
     """Joins the cluster unless this process has, and returns ``current_job()``."""
     with _lock:
         if (job := current_job()) is not None:
+            if _processes.setdefault(job, os.getpid()) != os.getpid():
+                raise ServiceError(
+                    "This process was forked from one that is connected to Ray, and a connection "
+                    'does not survive a fork. Start the process with "spawn", or fork before the '
+                    "first use of a DataService."
+                )
             _check_same_cluster(address, _joined.get(job))
             return job
         if address == "auto":
@@ -57,7 +64,7 @@ def connect(address: str, timeout: float) -> str:
             ) from error
         job = current_job()
         assert job is not None
-        _joined[job] = address
+        _joined[job], _processes[job] = address, os.getpid()
         return job
 
 

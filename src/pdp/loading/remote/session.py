@@ -13,9 +13,9 @@ import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError
 
 import pdp
+from pdp import background
 from pdp.errors import OptionError
 from pdp.loading.errors import ServiceError
-from pdp.loading.prefetch import Stopped
 from pdp.loading.remote.cluster import connect, current_job
 from pdp.loading.remote.dispatcher import ATTEMPTS, Dispatcher
 from pdp.loading.remote.pool import last_line, mismatch
@@ -139,10 +139,9 @@ class Session:
                     self._silent_seconds += _POLL_SECONDS
             self._silent_seconds = 0.0
 
-    def _get(self, reference: Any, stop: threading.Event | None) -> Any:
+    def _get(self, reference: Any) -> Any:
         while not ray.wait([reference], timeout=_POLL_SECONDS)[0]:
-            if stop is not None and stop.is_set():
-                raise Stopped
+            background.pause()
             if not self.alive:
                 raise ServiceError("The service was closed while a loader was using it.")
             if self._silent_seconds > self._timeout:
@@ -168,23 +167,19 @@ class Session:
             "the cluster with `ray status`."
         ) from cause
 
-    def run(
-        self, program: str, code: Callable[[], bytes], argument: bytes, stop: threading.Event
-    ) -> Any:
+    def run(self, program: str, code: Callable[[], bytes], argument: bytes) -> Any:
         """What the program gives for this argument on some worker. It may be read-only."""
 
         def request(dispatcher: Any, again: bool) -> Any:
             def ask() -> Any:
                 self._announced.add(program)
-                return self._get(
-                    dispatcher.run.remote(self._trainer, program, argument, again), stop
-                )
+                return self._get(dispatcher.run.remote(self._trainer, program, argument, again))
 
             while (answer := ask()) is None:
                 with self._lock:  # One thread uploads, and the others then find it there.
-                    if not self._get(dispatcher.knows.remote(program), stop):
-                        self._get(dispatcher.upload.remote(self._trainer, program, code()), stop)
-            return answer if isinstance(answer, Exception) else self._get(answer[0], stop)
+                    if not self._get(dispatcher.knows.remote(program)):
+                        self._get(dispatcher.upload.remote(self._trainer, program, code()))
+            return answer if isinstance(answer, Exception) else self._get(answer[0])
 
         result = self._insist(request)
         if isinstance(result, Exception):
@@ -192,7 +187,7 @@ class Session:
         return result
 
     def status(self) -> dict[str, Any]:
-        return self._insist(lambda dispatcher, _: self._get(dispatcher.status.remote(), None))
+        return self._insist(lambda dispatcher, _: self._get(dispatcher.status.remote()))
 
     def cpus(self) -> int:
         return int(ray.cluster_resources().get("CPU", 0))

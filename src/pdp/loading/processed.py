@@ -1,4 +1,4 @@
-"""Processed splits, in the form from which rows are picked and in which they travel."""
+"""Preprocessed rows, in a form that batches can be copied from and that Ray can send."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,8 +29,8 @@ class _Lists(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
-    """A batch taken apart. Its tensors may be shared or read-only, and are only ever copied from.
+class ProcessedRows:
+    """The tensors of a batch, by path. They may be shared or read-only, so they are only copied.
 
     Attributes:
         place: Names its first row in a message.
@@ -42,16 +42,16 @@ class Block:
     place: str
 
     @classmethod
-    def of(cls, batch: Batch, place: str) -> "Block":
-        rows, block = len(batch), cls(batch.schema, {}, {}, place)
+    def of(cls, batch: Batch, place: str) -> "ProcessedRows":
+        rows, part = len(batch), cls(batch.schema, {}, {}, place)
         for path, item in _contents(batch):
             if isinstance(item, Tensor) and item.is_cpu and item.shape[:1] == (rows,):
-                block.tensors[path] = _plain(item)
+                part.tensors[path] = _plain(item)
             elif isinstance(item, JaggedTensor | KeyedJaggedTensor) and _has_rows(item, rows):
                 keys = tuple(item.keys()) if isinstance(item, KeyedJaggedTensor) else None
                 weights = item.weights_or_none()
                 weights = None if weights is None else _plain(weights)
-                block.lists[path] = _Lists(
+                part.lists[path] = _Lists(
                     keys, _plain(item.values()), weights, _plain(item.offsets().long())
                 )
             else:
@@ -59,10 +59,10 @@ class Block:
                     f"A loader can batch only CPU tensors and jagged tensors with an entry for "
                     f"each of the {rows:,} rows, but {_name(path)} is {describe(item)}."
                 )
-        return block
+        return part
 
-    def map(self, change: Callable[[Any], Any]) -> "Block":
-        """A twin whose tensors went through ``change``."""
+    def map(self, change: Callable[[Any], Any]) -> "ProcessedRows":
+        """Returns a copy with ``change`` applied to each tensor."""
         lists = {
             path: _Lists(
                 keys, change(values), None if weights is None else change(weights), change(offsets)
@@ -79,7 +79,7 @@ class Block:
         return sum(sizes)
 
     def layout(self) -> dict[Path, str]:
-        """What must agree between blocks whose rows are to share a batch."""
+        """Describes the type of each tensor. Rows can share a batch only if these agree."""
         found = {path: _row_type(tensor) for path, tensor in self.tensors.items()}
         for path, (keys, values, weights, _) in self.lists.items():
             weighted = "" if weights is None else f" with {_row_type(weights)} weights"
@@ -93,27 +93,28 @@ class Block:
 
 
 class Picker:
-    """Makes batches out of any rows of some blocks."""
+    """Copies chosen rows of several ``ProcessedRows`` into a batch."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        first, layout = blocks[0], blocks[0].layout()
-        for block in blocks[1:]:
-            if (other := block.layout()) != layout:
+    def __init__(self, parts: Sequence[ProcessedRows]) -> None:
+        first, layout = parts[0], parts[0].layout()
+        for part in parts[1:]:
+            if (other := part.layout()) != layout:
                 path = next(path for path in layout | other if layout.get(path) != other.get(path))
                 raise DataError(
                     f"{_name(path)} is {layout.get(path, 'absent')} from {first.place}, but "
-                    f"{other.get(path, 'absent')} from {block.place}. Give all files the same "
+                    f"{other.get(path, 'absent')} from {part.place}. Give all files the same "
                     "columns and types."
                 )
         self._schema, self._paths = first.schema, list(first.tensors)
-        self._parts = [block.tensors[path] for path in self._paths for block in blocks]
+        self._parts = [part.tensors[path] for path in self._paths for part in parts]
         self._lists: dict[Path, Any] = {
-            path: list(map(list, zip(*(block.lists[path] for block in blocks), strict=True)))
+            path: list(map(list, zip(*(part.lists[path] for part in parts), strict=True)))
             for path in first.lists
         }
 
-    def pick(self, picks: Tensor) -> Batch:
-        """A batch in memory of its own. See ``pdp.ops.batching`` for what a pick is."""
+    def pick(self, rows: NDArray[np.int64]) -> Batch:
+        """Returns a batch that owns its memory. See ``pdp.ops.batching`` for what a pick is."""
+        picks = torch.from_numpy(rows)
         tensors = pick_rows(self._parts, len(self._paths), picks)
         items: list[tuple[Path, Any]] = list(zip(self._paths, tensors, strict=True))
         for path, ((keys, *_), values, weights, offsets) in self._lists.items():
@@ -123,10 +124,8 @@ class Picker:
             if keys is None:
                 items.append((path, JaggedTensor._trusted(values, lengths, weights)))
             else:
-                rows = picks.shape[0]
-                items.append(
-                    (path, KeyedJaggedTensor._trusted(keys, values, lengths, weights, rows))
-                )
+                lists = KeyedJaggedTensor._trusted(keys, values, lengths, weights, len(rows))
+                items.append((path, lists))
         arguments: dict[str, Any] = {}
         for (group, key), item in items:
             if key is None:
@@ -181,11 +180,11 @@ class _Unlocked:
 def _from_bytes(packed: _Bytes) -> Tensor:
     data, dtype, shape = packed
     if data is None:
-        return torch.empty(shape, dtype=dtype)
+        return torch.empty(shape, dtype=dtype, device="cpu")
     if data.ctypes.data % dtype.itemsize:
         data = data.copy()
     return torch.from_numpy(np.asarray(_Unlocked(data))).view(dtype).view(shape)
 
 
-def _revive(*fields: Any) -> Block:
-    return Block(*fields).map(_from_bytes)
+def _revive(*fields: Any) -> ProcessedRows:
+    return ProcessedRows(*fields).map(_from_bytes)
