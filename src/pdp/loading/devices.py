@@ -43,7 +43,7 @@ class Sent(NamedTuple):
         if self.copied is not None:
             stream = torch.cuda.current_stream(self.batch.dense.device)
             stream.wait_event(self.copied)
-            # Otherwise its memory could go to the next copy while the caller's kernels still read it.
+            # Otherwise the next copy could reuse its memory while the caller's kernels read it.
             self.batch.record_stream(stream)
         return self.batch
 
