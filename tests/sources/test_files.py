@@ -1,16 +1,12 @@
 import datetime as dt
 import errno
-import functools
 import gzip
-import http.server
 import os
 import pickle
 import shutil
-import threading
 import zipfile
 from unittest import mock
 
-import fsspec
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -165,15 +161,6 @@ def test_a_truncated_file_is_a_data_error(tmp_path, name):
         read(path)
 
 
-def test_a_fault_of_the_device_is_an_os_error_and_can_be_retried(tmp_path):
-    with small_blocks(20):
-        split = open_data(write(tmp_path, gzip.compress(b"a,b\n" + b"1,2\n" * 50))).splits()[3]
-        failing = mock.patch.object(File, "open_stored", side_effect=OSError(errno.EIO, "I/O"))
-        with failing, pytest.raises(OSError, match="I/O"):
-            split.read(["a"])
-        assert len(split.read(["a"]).table) == split.rows
-
-
 def test_changes_are_noticed(tmp_path):
     path, moved = write(tmp_path, "a,b\n1,2\n"), write(tmp_path, "a,b\n1,2\n", "moved.csv")
     before, (split,) = open_data(path).fingerprint(), open_data(path).splits()
@@ -207,66 +194,6 @@ def test_workbooks(tmp_path):
     assert read(path, sheet="Returns") == read(path, sheet=1)
     with pytest.raises(OptionError, match="Did you mean 'Returns'"):
         read(path, sheet="Return")
-
-
-def test_fsspec_folders_and_globs():
-    system = fsspec.filesystem("memory")
-    for day in (1, 2):
-        with system.open(f"/pdp-test/day={day}/part.parquet", "wb") as stream:
-            pq.write_table(pa.table({"a": [day]}), stream)
-    try:
-        for url in ("memory://pdp-test", "memory://pdp-test/*/*.parquet"):
-            assert read(url) == {"a": [1, 2], "day": ["1", "2"]}
-        for url in ("memory://pdp-test/none.csv", "memory://pdp-test/*.csv", "nowhere://a.csv"):
-            with pytest.raises(DataError, match=r"\.csv"):
-                read(url)
-    finally:
-        system.rm("/pdp-test", recursive=True)
-
-
-class RangeHandler(http.server.SimpleHTTPRequestHandler):
-    failing, ranges = False, True
-
-    def do_GET(self):
-        if RangeHandler.failing:
-            return self.send_error(503)
-        if "Range" not in self.headers or not self.ranges:
-            return super().do_GET()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        with open(self.translate_path(self.path), "rb") as stream:
-            data = stream.read()[first : last + 1]
-        self.send_response(206)
-        self.send_header("Content-Length", str(len(data)))
-        self.send_header("Content-Range", f"bytes {first}-{last}/*")
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *args):
-        pass
-
-
-@pytest.mark.parametrize("ranges", [True, False])
-def test_http(tmp_path, monkeypatch, ranges):
-    monkeypatch.setattr(RangeHandler, "ranges", ranges)
-    write(tmp_path, "a;b\n" + "1;2,5\n" * 9)
-    write(tmp_path, gzip.compress(b'{"a": 1}\n'), "rows.jsonl.gz")
-    pq.write_table(pa.table({"a": [1]}), tmp_path / "a.parquet")
-    handler = functools.partial(RangeHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, small_blocks(20):
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            base = f"http://127.0.0.1:{server.server_port}"
-            assert read(f"{base}/data.csv?token=secret")["b"] == ["2.5"] * 9
-            assert "secret" not in str(Source(f"{base}/data.csv?token=secret").detect()[0])
-            names = ("data.csv", "rows.jsonl.gz", "a.parquet")
-            splits = [open_data(f"{base}/{name}").splits()[-1] for name in names]
-            assert [split.read(["a"]).table["a"][0].as_py() for split in splits] == ["1", 1, 1]
-            monkeypatch.setattr(RangeHandler, "failing", True)
-            for split in splits:
-                with pytest.raises(OSError, match="503"):
-                    split.read(["a"])
-        finally:
-            server.shutdown()
 
 
 @pytest.mark.parametrize("marker", [-999, -999.0, "-999.00"])

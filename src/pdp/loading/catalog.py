@@ -10,7 +10,7 @@ from typing import Any
 from pdp.errors import DataError, OptionError
 from pdp.sources.dataset import Split
 from pdp.sources.opening import open_data
-from pdp.sources.storage.file import natural
+from pdp.sources.storage.choosing import natural
 
 
 class Catalog:

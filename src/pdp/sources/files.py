@@ -1,19 +1,20 @@
 """A dataset of one or more files."""
 
 import hashlib
-import re
-import warnings
+import operator
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import torch
 
-from pdp.errors import DataError, OptionError
-from pdp.sources.ahead import run_ahead
-from pdp.sources.dataset import CHUNK_ROWS, UNTYPED, Chunk, Dataset, Layout, Split, Verbatim
+from pdp.background import map_ahead
+from pdp.errors import FileError, OptionError, warn
+from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Layout, Split
 from pdp.sources.formats.delimited import CsvReader
 from pdp.sources.formats.excel import ExcelReader
 from pdp.sources.formats.ipc import ArrowReader
@@ -21,21 +22,17 @@ from pdp.sources.formats.json_lines import JsonReader
 from pdp.sources.formats.parquet import ParquetReader
 from pdp.sources.formats.reader import Decoded, Part, Reader
 from pdp.sources.formats.tfrecord import TfRecordReader
-from pdp.sources.names import Names, fold
+from pdp.sources.names import Names
 from pdp.sources.options import SourceOptions
-from pdp.sources.storage.file import SUFFIXES, File, suffix
+from pdp.sources.selection import Selection, own_names, without_deleted
+from pdp.sources.storage.choosing import format_of, unpacked
+from pdp.sources.storage.file import File
 from pdp.sources.storage.finding import find_files
+from pdp.sources.storage.store import changed_error
 
 _READERS: dict[str, type[Reader]] = {
     reader.format: reader
     for reader in (CsvReader, ParquetReader, ArrowReader, JsonReader, ExcelReader, TfRecordReader)
-}
-_SIGNATURES = {
-    rb"PAR[1E][\x15P]": "parquet",
-    rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
-    rb"PK\x03\x04": "xlsx",
-    rb"(?s).{4}\0\0\0\0.{4}[\n\x12]": "tfrecord",
-    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*("|\})': "jsonl",
 }
 _MOST_THREADS = 4
 _FINGERPRINT_BYTES = 256 << 20
@@ -43,137 +40,138 @@ _PAGE = 1 << 16
 
 
 def _open_reader(file: File, source: SourceOptions) -> Reader:
-    name = source.format
-    if name is None:
-        start = file.head(256)
-        if start.startswith(b"\xd0\xcf\x11\xe0"):
-            raise DataError(
-                f"{file.name} is an old or password-protected Excel file. Save it as .xlsx or CSV."
-            )
-        signed = (name for signature, name in _SIGNATURES.items() if re.match(signature, start))
-        ending = suffix(file.name)
-        name = next(signed, None) or SUFFIXES.get(ending, "jsonl" if ending == "json" else "csv")
+    name = "parquet" if file.view else source.format or format_of(file)
     kind = _READERS[name]
+    heeded = (*kind.options, "null_values", *(["format"] if source.format == name else []))
     for option in source._given:
-        if option not in (*kind.options, "format", "null_values"):
+        if option not in heeded:
             raise OptionError(
                 f"Source: {option} does not apply to {file.name}, which is read as {name}. Leave "
                 "it out, or set format."
             )
-    # The reader travels with each split, and needs no list of its fellows.
+    # The reader is pickled with each split, so it keeps only its own path.
     return kind(file, replace(source, path=file.name))
 
 
 @dataclass(frozen=True)
-class _Selection:
-    """The columns that a caller wants, and where each comes from in one file."""
-
-    wanted: Sequence[str]
-    # For each, the file's own name for it, or None if the file does not store it.
-    found: Sequence[str | None]
-    partition: dict[str, str]
-
-    @classmethod
-    def of(cls, reader: Reader, columns: Sequence[str]) -> "_Selection":
-        partition = {fold(key): value for key, value in reader.file.partition}
-        names = reader.names_for([name for name in columns if fold(name) not in partition])
-        stored = [
-            name
-            for name in columns
-            if name in names or not (reader.sparse or fold(name) in partition)
-        ]
-        spelled = {
-            name: Verbatim(found) if isinstance(name, Verbatim) else found
-            for name, found in zip(stored, names.resolve(stored), strict=True)
-        }
-        return cls(columns, [spelled.get(name) for name in columns], partition)
-
-    @property
-    def stored(self) -> list[str]:
-        return [name for name in dict.fromkeys(self.found) if name is not None]
-
-    def arrange(self, table: pa.Table) -> pa.Table:
-        if list(self.wanted) == self.stored:
-            return table
-        positions = {name: at for at, name in enumerate(self.stored)}
-        fields, arrays = [], []
-        for name, found in zip(self.wanted, self.found, strict=True):
-            if found is not None:
-                fields.append(table.field(positions[found]).with_name(name))
-                arrays.append(table.column(positions[found]))
-            elif value := self.partition.get(fold(name)):
-                fields.append(pa.field(name, pa.string(), metadata=UNTYPED))
-                arrays.append(pa.repeat(value, len(table)))
-            else:
-                fields.append(pa.field(name, pa.null()))
-                arrays.append(pa.nulls(len(table)))
-        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-
-
-@dataclass(frozen=True)
 class FileSplit(Split):
+    """A part of a file.
+
+    Attributes:
+        first_row: How many rows precede it in its file.
+        first_stored_row: The same, counting rows that the file's table has deleted.
+    """
+
     reader: Reader
     part: Part
     rows: int
     first_row: int
+    first_stored_row: int
     origin: str | None
 
     def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
-        selection = _Selection.of(self.reader, columns)
+        file = self.reader.file
+        table = file.checked(partial(self._decode, columns, threads))
+        table = without_deleted(table, file.view, self.first_stored_row)
+        return Chunk(table, self.origin, self.first_row)
+
+    def _decode(self, columns: Sequence[str], threads: bool) -> pa.Table:
+        selection = Selection(self.reader, columns)
         table = self.reader.read(self.part, selection.stored, threads)
-        if len(table) != self.rows:
-            raise DataError(f"{self.origin} changed while it was in use. Open it again.")
-        return Chunk(selection.arrange(table), self.origin, self.first_row)
+        if len(table) != self.part.rows:
+            raise changed_error(self.reader.file.name)
+        return selection.arrange(table)
+
+
+class _Result(NamedTuple):
+    """What one job decoded. It is None at the end of a file."""
+
+    reader: Reader
+    decoded: Decoded | None
+
+
+def _jobs_of(reader: Reader, columns: Sequence[str]) -> Generator[Callable[[], _Result]]:
+    """Yields the jobs that read a file. Each checks afterwards that the file has not changed."""
+    file = reader.file
+    selection = file.attempt(partial(Selection, reader, columns))
+    jobs, drawn, repeated = reader.jobs(selection.stored), 0, 0
+
+    def draw() -> Callable[[], Decoded] | None:
+        nonlocal jobs, repeated
+        try:
+            return next(islice(jobs, repeated, None), None)
+        except OSError:
+            # The error ended the generator, so the next try passes over the jobs already drawn.
+            jobs, repeated = reader.jobs(selection.stored), drawn
+            raise
+
+    def run(job: Callable[[], Decoded]) -> _Result:
+        table, skipped = file.checked(job)
+        return _Result(reader, Decoded(selection.arrange(table), skipped))
+
+    try:
+        while job := file.attempt(draw):
+            drawn, repeated = drawn + 1, 0
+            yield partial(run, job)
+    finally:
+        jobs.close()
+    # A file that was cut short would otherwise pass for a shorter one.
+    yield partial(file.checked, partial(_Result, reader, None))
 
 
 class FileSet(Dataset):
-    """The files of a ``Source``. Each is opened and detected when it is first needed."""
+    """The files of a ``Source``, in the state that they had when this was made.
 
-    def __init__(self, source: SourceOptions) -> None:
+    Each is opened and detected when it is first needed.
+    """
+
+    def __init__(self, source: SourceOptions, retries: int) -> None:
         self.source = source
-        self._files = find_files(source)
+        self._files = find_files(source, retries)
         self._opened: dict[int, list[Reader]] = {}
         self._skipped: dict[Reader, int] = {}
 
     def _readers(self) -> Iterator[Reader]:
-        """The readers of all files, except that empty ones are passed over."""
+        """Yields the readers of all files that are not empty."""
         first = None
         for at, stored in enumerate(self._files):
             if at not in self._opened:
-                files = [file for file in stored.unpacked() if file.head(1)]
-                readers = [_open_reader(file, self.source) for file in files]
-                for reader in readers:
-                    if type(first := first or reader) is type(reader) and first is not reader:
-                        reader.follow(first)
-                self._opened[at] = readers
+                self._opened[at] = stored.attempt(partial(self._open, stored, first))
             for reader in self._opened[at]:
                 first = first or reader
                 yield reader
         if first is None:
-            raise DataError(f"{self._files[0].name} is empty. Check the step that wrote it.")
+            self._files[0].check_unchanged()
+            raise FileError(f"{self._files[0].name} is empty. Check the step that wrote it.")
 
-    def _defining(self) -> Iterator[Reader]:
-        """The readers whose columns are the dataset's: the first, or all if rows name their own."""
+    def _open(self, stored: File, first: Reader | None) -> list[Reader]:
+        # A file that a table lists has rows, so an empty one is damaged.
+        files = [file for file in unpacked(stored, self.source.format) if file.view or file.head(1)]
+        readers = [_open_reader(file, self.source) for file in files]
+        for reader in readers:
+            if type(first := first or reader) is type(reader) and first is not reader:
+                reader.follow(first)
+        return readers
+
+    def _defining_names(self, columns: Sequence[str] | None = None) -> Iterator[Names]:
+        """Yields the first file's column names, or every file's if rows name their own."""
         for reader in self._readers():
-            yield reader
+            yield reader.file.attempt(partial(own_names, reader, columns))
+            yield Names(key for key, _ in reader.file.partition)
             if not reader.sparse:
                 return
 
     @cached_property
     def column_names(self) -> Sequence[str]:
         names: list[str] = []
-        for reader in self._defining():
-            for more in (reader.names.all, [key for key, _ in reader.file.partition]):
-                known = Names(names)
-                names += [name for name in more if name not in known]
+        for more in self._defining_names():
+            known = Names(names)
+            names += [name for name in more.all if name not in known]
         return tuple(names)
 
     def has_column(self, name: str) -> bool:
-        return any(
-            name in Names(key for key, _ in reader.file.partition)
-            or name in reader.names_for([name])
-            for reader in self._defining()
-        )
+        in_folders = Names(key for key, _ in next(self._readers()).file.partition)
+        return name in in_folders or any(name in names for names in self._defining_names([name]))
 
     def _require(self, columns: Sequence[str]) -> None:
         """Refuses a column that no file has, which sparse files would give as all missing."""
@@ -184,48 +182,38 @@ class FileSet(Dataset):
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         self._require(columns)
         threads = max(1, min(_MOST_THREADS, torch.get_num_threads()))
-        row = skipped = 0
-        with closing(run_ahead(self._jobs(columns), threads)) as results:
+        row = stored_row = skipped = 0
+        with closing(map_ahead(operator.call, self._jobs(columns), threads=threads)) as results:
             for reader, decoded in results:
                 if decoded is None:
                     self._count_skipped(reader, skipped)
-                    row = skipped = 0
+                    row = stored_row = skipped = 0
                     continue
-                rows = len(decoded.table)
-                for start in range(0, rows, CHUNK_ROWS):
-                    table = decoded.table.slice(start, min(CHUNK_ROWS, rows - start))
-                    yield Chunk(table, reader.file.name, row + start)
-                row += rows
+                table = without_deleted(decoded.table, reader.file.view, stored_row)
+                for start in range(0, len(table), CHUNK_ROWS):
+                    rows = table.slice(start, min(CHUNK_ROWS, len(table) - start))
+                    yield Chunk(rows, reader.file.name, row + start)
+                row += len(table)
+                stored_row += len(decoded.table)
                 skipped += decoded.skipped
 
-    def _jobs(
-        self, columns: Sequence[str]
-    ) -> Generator[Callable[[], tuple[Reader, Decoded | None]]]:
-        def run(
-            reader: Reader, selection: _Selection, job: Callable[[], Decoded] | None
-        ) -> tuple[Reader, Decoded | None]:
-            if job is None:  # The end of a file.
-                return reader, None
-            table, skipped = job()
-            return reader, Decoded(selection.arrange(table), skipped)
-
+    def _jobs(self, columns: Sequence[str]) -> Generator[Callable[[], _Result]]:
         for reader in self._readers():
-            selection = _Selection.of(reader, columns)
-            with closing(reader.jobs(selection.stored)) as jobs:
-                for job in jobs:
-                    yield partial(run, reader, selection, job)
-            yield partial(run, reader, selection, None)
+            yield from _jobs_of(reader, columns)
 
     @cached_property
     def _splits(self) -> Sequence[Split]:
         splits = []
         for reader in self._readers():
-            parts, row = reader.parts(), 0
+            file, row, stored_row = reader.file, 0, 0
+            parts = file.checked(reader.parts)
             self._count_skipped(reader, sum(part.skipped for part in parts))
             for part in parts:
-                if part.rows:
-                    splits.append(FileSplit(reader, part, part.rows, row, reader.file.name))
-                row += part.rows
+                deleted = len(file.view.deleted_within(stored_row, part.rows)) if file.view else 0
+                if rows := part.rows - deleted:
+                    splits.append(FileSplit(reader, part, rows, row, stored_row, file.name))
+                row += rows
+                stored_row += part.rows
         return tuple(splits)
 
     def splits(self) -> Sequence[Split]:
@@ -233,26 +221,26 @@ class FileSet(Dataset):
 
     def _count_skipped(self, reader: Reader, rows: int) -> None:
         if rows and reader not in self._skipped:
-            noun = "row" if rows == 1 else "rows"
-            warnings.warn(f"Skipped {rows:,} bad {noun} in {reader.file.name}.", stacklevel=2)
+            warn(f"Skipped {rows:,} bad {'row' if rows == 1 else 'rows'} in {reader.file.name}.")
             self._skipped[reader] = rows
 
     def estimated_rows(self) -> int | None:
         first = next(self._readers())
-        if first.file.member or (rows := first.estimated_rows()) is None:
+        if first.file.member or (rows := first.file.attempt(first.estimated_rows)) is None:
             return None
+        rows -= len(first.file.view.deleted) if first.file.view else 0
         return round(rows * sum(file.size for file in self._files) / first.file.size)
 
     def describe(self, most: int | None = None) -> Sequence[Layout]:
         layouts: list[Layout] = []
-        for reader in self._readers():
-            if len(layouts) == most:
-                break
-            details = reader.details()
+        for reader in islice(self._readers(), most):
+            details = reader.file.checked(reader.details)
             if reader.file.compression:
                 details["compression"] = reader.file.compression
             if reader.source.null_values:
                 details["null_values"] = reader.source.null_values
+            if reader.file.view and len(reader.file.view.deleted):
+                details["deleted_rows"] = len(reader.file.view.deleted)
             if reader in self._skipped:
                 details["skipped_rows"] = self._skipped[reader]
             layouts.append(Layout(reader.file.name, reader.format, details))
@@ -263,17 +251,27 @@ class FileSet(Dataset):
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Covers every byte of a small dataset, and of a large one evenly spread pages."""
+        """Covers every byte of a small dataset, and evenly spread pages of a large one."""
         digest = hashlib.sha256(repr(self.source._given).encode())
         whole = sum(file.size for file in self._files) <= _FINGERPRINT_BYTES // 8
         pages = max(2, min(64, _FINGERPRINT_BYTES // _PAGE // len(self._files)))
         for file in self._files:
             digest.update(repr((file.size, file.partition)).encode())
-            with file.open_stored() as stream:
-                if whole or file.size <= pages * _PAGE:
-                    digest.update(stream.read())
-                    continue
-                for page in range(pages):
-                    stream.seek(page * (file.size - _PAGE) // (pages - 1))
-                    digest.update(stream.read(_PAGE))
+            digest.update(file.checked(partial(_sample, file, None if whole else pages)))
+            digest.update(file.view.digest() if file.view else b"")
         return digest.hexdigest()
+
+
+def _sample(file: File, pages: int | None) -> bytes:
+    """Returns evenly spread pages of the stored bytes, or all of them."""
+    version = file.version.prepared()
+    with version.open() as stream:
+        if pages is None or file.size <= pages * _PAGE:
+            return stream.read(file.size)
+        if not version.seekable:
+            return stream.read(pages * _PAGE)
+        sample = bytearray()
+        for page in range(pages):
+            stream.seek(page * (file.size - _PAGE) // (pages - 1))
+            sample += stream.read(_PAGE)
+        return bytes(sample)

@@ -19,23 +19,27 @@ from pdp.sources.memory.frames import (
     polars_frame,
 )
 from pdp.sources.source import Source, open_files
+from pdp.sources.storage.retrying import RETRIES
 
 
-def open_data(data: Any) -> Dataset:
-    """A dataset for any input that pdp accepts. Data in memory gives a ``Frame``."""
+def open_data(data: Any, retries: int = RETRIES) -> Dataset:
+    """Returns a dataset for any input that pdp accepts. Data in memory gives a ``Frame``.
+
+    ``retries`` is how often a failed read of a file is repeated.
+    """
     if isinstance(data, (pa.Table, pa.RecordBatch)):
         return ArrowFrame(data)
     if isinstance(data, Dataset):
         return data
     if isinstance(data, Source):
-        return open_files(data)
+        return open_files(data, retries)
     if isinstance(data, str | os.PathLike):
-        return open_files(Source(data))
+        return open_files(Source(data), retries)
     if isinstance(data, Mapping):
         return dict_frame(data)
     if isinstance(data, list | tuple):
         if data and isinstance(data[0], str | os.PathLike):
-            return open_files(Source(data))
+            return open_files(Source(data), retries)
         return RowFrame(data)
     if is_from(data, "pandas", "DataFrame"):
         return KeyedFrame(data, data.columns.tolist(), len(data))

@@ -93,6 +93,10 @@ class SourceOptions:
             raise OptionError("Source: header=False needs column_names. Name the columns.")
 
     @property
+    def _paths(self) -> tuple[str, ...]:
+        return (self.path,) if isinstance(self.path, str) else tuple(map(str, self.path))  # type: ignore[arg-type]
+
+    @property
     def _given(self) -> dict[str, Any]:
         """The reading options that are set. Those for storage may hold secrets and are left out."""
         return {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pdp.sources.dataset import Dataset, Layout
 from pdp.sources.options import SourceOptions
+from pdp.sources.storage.retrying import RETRIES
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,8 +36,8 @@ class Source(SourceOptions):
         return open_files(self).describe()
 
 
-def open_files(source: Source) -> Dataset:
+def open_files(source: Source, retries: int = RETRIES) -> Dataset:
     """The dataset of a source's files."""
     from pdp.sources.files import FileSet  # A server that sees only rows never loads the readers.
 
-    return FileSet(source)
+    return FileSet(source, retries)

@@ -42,7 +42,7 @@ class BlockReader(Reader):
     @property
     def _seekable(self) -> bool:
         """Whether the bytes of ``_open`` are those of the file."""
-        return self.file.compression is None
+        return self.file.seekable
 
     @property
     def _data_start(self) -> int:

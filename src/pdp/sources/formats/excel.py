@@ -45,7 +45,7 @@ class ExcelReader(CsvReader):
         openpyxl = import_extra("openpyxl", extra="xlsx", purpose="Reading a workbook")
         with self.file.open() as stream:
             # A workbook within an archive cannot seek.
-            stored = io.BytesIO(stream.read()) if self.file.compression else stream
+            stored = stream if self.file.seekable else io.BytesIO(stream.read())
             try:
                 with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
                     book = openpyxl.load_workbook(

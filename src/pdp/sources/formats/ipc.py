@@ -28,7 +28,7 @@ class ArrowReader(Reader):
 
     @property
     def _seekable(self) -> bool:
-        return self._has_footer and not self.file.compression
+        return self._has_footer and self.file.seekable
 
     @contextmanager
     def _open(self, columns: Sequence[str] = (), threads: bool = False) -> Iterator[Any]:
@@ -36,12 +36,10 @@ class ArrowReader(Reader):
         fields = [at for at, name in enumerate(self.names.all) if name in wanted] if wanted else []
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads)
         with ExitStack() as stack:
-            stream = stack.enter_context(self.file.open())
+            opening = self.file.open_for_arrow if self._seekable else self.file.open
+            stream = stack.enter_context(opening())
             stack.enter_context(self.file.blame_content())
             if self._seekable:
-                # Mapped, a huge uncompressed batch costs only the pages that are touched.
-                if self.file.is_local:
-                    stream = stack.enter_context(pa.memory_map(self.file.location))
                 yield pa.ipc.open_file(stream, options=options)
             else:
                 stream.read(8 if self._has_footer else 0)  # The file form wraps a stream.
@@ -82,7 +80,6 @@ class ArrowReader(Reader):
 
     def _pieces(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         if self._seekable:
-            # A mapping for each part, so that the pages of earlier ones are let go.
             for part in self.parts():
                 if part.index == 0:
                     table = self._batches(part, columns, threads=True)

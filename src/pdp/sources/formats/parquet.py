@@ -1,14 +1,13 @@
 """Parquet files."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pdp.errors import DataError
 from pdp.sources.cells import table_of
 from pdp.sources.dataset import CHUNK_ROWS
 from pdp.sources.formats.reader import Decoded, Part, Reader
@@ -20,24 +19,9 @@ _PIECE_BYTES = 64 << 20
 _FEWEST_ROWS = 16_384
 
 
-@contextmanager
-def open_for_arrow(file: File) -> Iterator[Any]:
-    """The file as Arrow reads it best: natively if it is local."""
-    if file.compression:
-        raise DataError(
-            f"{file.name} is wrapped in {file.compression}, but this format needs random access "
-            "and compresses itself. Unpack the file."
-        )
-    file.check_unchanged()
-    with ExitStack() as stack:
-        stream = stack.enter_context(pa.OSFile(file.location) if file.is_local else file.open())
-        stack.enter_context(file.blame_content())
-        yield stream
-
-
 @lru_cache(maxsize=16)
 def _metadata(file: File) -> pq.FileMetaData:
-    with open_for_arrow(file) as stream:
+    with file.open_for_arrow() as stream:
         return pq.read_metadata(stream)
 
 
@@ -47,9 +31,12 @@ class ParquetReader(Reader):
 
     format = "parquet"
 
-    def column_names(self) -> Sequence[str]:
+    def stored_schema(self) -> pa.Schema:
         with self.file.blame_content():
-            names = _metadata(self.file).schema.to_arrow_schema().names
+            return _metadata(self.file).schema.to_arrow_schema()
+
+    def column_names(self) -> Sequence[str]:
+        names = self.stored_schema().names
         return [name for name in names if not name.startswith("__index_level_")]
 
     def estimated_rows(self) -> int:
@@ -121,7 +108,7 @@ class ParquetReader(Reader):
     @contextmanager
     def _open(self, group: int, columns: Sequence[str], buffer_size: int = 0) -> Iterator[Any]:
         metadata = _metadata(self.file)
-        with open_for_arrow(self.file) as stream:
+        with self.file.open_for_arrow() as stream:
             yield pq.ParquetFile(
                 stream,
                 metadata=metadata,

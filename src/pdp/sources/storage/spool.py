@@ -9,14 +9,14 @@ import atexit
 import os
 import shutil
 import tempfile
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Hashable
 from itertools import islice
 
 import pyarrow as pa
 
-from pdp.errors import DataError
+from pdp.background import Lock
+from pdp.sources.storage.store import changed_error
 
 MOST_BYTES = 16 << 30
 _MOST_FILES = 128
@@ -27,7 +27,7 @@ Pieces = Generator[pa.Buffer]
 
 class _Spool:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self.ends = [0]
         self.decoder: Pieces | None = None
         self._descriptor, name = tempfile.mkstemp(prefix="pdp-")
@@ -61,12 +61,12 @@ class _Spool:
                 view = view[os.pwrite(self._descriptor, view, stop - len(view)) :]
             self.ends.append(stop)
         if index + 1 >= len(self.ends):
-            raise DataError("A file changed while it was in use. Open it again.")
+            raise changed_error("A file")
         self.decoder = decoder
 
 
 _spools: OrderedDict[Hashable, _Spool] = OrderedDict()
-_lock = threading.Lock()
+_lock = Lock()
 _inherited: list[object] = []
 
 
@@ -91,8 +91,6 @@ def _make_room() -> None:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
     # Closing the parent's decoders here could move the file positions that it relies on.
     _inherited.extend(_spools.values())
     _spools.clear()
