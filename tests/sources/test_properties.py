@@ -18,7 +18,10 @@ from hypothesis import strategies as st
 from tests.sources.helpers import read, small_blocks, write
 
 NAMES = ["name", "unit price", "count", "note"]
-TEXTS = st.text("ab ,;|\t\"\n\r'é€ß", min_size=1, max_size=8).map(lambda text: f"x{text}y")
+# In cp1252, "ß€" and "é€€" are valid UTF-8 as well, so a letter precedes each euro sign.
+TEXTS = st.text("ab ,;|\t\"\n\r'é€ß", min_size=1, max_size=8).map(
+    lambda text: f"x{text.replace('€', 'a€')}y"
+)
 CENTS = st.integers(-(10**11), 10**11).map(lambda cents: cents / 100)
 ROWS = st.lists(
     st.tuples(TEXTS, CENTS, st.none() | st.integers(-(10**7), 10**7), st.none() | TEXTS),
