@@ -13,7 +13,7 @@ from typing import Any
 from pdp.errors import DataError, FileError
 from pdp.sources.dataset import Dataset
 from pdp.sources.source import Source
-from pdp.sources.storage.finding import find_files
+from pdp.sources.storage.finding import would_read
 
 FilePath = str | os.PathLike[str]
 # A table, or one file such as a model or a spec.
@@ -44,7 +44,7 @@ def _touches(path: Path, given: Input) -> bool:
     # An input that is gone needs no protection.
     with suppress(DataError, FileNotFoundError):
         if isinstance(given, Source):
-            return any(path.samefile(file.location) for file in find_files(given))
+            return would_read(given, path)
         return _real_path(path) == _real_path(given) or path.samefile(given.expanduser())
     return False
 

@@ -12,9 +12,14 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 
+def _arrow(stream: Any) -> pa.Table:
+    # pa.table would import pandas, which takes longer than all the rest.
+    return pa.RecordBatchReader.from_stream(stream).read_all()
+
+
 def snapshot(folder: str) -> dict[str, Any]:
     table = DeltaTable(folder)
-    files = pa.table(table.get_add_actions())
+    files = _arrow(table.get_add_actions())
     wanted = {"path", "modification_time", "partition"}.intersection(files.column_names)
     features = table.protocol().reader_features or []
     return {
@@ -24,7 +29,7 @@ def snapshot(folder: str) -> dict[str, Any]:
         "partition_columns": table.metadata().partition_columns,
         "files": files.select(list(wanted)),
         "root": table.table_uri,
-        "kept_rows": pa.table(table.deletion_vectors()) if "deletionVectors" in features else None,
+        "kept_rows": _arrow(table.deletion_vectors()) if "deletionVectors" in features else None,
     }
 
 
