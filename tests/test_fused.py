@@ -195,6 +195,6 @@ def test_copies_and_refits_make_their_own_program(pre):
 def test_a_row_follows_tables_that_move_to_shared_memory():
     pre = pdp.Preprocessor({"c": "categorical"}).fit({"c": list(range(20_000))})
     assert pre({"c": 19_999}).ids.item() == 20_002
-    for tensor in pre.state_dict().values():
+    for tensor in pre._pipeline.snapshot().values():
         tensor.share_memory_()
     assert pre({"c": 19_999}).ids.item() == 20_002

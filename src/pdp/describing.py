@@ -1,21 +1,24 @@
-"""A model's summary and diagram: the way of each feature from its columns to the output."""
+"""A model's summary and diagram, which show each feature from its columns to the output."""
 
 import textwrap
-from html import escape
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import nn
 
-from pdp.nn.block import Group
 from pdp.nn.encoder import Encoder
+from pdp.nn.tokens import Group
 from pdp.pipeline import Pipeline
+from pdp.printing import escaped, printable
 
 # The diagram's measures, in pixels, for a 12-pixel monospace font.
 _CHARACTER, _BOX_HEIGHT, _ROW, _GAP, _MARGIN = 7.3, 22, 30, 44, 12
 _LONGEST_TEXT = 56
 
 
-class _Way(NamedTuple):
+class _FeatureRow(NamedTuple):
+    """What the summary and the diagram show of one feature."""
+
     name: str
     columns: list[str]
     spec: str
@@ -30,12 +33,12 @@ class Svg(str):
         return str(self)
 
 
-def _ways(encoder: Encoder, pipeline: Pipeline) -> list[_Way]:
+def _feature_rows(encoder: Encoder, pipeline: Pipeline) -> list[_FeatureRow]:
     read = [c for stage in pipeline.stages for block in stage.inputs for c in block.columns]
     methods = encoder.dense.methods | encoder.ids.methods
     for pooled, names in encoder.dense.pooled.items():
         methods |= {name: f"{methods[name]} into {pooled!r}" for name in names}
-    ways = []
+    entries = []
     for output in pipeline.schema:
         name = output.name
         columns = list(dict.fromkeys(column.name for column in read if column.feature == name))
@@ -43,14 +46,16 @@ def _ways(encoder: Encoder, pipeline: Pipeline) -> list[_Way]:
         options = (f"{k}={v!r}" for k, v in spec.options().items() if k != "column")
         encoding = "not encoded" if output.passthrough else methods.get(name, "as it is")
         described = _short(f"{spec.kind} {', '.join(options)}")
-        ways.append(_Way(name, columns, described, encoding, encoder.widths.get(name, 0)))
+        entries.append(_FeatureRow(name, columns, described, encoding, encoder.widths.get(name, 0)))
     for name, names in encoder.dense.pooled.items():
-        ways.append(_Way(name, [], f"{len(names)} features", "pooled", encoder.widths[name]))
-    return ways
+        entries.append(
+            _FeatureRow(name, [], f"{len(names)} features", "pooled", encoder.widths[name])
+        )
+    return entries
 
 
 def _short(text: str) -> str:
-    text = " ".join(text.split())
+    text = printable(" ".join(text.split()))
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
@@ -59,11 +64,11 @@ def _block_name(block: nn.Module) -> str:
         return type(block).__name__
     features = block.options["features"]
     which = f"{features} features" if isinstance(features, str) else ", ".join(map(str, features))
-    return f"{' > '.join(map(_block_name, block.blocks))} on {which}"
+    return f"{' > '.join(map(_block_name, block.blocks))} on {printable(which)}"
 
 
-def _steps(encoder: Encoder) -> list[tuple[str, nn.Module]]:
-    """What runs on the features together."""
+def _joint_layers(encoder: Encoder) -> list[tuple[str, nn.Module]]:
+    """The layers that run on all features together, each with its description."""
     if encoder.projection is None:
         return []
     dim = next(iter(encoder.widths.values()))
@@ -81,18 +86,25 @@ def _weights(module: nn.Module) -> str:
     return f"{sum(parameter.numel() for parameter in module.parameters()):,} weights"
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line for each row, with its cells made safe to print and padded into columns."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)) for row in cells]
+
+
 def summary(encoder: Encoder, pipeline: Pipeline) -> str:
     """A table with a line per feature, then the blocks and the output."""
     rows = [("Feature", "Columns", "Spec", "Encoding", "Width")]
-    for way in _ways(encoder, pipeline):
-        columns = _short(", ".join(way.columns))
-        rows.append((way.name, columns, way.spec, way.encoding, str(way.width or "-")))
-    pads = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row[:-1], pads)) + row[-1].rjust(7) for row in rows]
+    for entry in _feature_rows(encoder, pipeline):
+        columns = _short(", ".join(entry.columns))
+        rows.append((entry.name, columns, entry.spec, entry.encoding, str(entry.width or "-")))
+    lines = aligned([row[:-1] for row in rows])
+    lines = [line + row[-1].rjust(7) for line, row in zip(lines, rows, strict=True)]
     rule = "-" * len(lines[0])
-    ending = [f"Then: {name} ({_weights(step)})" for name, step in _steps(encoder)]
+    ending = [f"Then: {name} ({_weights(step)})" for name, step in _joint_layers(encoder)]
     ending += [f"Output: {_output(encoder)}, {_weights(encoder)} in all"]
-    ending += [f"Label: {', '.join(pipeline.labels)}"] * bool(pipeline.labels)
+    ending += [f"Label: {printable(', '.join(pipeline.labels))}"] * bool(pipeline.labels)
     return "\n".join([lines[0], rule, *lines[1:], rule, *ending])
 
 
@@ -117,7 +129,7 @@ class _Canvas:
                 f'fill="{fill}" stroke="#8894a3"/>'
             )
             self.shapes += [
-                f'<text x="{left + 8:.0f}" y="{top + 15 + 14 * i:.0f}">{_xml(line)}</text>'
+                f'<text x="{left + 8:.0f}" y="{top + 15 + 14 * i:.0f}">{escaped(line)}</text>'
                 for i, line in enumerate(lines)
             ]
             self.bottom = max(self.bottom, top + height)
@@ -140,30 +152,30 @@ class _Canvas:
         return Svg("\n".join([head, *self.shapes, "</svg>\n"]))
 
 
-def _xml(text: str) -> str:
-    return escape("".join(c if c.isprintable() else "?" for c in text))
-
-
 def diagram(encoder: Encoder, pipeline: Pipeline) -> Svg:
-    """Columns, features, encodings, blocks and the output, from left to right."""
-    ways = [way for way in _ways(encoder, pipeline) if way.name in pipeline.features]
-    columns = list(dict.fromkeys(column for way in ways for column in way.columns))
-    rows, canvas = max(len(columns), len(ways)), _Canvas()
+    """Draws the columns, features, encodings, blocks and output, from left to right."""
+    entries = [
+        entry for entry in _feature_rows(encoder, pipeline) if entry.name in pipeline.features
+    ]
+    columns = list(dict.fromkeys(column for entry in entries for column in entry.columns))
+    rows, canvas = max(len(columns), len(entries)), _Canvas()
 
     def lane(texts: list[str], fill: str) -> list[tuple[float, float, float]]:
         first = (rows - len(texts)) / 2
         return canvas.lane([(text, first + row) for row, text in enumerate(texts)], fill)
 
     sources = dict(zip(columns, lane(list(map(_short, columns)), "#f1f3f5"), strict=True))
-    features = lane([_short(f"{way.name}: {way.spec}") for way in ways], "#dcebfa")
-    labels = [f"{way.encoding} [{way.width}]" if way.width else way.encoding for way in ways]
+    features = lane([_short(f"{entry.name}: {entry.spec}") for entry in entries], "#dcebfa")
+    labels = [
+        f"{entry.encoding} [{entry.width}]" if entry.width else entry.encoding for entry in entries
+    ]
     ends = []
-    for way, feature, encoding in zip(ways, features, lane(labels, "#fdebd0"), strict=True):
-        for column in way.columns:
+    for entry, feature, encoding in zip(entries, features, lane(labels, "#fdebd0"), strict=True):
+        for column in entry.columns:
             canvas.join(sources[column], feature)
         canvas.join(feature, encoding)
-        ends += [] if pipeline.schema[way.name].passthrough else [encoding]
-    steps = [(textwrap.fill(name, 26), "#fdebd0") for name, _ in _steps(encoder)]
+        ends += [] if pipeline.schema[entry.name].passthrough else [encoding]
+    steps = [(textwrap.fill(name, 26), "#fdebd0") for name, _ in _joint_layers(encoder)]
     for text, fill in [*steps, (_output(encoder), "#d8f0dc")]:
         (box,) = lane([text], fill)
         for end in ends:

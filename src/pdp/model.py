@@ -9,14 +9,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pdp import describing, file_format
-from pdp.errors import NotFittedError, OptionError, suggest
+from pdp import describing, extra_state, file_format
+from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec
 from pdp.features.numerical import NumericalFeature
-from pdp.nn.encoder import Encoder, check_options
+from pdp.nn.encoder import Encoder, check_encoder_options
 from pdp.nn.layer import from_json, to_json
+from pdp.nn.placement import PlacedModule, build_like, is_sharded
 from pdp.nn.schemas import unpack_schemas
 from pdp.pipeline import fitting, reading
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
@@ -32,7 +33,7 @@ _ENCODER_DEFAULTS = {
 _ROWS_PER_STEP = 4096
 
 
-class PreprocessingModel(nn.Module):
+class PreprocessingModel(PlacedModule):
     """A `Preprocessor` and an `Encoder` in one module, to be the first layer of a model.
 
     ``fit`` fits the preprocessor and makes the encoder, whose weights train with your model.
@@ -50,8 +51,6 @@ class PreprocessingModel(nn.Module):
         preprocessor: The fitted half.
     """
 
-    _anchor: Tensor
-
     def __init__(
         self,
         features: FeatureSpecs | Preprocessor | None = None,
@@ -63,16 +62,15 @@ class PreprocessingModel(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        for name in options.keys() - _ENCODER_DEFAULTS.keys():
-            known = ["features", "label", "infer_rest", "distribution_aware", *_ENCODER_DEFAULTS]
-            raise OptionError(f"PreprocessingModel has no option {name!r}. {suggest(name, known)}")
+        own = ["features", "label", "infer_rest", "distribution_aware"]
+        refuse_unknown("PreprocessingModel", options, [*own, *_ENCODER_DEFAULTS])
         if not isinstance(distribution_aware, bool):
             raise OptionError(
                 f"distribution_aware must be True or False, got {distribution_aware!r}. For single "
                 "features, use NumericalFeature(transform='auto')."
             )
         options = _ENCODER_DEFAULTS | options | {"blocks": blocks}
-        self._options = check_options("PreprocessingModel", **options)
+        self._options = check_encoder_options("PreprocessingModel", **options)
         if not isinstance(features, Preprocessor):
             if distribution_aware and isinstance(features, Mapping):
                 features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
@@ -83,14 +81,13 @@ class PreprocessingModel(nn.Module):
                 "Preprocessor that is already made. Leave them out, or pass its features."
             )
         self.preprocessor = features
-        # Holds the device and dtype for an encoder that is still to be made.
-        anchor = torch.zeros((), device=features._device)
-        self.register_buffer("_anchor", anchor, persistent=False)
+        if features._device.type != "cpu":
+            self._placement = self._placement.to(features._device)
         if features._pipeline is not None:
             self._make_encoder(features.schema)
 
     def _make_encoder(self, schema: Schema) -> None:
-        encoder = Encoder(schema, **self._options).to(self._anchor.device, self._anchor.dtype)
+        encoder = build_like(self._placement, lambda: Encoder(schema, **self._options))
         self._modules["encoder"] = encoder.train(self.training)
 
     @property
@@ -133,20 +130,19 @@ class PreprocessingModel(nn.Module):
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        before = self.preprocessor._pipeline
+        before = dict(vars(self.preprocessor))
         try:
             yield
         except BaseException:
-            self.preprocessor._pipeline = before
+            vars(self.preprocessor).update(before)
             raise
 
     def forward(self, data: Any, *packed: Tensor) -> Any:
         """Encodes raw rows, the tensors of ``preprocessor.pack``, or a `Batch` on any device."""
         encoder = self.encoder
-        if not isinstance(data, Batch):
-            return encoder(self.preprocessor(data, *packed))
-        device = self._anchor.device
-        return encoder(data if data.dense.device == device else data.to(device))
+        batch = data if isinstance(data, Batch) else self.preprocessor(data, *packed)
+        device = encoder._placement.device
+        return encoder(batch if batch.dense.device == device else batch.to(device))
 
     def feature_importances(self, data: Any) -> dict[str, float]:
         """The mean `VariableSelection` weight of each feature over some rows. They sum to 1.
@@ -181,7 +177,7 @@ class PreprocessingModel(nn.Module):
         return describing.summary(self.encoder, pipeline_of(self.preprocessor))
 
     def diagram(self, path: FilePath | None = None) -> str:
-        """Draws the way from columns to the output, as SVG text that a notebook shows.
+        """Draws each feature from its columns to the output, as SVG text that a notebook shows.
 
         Args:
             path: A ``.svg`` file to write it to as well.
@@ -201,36 +197,56 @@ class PreprocessingModel(nn.Module):
 
         The loaded model is on the CPU and in eval mode.
         """
-        preprocessor = self.preprocessor
-        config = {
-            "declared": list(preprocessor._declared),
-            "infers": preprocessor._infers,
-            "encoder": to_json(self.encoder.options),
-            "dtype": str(self.encoder._anchor.dtype).removeprefix("torch."),
-        }
-        saved = file_format.Saved("PreprocessingModel", config, self.state_dict())
-        file_format.write(path, saved, preprocessor._fit_inputs)
+        declared, infers = list(self.preprocessor._declared), self.preprocessor._infers
+        options = to_json(self.encoder.options)
+        self._write(path, "PreprocessingModel", declared=declared, infers=infers, encoder=options)
 
-    @classmethod
-    def _from_saved(cls, saved: file_format.Saved) -> Self:
+    def _write(self, path: FilePath, kind: str, **config: Any) -> None:
+        if any(map(is_sharded, self.encoder.modules())):
+            raise OptionError(
+                "This model is sharded by FSDP, so no process has all its weights. Load its full "
+                "state_dict into a model that is not sharded, and save that one."
+            )
+        config["dtype"] = str(self.encoder._placement.dtype).removeprefix("torch.")
+        fit = pipeline_of(self.preprocessor).snapshot()
+        tensors = {f"preprocessor.{name}": tensor for name, tensor in fit.items()}
+        tensors |= self.encoder.state_dict(prefix="encoder.")
+        saved = file_format.Saved(kind, config, tensors)
+        file_format.write(path, saved, self.preprocessor._fit_inputs)
+
+    @staticmethod
+    def _read(saved: file_format.Saved) -> tuple[Preprocessor, dict[str, Tensor]]:
+        """The preprocessor and the encoder's state in what `_write` wrote."""
         fit, weights = (
             {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
             for prefix in ("preprocessor.", "encoder.")
         )
-        preprocessor = Preprocessor._from_saved(saved._replace(tensors=fit))
+        return Preprocessor._from_saved(saved._replace(tensors=fit)), weights
+
+    @classmethod
+    def _from_saved(cls, saved: file_format.Saved) -> Self:
+        preprocessor, weights = cls._read(saved)
         # Weights that are about to be overwritten must not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             model = cls(preprocessor, **from_json(saved.config["encoder"]))
             model.to(getattr(torch, saved.config["dtype"])).encoder.load_state_dict(weights)
         return model.eval()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        state = state_dict.get(f"{prefix}encoder._extra_state")
-        if state is not None and "encoder" not in self._modules:
+        if "encoder" not in self._modules:
             with file_format.loading("this state_dict"):
-                origin, _ = unpack_schemas(state)
-            self._make_encoder(origin)
+                self._make_saved_encoder(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _make_saved_encoder(self, state_dict: Mapping[str, Any], prefix: str) -> None:
+        if (state := state_dict.get(f"{prefix}encoder.{extra_state.KEY}")) is not None:
+            self._make_encoder(unpack_schemas(state)[0])
+        elif not extra_state.is_empty(state_dict.get(f"{prefix}preprocessor.{extra_state.KEY}")):
+            raise SavedFileError(
+                "it has a fit but no encoder. A distributed checkpoint reads only the weights that "
+                "a model already has, and this PreprocessingModel is not fitted. Fit it first, or "
+                "build it on a saved preprocessor"
+            )
 
 
 def _with_auto(features: Mapping[str, Feature]) -> dict[str, Feature]:
@@ -250,5 +266,5 @@ def _with_auto(features: Mapping[str, Feature]) -> dict[str, Feature]:
 def _holds_batches(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], Batch)
-    # The loader lies in a higher layer, so it is known by what it does.
+    # This module cannot import the loader, so it recognises one by its methods.
     return hasattr(data, "set_epoch") or isinstance(data, torch.utils.data.DataLoader)

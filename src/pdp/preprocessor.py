@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from pdp import file_format
+from pdp import extra_state, file_format
 from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
@@ -235,31 +235,31 @@ class Preprocessor(torch.nn.Module):
         self._device = fn(torch.empty(0, device=self._device)).device
         return self
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self._pipeline is not None:
-            destination.update({prefix + n: t for n, t in self._pipeline.snapshot().items()})
+    def get_extra_state(self) -> Tensor:
+        """A copy of the specs and the fit, as one tensor of bytes. It is empty before a fit."""
+        return extra_state.from_tensors({} if self._pipeline is None else self._pipeline.snapshot())
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Replaces the fit with a saved one. If that fails, nothing changes."""
+        with file_format.loading("this state_dict"), file_format.refusing_damage():
+            pipeline = Pipeline.restored(extra_state.to_tensors(state), self._declared)
+            self._check_twin(pipeline)
+        self._pipeline = pipeline
 
     def _load_from_state_dict(
-        self,
-        state_dict: Mapping[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        self, state_dict: Mapping[str, Any], prefix: str, metadata: Mapping[str, Any], *rest: Any
     ) -> None:
         own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        if "spec" not in own:
-            missing_keys += [prefix + "spec"] * (self._pipeline is not None)
-            unexpected_keys += [prefix + name for name in own]
-            return
-        with file_format.loading("this state_dict"), file_format.refusing_damage():
-            copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in own.items()}
-            pipeline = Pipeline.restored(copies, self._declared)
-            self._check_twin(pipeline)
-        unexpected_keys += [prefix + name for name in own.keys() - pipeline.snapshot().keys()]
-        self._pipeline = pipeline
+        if "spec" in own:  # Version 0.1 gave each fitted tensor an entry of its own.
+            with file_format.loading("this state_dict"), file_format.refusing_damage():
+                own = {extra_state.KEY: extra_state.from_tensors(own)}
+        if extra_state.is_empty(own.get(extra_state.KEY)):
+            own.pop(extra_state.KEY, None)
+        if own or self._pipeline is not None:
+            entries = {prefix + name: entry for name, entry in own.items()}
+            super()._load_from_state_dict(entries, prefix, metadata, *rest)
+        if metadata.get("assign_to_params_buffers") and self._device.type == "meta":
+            self._device = _CPU
 
     def _check_twin(self, saved: Pipeline) -> None:
         remedy = "Give the preprocessor the same features, or none to take the saved ones"

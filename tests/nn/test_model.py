@@ -230,11 +230,30 @@ def test_the_diagram_joins_columns_to_the_output(tmp_path):
     svg = model.diagram(tmp_path / "model.svg")
     root = ElementTree.parse(tmp_path / "model.svg").getroot()
     texts = [text.text for text in root.findall("{*}text")]
-    assert texts[:6] == ["price", "age", "city", "tags", "order", "a<b & ?: numerical"]
+    assert texts[:6] == ["price", "age", "city", "tags", "order", r"a<b & \x07: numerical"]
     assert texts[-2:] == ["TransformerBlock", "flat [B, 192]"]
     # Column to feature, feature to encoding, all but the passthrough on, and two steps.
     assert len(root.findall("{*}path")) == 7 + 7 + 6 + 2
     assert svg._repr_svg_() == (tmp_path / "model.svg").read_text(encoding="utf-8")
+
+
+def test_terminal_escapes_in_names_are_printed_escaped():
+    name, label = "a\x1b]0;title\x07", "y\x1b[2J"
+    rows = {name: ["p", "q"], name + "2": [["p"], []], label: [0.0, 1.0]}
+    features = {name: pdp.CategoricalFeature(shared=name), name + "2": "list"}
+    blocks = [pdp.nn.Group([name], [pdp.nn.MixtureOfExperts(routing={name: 0})])]
+    model = PreprocessingModel(features, label=label, blocks=blocks, output="keyed").fit(rows)
+    batch = model.preprocessor(rows)
+    shown = [str(model), model.diagram(), *map(repr, [model, batch, batch.jagged, model(rows)])]
+    assert [text for text in shown if not text.replace("\n", "").isprintable()] == []
+    assert r"a\x1b]0;title\x07" in str(model)
+
+
+def test_a_warning_points_at_the_callers_line():
+    model = PreprocessingModel({"c": pdp.CategoricalFeature(output="one_hot")}).fit({"c": ["a"]})
+    with pytest.warns(UserWarning, match="gained 1 columns") as caught:
+        model.partial_fit({"c": ["b"]})
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_failed_fit_changes_nothing():

@@ -67,7 +67,7 @@ def test_piecewise_linear_interpolates_as_numpy_does(knots, quarters):
 
 def test_surplus_and_repeated_knots_are_dropped():
     layer = PiecewiseLinearEmbedding([range(9), [0, 0, 1, 1 + 1e-12]], bins=4)
-    assert layer.knots.tolist() == [[0, 2, 4, 6, 8], [0, 1, *[np.inf] * 3]]
+    assert layer.knots.values.tolist() == [[0, 2, 4, 6, 8], [0, 1, *[np.inf] * 3]]
     assert shake(layer)(torch.tensor([[8.0, 1.0]])).isfinite().all()
 
 

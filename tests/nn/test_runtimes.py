@@ -1,4 +1,4 @@
-"""The encoder under the compiler, export, tracing, autocast, other devices and DDP."""
+"""The encoder under the compiler, export, tracing, autocast, other devices, DDP and FSDP."""
 
 import os
 import subprocess
@@ -13,8 +13,9 @@ from torch.testing import assert_close
 import pdp
 from pdp.nn import ContrastivePretrainer, Encoder
 from pdp.schema import Schema
+from tests.nn.cases import CASES
 from tests.nn.helpers import EVERY_KIND, full_encoder, random_batch, shake
-from tests.nn.rank import make_job
+from tests.nn.rank import CHECKS, make_job
 
 
 @pytest.fixture(autouse=True)
@@ -117,15 +118,28 @@ def test_low_precision_stays_close_and_trains(make, how):
     assert all(parameter.grad.isfinite().all() for parameter in encoder.parameters())
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_recorded_graphs_hold_the_constants_of_a_grown_model(tmp_path):
+    case = CASES["grown Encoder"]
+    encoder, batch = case.trained(), case.example()
+    compiled = torch.compile(encoder, fullgraph=True, backend="eager")
+    assert_close(case.outputs(compiled), case.outputs(encoder))
+    pdp.export(encoder, tmp_path / "encoder.pt")
+    assert_close(pdp.load(tmp_path / "encoder.pt")(batch), encoder(batch))
+
+
 def test_everything_follows_the_module_to_another_device():
     task = ContrastivePretrainer(full_encoder().to("meta"))
     assert {tensor.device.type for tensor in (*task.parameters(), *task.buffers())} == {"meta"}
     assert task(random_batch(EVERY_KIND, 5).to("meta")).is_meta
 
 
-def test_two_ranks_get_the_gradient_of_all_rows(tmp_path):
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    """The folder in which two processes left their results."""
+    folder = tmp_path_factory.mktemp("ranks")
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, "-m", "tests.nn.rank", str(tmp_path)]
+    command = [sys.executable, "-m", "tests.nn.rank", str(folder)]
     root = Path(__file__).parents[2]
     ranks = [subprocess.Popen([*command, rank], cwd=root, env=environment) for rank in "01"]
     try:
@@ -133,9 +147,20 @@ def test_two_ranks_get_the_gradient_of_all_rows(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
+    return folder
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_fsdp_and_its_checkpoints_give_the_plain_results(two_ranks, check):
+    for rank in "01":
+        outcome = (two_ranks / f"{check}.{rank}").read_text()
+        assert outcome == "passed", outcome
+
+
+def test_two_ranks_get_the_gradient_of_all_rows(two_ranks):
     for sparse in (False, True):
         encoder, batch = make_job(sparse)
         encoder(batch).square().mean().backward()
         expected = [parameter.grad.to_dense() for parameter in encoder.parameters()]
         for rank in "01":
-            assert_close(torch.load(tmp_path / f"{sparse}{rank}"), expected, atol=1e-4, rtol=1e-4)
+            assert_close(torch.load(two_ranks / f"{sparse}{rank}"), expected, atol=1e-4, rtol=1e-4)

@@ -2,7 +2,6 @@
 
 from pdp.nn import series
 from pdp.nn.attention import MultiResolutionAttention, TabularAttention, TransformerBlock
-from pdp.nn.block import Group
 from pdp.nn.contrastive import ContrastivePretrainer
 from pdp.nn.encoder import Encoder
 from pdp.nn.experts import MixtureOfExperts
@@ -15,6 +14,7 @@ from pdp.nn.numbers import (
     PeriodicEmbedding,
     PiecewiseLinearEmbedding,
 )
+from pdp.nn.tokens import Group
 
 __all__ = [
     "CombinedEmbedding",

@@ -1,19 +1,16 @@
 """Blocks in which features attend to each other."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import OptionError
-from pdp.nn.block import Block, Selection, Tokens, put_tokens
-from pdp.nn.layer import check_flags, check_optional_sizes, check_rates, check_sizes
+from pdp.nn.placement import Constant
+from pdp.nn.tokens import Selection, TokenBlock, TokenLayout, put_tokens
 
 
 class _Attention(nn.Module):
-    """Adds to each token what it gathers along axis 1, from its peers or from ``context``."""
+    """Residual attention along axis 1. Tokens attend to each other, or else to ``context``."""
 
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -49,14 +46,7 @@ class _FeedForward(nn.Module):
         return tokens + self.network(tokens)
 
 
-class _AttentionBlock(Block):
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
-        check_sizes(self, heads=options["heads"])
-        check_optional_sizes(self, hidden_dim=options.get("hidden_dim"))
-        check_rates(self, dropout=options["dropout"])
-        self._size_if_known()
-
+class _AttentionBlock(TokenBlock):
     def _attention(self, dim: int) -> _Attention:
         heads = self.options["heads"]
         if dim % heads:
@@ -88,9 +78,9 @@ class TransformerBlock(_AttentionBlock):
         hidden_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        super().__init__({"dim": dim, "heads": heads, "hidden_dim": hidden_dim, "dropout": dropout})
+        super().__init__(dim=dim, heads=heads, hidden_dim=hidden_dim, dropout=dropout)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         self.attention = self._attention(tokens.dim)
         self.feed_forward = self._feed_forward(tokens.dim)
 
@@ -118,11 +108,9 @@ class TabularAttention(_AttentionBlock):
         across_rows: bool = False,
         dropout: float = 0.0,
     ) -> None:
-        check_flags(self, across_rows=across_rows)
-        options = {"heads": heads, "across_rows": across_rows, "dropout": dropout}
-        super().__init__({"dim": dim, **options})
+        super().__init__(dim=dim, heads=heads, across_rows=across_rows, dropout=dropout)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         self.features = self._attention(tokens.dim)
         self.rows = self._attention(tokens.dim) if self.options["across_rows"] else None
 
@@ -144,9 +132,6 @@ class MultiResolutionAttention(_AttentionBlock):
         dropout: The dropout rate after attention and in the networks.
     """
 
-    numeric: Tensor
-    others: Tensor
-
     def __init__(
         self,
         dim: int | None = None,
@@ -159,9 +144,9 @@ class MultiResolutionAttention(_AttentionBlock):
     ) -> None:
         numeric = numeric if isinstance(numeric, str) else list(numeric)
         options = {"numeric": numeric, "heads": heads, "hidden_dim": hidden_dim, "dropout": dropout}
-        super().__init__({"dim": dim, "num_features": num_features, **options})
+        super().__init__(dim=dim, num_features=num_features, **options)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         numeric = tokens.select(self, self.options["numeric"])
         others = [i for i in range(len(tokens.names)) if i not in numeric]
         if not others:
@@ -169,8 +154,7 @@ class MultiResolutionAttention(_AttentionBlock):
                 "MultiResolutionAttention needs features besides the numeric ones, and there are "
                 "none. Use TransformerBlock."
             )
-        self._hold("numeric", numeric)
-        self._hold("others", others)
+        self.numeric, self.others = Constant(numeric), Constant(others)
         dim = tokens.dim
         self.among_numeric, self.among_others, self.across = (self._attention(dim) for _ in "123")
         self.context_norm = nn.LayerNorm(dim)
@@ -178,8 +162,9 @@ class MultiResolutionAttention(_AttentionBlock):
 
     def forward(self, tokens: Tensor) -> Tensor:
         self._check(tokens)
-        others = self.others_network(self.among_others(tokens.index_select(1, self.others)))
-        numeric = self.among_numeric(tokens.index_select(1, self.numeric))
+        numeric_at, others_at = self.numeric.on(tokens.device), self.others.on(tokens.device)
+        others = self.others_network(self.among_others(tokens.index_select(1, others_at)))
+        numeric = self.among_numeric(tokens.index_select(1, numeric_at))
         numeric = self.numeric_network(self.across(numeric, self.context_norm(others)))
-        positions = torch.cat([self.numeric, self.others])
+        positions = torch.cat([numeric_at, others_at])
         return put_tokens(tokens, positions, torch.cat([numeric, others], 1))

@@ -5,13 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import OptionError
-from pdp.nn.block import Selection
 from pdp.nn.encoder import Encoder
-from pdp.nn.layer import ExactBuffers, check_positive, check_rates, check_sizes
+from pdp.nn.layer import CheckedModule
+from pdp.nn.options import check_options
+from pdp.nn.placement import Constant, build_like
+from pdp.nn.tokens import Selection
 from pdp.tensors.batch import Batch
 
 
-class ContrastivePretrainer(ExactBuffers):
+class ContrastivePretrainer(CheckedModule):
     """Trains an encoder on rows without labels: call it on a batch to get the loss.
 
     Each row is seen in two views, in which some features are swapped for those of other rows. A
@@ -28,9 +30,6 @@ class ContrastivePretrainer(ExactBuffers):
         temperature: What cosine similarities are divided by.
         reconstruction: The weight of the loss for restoring the row's embeddings.
     """
-
-    owners: Tensor
-    chances: Tensor
 
     def __init__(
         self,
@@ -49,23 +48,24 @@ class ContrastivePretrainer(ExactBuffers):
                 f"ContrastivePretrainer takes an Encoder, got {type(encoder).__name__}. "
                 "For a PreprocessingModel, pass its encoder."
             )
-        check_rates(self, corruption=corruption)
-        check_sizes(self, hidden_dim=hidden_dim, projection_dim=projection_dim)
-        check_positive(self, corruption=corruption, temperature=temperature)
-        if not isinstance(reconstruction, int | float) or not reconstruction >= 0:
-            raise OptionError(
-                f"ContrastivePretrainer: reconstruction must be at least 0, got {reconstruction!r}."
-            )
+        check_options(self, {"hidden_dim": hidden_dim, "projection_dim": projection_dim})
+        check_options(self, {"corruption": corruption, "temperature": temperature})
+        check_options(self, {"reconstruction": reconstruction})
         self.encoder, self.temperature, self.reconstruction = encoder, temperature, reconstruction
         widths = encoder._embedded_widths
         everything = range(len(widths))
-        chosen = everything if features is None else encoder._tokens(0).select(self, features)
-        self._hold("chances", [corruption * (i in chosen) for i in everything], torch.float32)
-        self._hold("owners", [i for i in everything for _ in range(widths[i])])
-        self.trunk = nn.Sequential(nn.Linear(sum(encoder.widths.values()), hidden_dim), nn.ReLU())
-        self.projector = nn.Linear(hidden_dim, projection_dim)
-        self.decoder = nn.Linear(hidden_dim, sum(widths)) if reconstruction else None
-        self.to(encoder._anchor.device, encoder._anchor.dtype)
+        chosen = everything if features is None else encoder._token_layout(0).select(self, features)
+        self.swap_chances = Constant(
+            [corruption * (i in chosen) for i in everything], torch.float32
+        )
+        self.feature_of_column = Constant([i for i in everything for _ in range(widths[i])])
+
+        def linear(inputs: int, outputs: int) -> nn.Linear:
+            return build_like(encoder._placement, lambda: nn.Linear(inputs, outputs))
+
+        self.trunk = nn.Sequential(linear(sum(encoder.widths.values()), hidden_dim), nn.ReLU())
+        self.projector = linear(hidden_dim, projection_dim)
+        self.decoder = linear(hidden_dim, sum(widths)) if reconstruction else None
 
     def forward(self, batch: Batch) -> Tensor:
         """The loss. The batch's other rows are the negatives, so shuffle and use a few hundred."""
@@ -79,17 +79,18 @@ class ContrastivePretrainer(ExactBuffers):
         loss = (F.cross_entropy(similarities, twins) + F.cross_entropy(similarities.t(), twins)) / 2
         if self.decoder is None:
             return loss
-        # Standardised, or shrinking the embeddings would be a way to restore them.
+        # The target is standardised. Otherwise shrinking the embeddings would lower the loss.
         target = clean.detach().float()
         target = (target - target.mean(0)) / (target.var(0, correction=0) + 1e-6).sqrt()
         restored = self.decoder(hidden).float()
         return loss + self.reconstruction * F.mse_loss(restored, target.repeat(2, 1))
 
     def _corrupt(self, embedded: Tensor) -> Tensor:
-        """Swapping whole embeddings equals swapping raw values, and works for every kind."""
+        """Swaps features between rows. Swapping their embeddings equals swapping raw values."""
         rows, device = embedded.shape[0], embedded.device
-        shape = (rows, self.chances.shape[0])
-        swapped = torch.rand(shape, device=device) < self.chances
+        chances = self.swap_chances.on(device)
+        shape = (rows, chances.shape[0])
+        swapped = torch.rand(shape, device=device) < chances
         own = torch.arange(rows, device=device).unsqueeze(1)
         sources = torch.where(swapped, torch.randint(rows, shape, device=device), own)
-        return embedded.gather(0, sources.index_select(1, self.owners))
+        return embedded.gather(0, sources.index_select(1, self.feature_of_column.on(device)))

@@ -1,7 +1,6 @@
 """The encoder's part for floats: embeds measured numbers and passes on the rest."""
 
 import itertools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdp.errors import OptionError, suggest
-from pdp.nn.layer import ExactBuffers
+from pdp.errors import OptionError, suggest, warn
 from pdp.nn.numbers import GlobalEmbedding, NumberEmbedding, PiecewiseLinearEmbedding
+from pdp.nn.placement import Constant
 from pdp.nn.schemas import scaling
 from pdp.nn.tables import bag_of_each_value
 from pdp.schema import Output, Schema
 from pdp.tensors.batch import Batch
 
 Numbers = NumberEmbedding | Mapping[str, NumberEmbedding | None] | None
-# The columns of a tensor, in runs of (feature, width). A run of no feature is left out.
+# The columns of a tensor as (feature, width) pairs. The encoder drops those of the feature None.
 Runs = list[tuple[str | None, int]]
 
 DEFAULT_NUMBERS = PiecewiseLinearEmbedding()
@@ -27,19 +26,14 @@ _WIDEST_EMBEDDED = 32
 _SUMMARY_WIDTH = 4
 
 
-class DenseInputs(ExactBuffers):
+class DenseInputs(nn.Module):
     """Turns a batch's floats into tensors of ``[B, width]``, described by ``runs``.
 
     Attributes:
-        runs: For each tensor that ``forward`` returns, whose columns it holds.
-        methods: For each feature, in words, what is done to it.
+        runs: For each tensor that ``forward`` returns, the name and width of its features.
+        methods: How each feature is encoded, in words.
         pooled: For each pooled output, the features that went into it.
     """
-
-    columns: Tensor
-    take: Tensor
-    gain: Tensor
-    offset: Tensor
 
     def __init__(self, schema: Schema, numbers: Numbers) -> None:
         super().__init__()
@@ -53,7 +47,7 @@ class DenseInputs(ExactBuffers):
         for template, columns in _assign(schema, numbers):
             self._add(template._sized_for([o.knots[i] for o, i in columns]), columns)
             embedded += [schema.start(output.name) + i for output, i in columns]
-        self._hold("columns", embedded)
+        self.embedded_columns = Constant(embedded)
 
         skipped = set(embedded)
         owners = [
@@ -85,57 +79,66 @@ class DenseInputs(ExactBuffers):
         self.runs.append([(name, layer.dim)])
 
     def grow(self, schema: Schema) -> None:
-        """Maps the columns of a later fit back to the places and units that the weights know."""
-        take, gain, offset = [], [], []
+        """Maps the columns of a later fit back to the positions and units of the first fit."""
+        sources, gain, offset = [], [], []
         tensors = [self.origin[name] for name in self.tensors]
         for old in (*self.origin.of_kind("dense"), *tensors):
             new = schema[old.name]
-            for i, j in enumerate(_places(old, new)):
+            for i, j in enumerate(_column_positions(old, new)):
                 (centre, spread), (new_centre, new_spread) = scaling(old, i), scaling(new, j)
                 if old.kind == "dense":
-                    take.append(schema.start(old.name) + j)
+                    sources.append(schema.start(old.name) + j)
                 gain.append(new_spread / spread)
                 offset.append((new_centre - centre) / spread)
-        self.float_widths = [len(take), *(output.width for output in tensors)]
-        self.moved = take != list(range(sum(o.width for o in schema.of_kind("dense"))))
+        self.float_widths = [len(sources), *(output.width for output in tensors)]
+        self.moved = sources != list(range(sum(o.width for o in schema.of_kind("dense"))))
         self.rescaled = any(g != 1 for g in gain) or any(offset)
-        self._hold("take", take if self.moved else [])
-        self._hold("gain", gain if self.rescaled else [], torch.float32)
-        self._hold("offset", offset if self.rescaled else [], torch.float32)
+        self.sources = Constant(sources)
+        self.gain, self.offset = Constant(gain, torch.float32), Constant(offset, torch.float32)
+
+        knots = [k for o in schema.of_kind("dense") for k in o.knots or [()] * o.width]
+        by_layer = self.embedded_columns.values.split(self.counts) if self.counts else ()
+        for layer, columns in zip(self.embeddings, by_layer, strict=True):
+            for part in layer.modules():
+                if isinstance(part, PiecewiseLinearEmbedding):
+                    part._pad_steps([knots[sources[column]] for column in columns.tolist()])
 
     def forward(self, batch: Batch) -> list[Tensor]:
-        dense = batch.dense
+        dense, device = batch.dense, batch.dense.device
         if self.moved:
-            dense = dense.index_select(1, self.take)
+            dense = dense.index_select(1, self.sources.on(device))
         floats = [dense, *(batch.extras[name].unsqueeze(-1).flatten(1) for name in self.tensors)]
         if self.rescaled:
-            gains, offsets = (each.split(self.float_widths) for each in (self.gain, self.offset))
+            gains = self.gain.on(device).split(self.float_widths)
+            offsets = self.offset.on(device).split(self.float_widths)
             floats = [x * g + o for x, g, o in zip(floats, gains, offsets, strict=True)]
         parts = []
         if self.counts:
-            groups = floats[0].index_select(1, self.columns).split(self.counts, 1)
+            numbers = floats[0].index_select(1, self.embedded_columns.on(device))
+            groups = numbers.split(self.counts, 1)
             parts = [layer(x).flatten(1) for layer, x in zip(self.embeddings, groups, strict=True)]
         return parts + floats + [_summarize(batch.extras[name]) for name in self.sequences]
 
 
 def warn_of_new_columns(old: Schema, new: Schema) -> None:
-    """Says which dense columns a grown encoder does not read."""
+    """Warns of the dense columns that a later fit added, which a grown encoder does not read."""
     for output in old.of_kind("dense"):
         if not output.passthrough and (gained := new[output.name].width - output.width) > 0:
-            warnings.warn(
+            warn(
                 f"Feature {output.name!r} gained {gained} columns, which the encoder leaves out so "
                 "that output_dim stays as it is. Give the feature as ids, whose table grows, or "
-                "make a new encoder.",
-                stacklevel=3,
+                "make a new encoder."
             )
 
 
 def _assign(
     schema: Schema, numbers: Numbers
 ) -> list[tuple[NumberEmbedding, list[tuple[Output, int]]]]:
-    """Each embedding with its columns. Features that name equal templates share one call."""
+    """Pairs each embedding with its columns. Features with equal templates share one layer."""
     outputs = [o for o in schema.of_kind("dense") if not o.passthrough]
-    measured = {o.name: [i for i, knots in enumerate(o.knots) if _spans(knots)] for o in outputs}
+    measured = {
+        o.name: [i for i, knots in enumerate(o.knots) if _has_range(knots)] for o in outputs
+    }
     named, default = (numbers, DEFAULT_NUMBERS) if isinstance(numbers, Mapping) else ({}, numbers)
     for name in named:
         if name not in measured or not any(schema[name].knots):
@@ -145,23 +148,23 @@ def _assign(
     for output in outputs:
         layer = named.get(output.name, default if output.width <= _WIDEST_EMBEDDED else None)
         if layer is not None and measured[output.name]:
-            columns = groups.setdefault(_identity(layer), (layer, []))[1]
+            columns = groups.setdefault(_grouping_key(layer), (layer, []))[1]
             columns += [(output, i) for i in measured[output.name]]
     return list(groups.values())
 
 
-def _identity(value: Any) -> Any:
+def _grouping_key(value: Any) -> Any:
     if isinstance(value, NumberEmbedding):
-        return type(value), _identity(list(value.options.values()))
-    return tuple(map(_identity, value)) if isinstance(value, list) else value
+        return type(value), _grouping_key(list(value.options.values()))
+    return tuple(map(_grouping_key, value)) if isinstance(value, list) else value
 
 
-def _spans(knots: tuple[float, ...]) -> bool:
+def _has_range(knots: tuple[float, ...]) -> bool:
     return len(knots) > 1 and bool(np.float32(knots[0]) < np.float32(knots[-1]))
 
 
-def _places(old: Output, new: Output) -> list[int]:
-    """Where each column of ``old`` lies in ``new``."""
+def _column_positions(old: Output, new: Output) -> list[int]:
+    """The position in ``new`` of each column of ``old``."""
     if (old.width, old.columns) == (new.width, new.columns):
         return list(range(old.width))
     places = {column: i for i, column in enumerate(new.columns)}

@@ -1,4 +1,4 @@
-"""From a batch to the input of a model."""
+"""The encoder, which turns a batch into the input of a model."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,24 +10,19 @@ from torch import Tensor, nn
 from pdp import file_format
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.nn import schemas
-from pdp.nn.block import Tokens, check_blocks, size_blocks
 from pdp.nn.dense import DEFAULT_NUMBERS, DenseInputs, Numbers, warn_of_new_columns
 from pdp.nn.experts import MixtureOfExperts
 from pdp.nn.gating import VariableSelection
-from pdp.nn.layer import (
-    ExactBuffers,
-    FeatureLinear,
-    check_choice,
-    check_flags,
-    check_optional_sizes,
-    check_rates,
-    check_sizes,
-)
+from pdp.nn.layer import FeatureLinear
 from pdp.nn.numbers import NumberEmbedding
-from pdp.nn.tables import IdInputs, Pooling, resize
+from pdp.nn.options import check_choice, check_options
+from pdp.nn.placement import Constant, PlacedModule, is_sharded
+from pdp.nn.resizing import reshape_like, weight_shapes
+from pdp.nn.tables import IdInputs, Pooling
+from pdp.nn.tokens import TokenLayout, check_blocks, size_blocks
 from pdp.schema import Output, Schema
 from pdp.tensors.batch import Batch
-from pdp.tensors.keyed import KeyedTensor
+from pdp.tensors.keyed import KeyedFields, KeyedTensor
 
 OutputForm = Literal["flat", "tokens", "keyed"]
 
@@ -35,7 +30,7 @@ _TOKEN_DIM = 32
 _Weighing = TypeVar("_Weighing", VariableSelection, MixtureOfExperts)
 
 
-class Encoder(nn.Module):
+class Encoder(PlacedModule):
     """The learned half: embeds a `Batch`, feature by feature, in the order of its schema.
 
     Numbers get embeddings, ids and lists get tables, and other dense columns pass as they are.
@@ -65,8 +60,6 @@ class Encoder(nn.Module):
         blocks: The sized blocks.
     """
 
-    _anchor: Tensor
-
     def __init__(
         self,
         schema: Schema,
@@ -86,7 +79,7 @@ class Encoder(nn.Module):
                 f"Encoder takes a fitted preprocessor's schema, got {type(schema).__name__}. "
                 "Write Encoder(preprocessor.schema)."
             )
-        self.options = check_options(
+        self.options = check_encoder_options(
             "Encoder",
             output=output,
             numbers=numbers,
@@ -97,21 +90,32 @@ class Encoder(nn.Module):
             id_dropout=id_dropout,
             sparse=sparse,
         )
-        # Holds the module's device and dtype, also when it has no weights.
-        self.register_buffer("_anchor", torch.zeros(()), persistent=False)
-        self._build(schema)
-
-    def _build(self, schema: Schema) -> None:
-        options = self.options
         self._origin = self._accepted = self.schema = schema
-        self.dense = DenseInputs(schema, options["numbers"])
-        for_tables = ("embedding_dim", "pooling", "sparse", "id_dropout")
-        self.ids = IdInputs(schema, **{name: options[name] for name in for_tables})
+        self.dense = DenseInputs(schema, numbers)
+        self.ids = IdInputs(
+            schema,
+            embedding_dim=embedding_dim,
+            pooling=pooling,
+            sparse=sparse,
+            id_dropout=id_dropout,
+        )
+        self._order_features()
 
+        self.projection: _Projection | None = None
+        self.blocks = nn.Sequential()
+        dim = token_dim or _TOKEN_DIM
+        if token_dim or blocks or output == "tokens":
+            self.projection = _Projection(self._embedded_widths, dim)
+            self.widths: dict[str, int] = dict.fromkeys(self.widths, dim)
+            self.blocks = size_blocks(blocks, self._token_layout(dim))
+        self.output_dim: int = dim if output == "tokens" else sum(self.widths.values())
+
+    def _order_features(self) -> None:
+        """Plans how to split the embedded tensors, and join the pieces in the schema's order."""
         runs = [*self.dense.runs, *self.ids.runs]
         self._splits = [[width for _, width in part] for part in runs]
         pieces = [run for part in runs for run in part]
-        rank: dict[str, float] = {output.name: i for i, output in enumerate(schema)}
+        rank: dict[str, float] = {output.name: i for i, output in enumerate(self.schema)}
         rank |= {name: rank[members[0]] - 0.5 for name, members in self.dense.pooled.items()}
         ranked = sorted((rank[name], i, name) for i, (name, _) in enumerate(pieces) if name)
         if not ranked:
@@ -125,38 +129,35 @@ class Encoder(nn.Module):
         self.widths = {name: sum(pieces[i][1] for i in own) for name, own in owned.items()}
         self._embedded_widths = list(self.widths.values())
 
-        self.projection: _Projection | None = None
-        self.blocks = nn.Sequential()
-        dim = options["token_dim"] or _TOKEN_DIM
-        if options["token_dim"] or options["blocks"] or options["output"] == "tokens":
-            self.projection = _Projection(self._embedded_widths, dim)
-            self.widths = dict.fromkeys(self.widths, dim)
-            self.blocks = size_blocks(options["blocks"], self._tokens(dim))
-        self.output_dim: int = dim if options["output"] == "tokens" else sum(self.widths.values())
-
-    def _tokens(self, dim: int) -> Tokens:
+    def _token_layout(self, dim: int) -> TokenLayout:
         kinds = (
             _kind(self.schema[name]) if name in self.schema else "dense" for name in self.widths
         )
-        return Tokens(dim, tuple(self.widths), tuple(kinds))
+        return TokenLayout(dim, tuple(self.widths), tuple(kinds))
 
     def forward(self, batch: Batch) -> Any:
         """Encodes a batch that lies on the encoder's device."""
         encoded = self._mix(self._embed(batch))
-        if self.options["output"] == "tokens":
+        form, sharded = self.options["output"], is_sharded(self)
+        if form != "tokens":
+            encoded = encoded.flatten(1)
+        if sharded:
+            # FSDP hooks the output to reduce gradients. Writing to a view would drop that hook.
+            encoded = encoded.clone()
+        if form != "keyed":
             return encoded
-        if self.options["output"] == "flat":
-            return encoded.flatten(1)
-        return KeyedTensor(list(self.widths), list(self.widths.values()), encoded.flatten(1))
+        keys, widths = tuple(self.widths), tuple(self.widths.values())
+        return (KeyedFields if sharded else KeyedTensor)(keys, widths, encoded, 1)
 
     def _embed(self, batch: Batch) -> list[Tensor]:
-        """Each feature on its own, as ``[B, width]``."""
+        """Embeds each feature on its own, as ``[B, width]``."""
         if not torch.compiler.is_compiling():
             self._check(batch)
         pieces: list[Tensor] = []
+        dtype = self._forward_dtype()
         for part, widths in zip(self.dense(batch) + self.ids(batch), self._splits, strict=True):
             if widths:
-                pieces += part.to(self._anchor.dtype).split(widths, 1)
+                pieces += part.to(dtype).split(widths, 1)
         return [
             pieces[own[0]] if len(own) == 1 else torch.cat([pieces[i] for i in own], 1)
             for own in self._pieces_by_feature
@@ -191,48 +192,71 @@ class Encoder(nn.Module):
         Args:
             schema: The preprocessor's new schema.
         """
-        if how := schemas.lost_in(self.schema, schema):
+        if how := schemas.not_a_later_fit(self.schema, schema):
             raise OptionError(
                 f"The encoder cannot grow to this schema: {how}. Only partial_fit of the same "
                 "preprocessor can be followed; otherwise make a new encoder."
             )
+        if self._is_sharded():
+            self._refuse_other_shapes(self._variant(self._origin, schema, "meta"), "grow")
         warn_of_new_columns(self.schema, schema)
-        self._follow(schema)
-        return self
+        return self._follow(schema)
 
-    def _follow(self, schema: Schema) -> None:
+    def _follow(self, schema: Schema) -> Self:
         self.dense.grow(schema)
         self.ids.grow(schema)
         self._accepted = self.schema = schema
+        return self._place_constants()
+
+    def _place_constants(self) -> Self:
+        for module in self.modules():
+            if isinstance(module, Constant):
+                module.on(self._placement.device)
+        return self
 
     def get_extra_state(self) -> Tensor:
-        """The schemas that give the weights their sizes and meaning, as bytes."""
+        """The schemas that give the weights their sizes and meaning, as a tensor of bytes."""
         return schemas.pack_schemas(self._origin, self.schema)
 
     def set_extra_state(self, state: Tensor) -> None:
         """Takes the sizes and knots of the weights that are about to be loaded."""
         with file_format.loading("the encoder's state"):
             origin, current = schemas.unpack_schemas(state)
-            how = schemas.other_features(self.schema, origin) or schemas.lost_in(origin, current)
+            how = schemas.other_features(self.schema, origin) or schemas.not_a_later_fit(
+                origin, current
+            )
             if how:
                 raise SavedFileError(
                     f"it is from another encoder: {how}. Make this one from the schema of the "
                     "preprocessor that the state was trained with"
                 )
-        if origin != self._origin:
-            self._rebuild(origin)
-        self._follow(current)
+        if (origin, current) == (self._origin, self.schema):
+            return
+        saved = self._variant(origin, current, "meta")
+        if self._is_sharded():
+            self._refuse_other_shapes(saved, "load this state")
+        elif weight_shapes(saved) != weight_shapes(self):
+            saved = self._variant(origin, current, self._placement.device).to(self._placement.dtype)
+        reshape_like(self, saved.train(self.training))
+        self._place_constants()
 
-    def _rebuild(self, schema: Schema) -> None:
-        kept = dict(self.named_parameters())
-        self._build(schema)
-        self.to(self._anchor.device, self._anchor.dtype).train(self.training)
-        # An optimizer may already hold the old parameter objects.
-        for name, parameter in list(self.named_parameters()):
-            if kept.get(name, parameter) is not parameter:
-                resize(kept[name], parameter.data)
-                owner, _, attribute = name.rpartition(".")
-                self.get_submodule(owner).register_parameter(attribute, kept[name])
+    def _variant(self, origin: Schema, current: Schema, device: torch.device | str) -> "Encoder":
+        """A new encoder with these options, which was made for one schema and grew to another."""
+        with torch.device(device):
+            variant = Encoder(origin, **self.options)._follow(current)
+        if list(variant.widths) == list(self.widths):
+            variant.blocks = self.blocks  # The user may have wrapped or replaced some.
+        return variant
+
+    def _is_sharded(self) -> bool:
+        return any(map(is_sharded, self.modules()))
+
+    def _refuse_other_shapes(self, other: "Encoder", action: str) -> None:
+        if weight_shapes(other) != weight_shapes(self):
+            raise OptionError(
+                f"The encoder cannot {action}, because its weights would change shape and FSDP has "
+                "sharded them. Do it before fully_shard."
+            )
 
     def table(self, name: str) -> Tensor:
         """A view of a feature's table, ``[cardinality, width]``, with row ``i`` for id ``i``."""
@@ -257,7 +281,7 @@ class Encoder(nn.Module):
         losses = (
             b.balance_loss() for b in self.blocks.modules() if isinstance(b, MixtureOfExperts)
         )
-        return sum(losses, torch.zeros_like(self._anchor))
+        return sum(losses, torch.zeros_like(self._placement))
 
     def feature_importances(self, data: Batch | Iterable[Batch]) -> dict[str, float]:
         """The mean `VariableSelection` weight of each feature that such a block sees. Sums to 1.
@@ -304,17 +328,15 @@ class Encoder(nn.Module):
                 stack.callback(block.register_forward_pre_hook(record).remove)
             for batch in [data] if isinstance(data, Batch) else data:
                 self._check(batch)
-                self(batch.to(self._anchor.device))
+                self(batch.to(self._placement.device))
                 rows += len(batch)
         if not rows:
             raise DataError("There are no rows to average the weights over. Pass some data.")
         return [(block.feature_names, total / rows) for block, total in sums.items()]
 
 
-class _Projection(ExactBuffers):
-    """Features of any widths to tokens, in one product per distinct width."""
-
-    order: Tensor
+class _Projection(nn.Module):
+    """Projects features of any widths to tokens, with one product for each distinct width."""
 
     def __init__(self, widths: list[int], dim: int) -> None:
         super().__init__()
@@ -323,7 +345,8 @@ class _Projection(ExactBuffers):
         self.linears = nn.ModuleList(
             FeatureLinear(len(group), widths[group[0]], dim) for group in self.groups
         )
-        self._hold("order", torch.tensor([i for group in self.groups for i in group]).argsort())
+        grouped = [i for group in self.groups for i in group]
+        self.order = Constant(sorted(range(len(grouped)), key=grouped.__getitem__))
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         tokens = []
@@ -331,23 +354,21 @@ class _Projection(ExactBuffers):
             alike = [features[i] for i in group]
             # A wide feature is usually alone, and then it is not copied.
             tokens.append(linear(torch.stack(alike, 1) if alike[1:] else alike[0].unsqueeze(1)))
-        return torch.cat(tokens, 1).index_select(1, self.order)
+        return torch.cat(tokens, 1).index_select(1, self.order.on(features[0].device))
 
 
-def check_options(owner: str, **options: Any) -> dict[str, Any]:
+def check_encoder_options(owner: str, **options: Any) -> dict[str, Any]:
     """Checks what can be checked of an encoder's options without a schema."""
 
     def each(name: str) -> Iterable[Any]:
         return options[name].values() if isinstance(options[name], Mapping) else [options[name]]
 
     check_choice(owner, "output", options["output"], ["flat", "tokens", "keyed"])
-    check_optional_sizes(owner, token_dim=options["token_dim"])
-    check_flags(owner, sparse=options["sparse"])
-    check_rates(owner, id_dropout=options["id_dropout"])
+    check_options(owner, {n: options[n] for n in options if n != "embedding_dim"}, ["token_dim"])
     for pooling in each("pooling"):
         check_choice(owner, "pooling", pooling, ["mean", "sum", "attention"])
     for width in [] if options["embedding_dim"] is None else each("embedding_dim"):
-        check_sizes(owner, embedding_dim=width)
+        check_options(owner, {"embedding_dim": width})
     for embedding in each("numbers"):
         if embedding is not None and not isinstance(embedding, NumberEmbedding):
             raise OptionError(
@@ -358,7 +379,7 @@ def check_options(owner: str, **options: Any) -> dict[str, Any]:
 
 
 def _kind(output: Output) -> str:
-    """The group of features, for blocks, to which an output belongs."""
+    """The kind by which a block such as `Group` can select this output."""
     if output.cardinality is None:
         return "dense"
     return "id" if output.kind == "id" else "jagged"

@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import OptionError
-from pdp.nn.block import Block, Tokens
-from pdp.nn.layer import check_rates, check_sizes, is_exporting, uniform
+from pdp.nn.layer import is_exporting, uniform
+from pdp.nn.options import check_options
+from pdp.nn.placement import Constant
+from pdp.nn.tokens import TokenBlock, TokenLayout
 
 # Tokens per tile: enough to pay for gathering an expert's weights, few enough to waste little.
 _TILE = 128
@@ -32,7 +34,7 @@ class _Experts(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, experts: Tensor) -> Tensor:
-        """Row ``i`` of ``x`` through the expert ``experts[i]``."""
+        """Runs row ``i`` of ``x`` through the expert ``experts[i]``."""
         chosen = (torch.arange(self.count, device=x.device).unsqueeze(1) == experts).long()
         tiles = (chosen.sum(1) + (_TILE - 1)) // _TILE
         ends = tiles.cumsum(0)
@@ -51,7 +53,7 @@ class _Experts(nn.Module):
         return packed[slots]
 
 
-class MixtureOfExperts(Block):
+class MixtureOfExperts(TokenBlock):
     """Sends each token to a few of several networks, and adds their outputs to it.
 
     Args:
@@ -69,9 +71,6 @@ class MixtureOfExperts(Block):
         experts: The experts' weights. ``experts.requires_grad_(False)`` freezes them.
     """
 
-    fixed_experts: Tensor
-    fixed_weights: Tensor
-
     def __init__(
         self,
         dim: int | None = None,
@@ -84,15 +83,20 @@ class MixtureOfExperts(Block):
         dropout: float = 0.0,
     ) -> None:
         options = {"experts": experts, "top_k": top_k, "routing": routing, "hidden_dim": hidden_dim}
-        super().__init__({"dim": dim, "num_features": num_features, **options, "dropout": dropout})
-        check_sizes(self, experts=experts)
-        self.top_k = min(2, experts) if top_k is None else top_k
-        check_sizes(self, top_k=self.top_k)
-        widths = () if hidden_dim is None else hidden_dim
-        self._hidden = widths if isinstance(widths, Sequence) else [widths]
+        super().__init__(dim=dim, num_features=num_features, **options, dropout=dropout)
+        self._loss: Tensor | None = None
+
+    def _check_options(self) -> None:
+        options = dict(self.options)
+        widths = options.pop("hidden_dim")
+        self._hidden = (
+            [] if widths is None else widths if isinstance(widths, Sequence) else [widths]
+        )
         for width in self._hidden:
-            check_sizes(self, hidden_dim=width)
-        check_rates(self, dropout=dropout)
+            check_options(self, {"hidden_dim": width})
+        check_options(self, options, ["dim", "num_features", "top_k"])
+        experts, top_k, routing = options["experts"], options["top_k"], options["routing"]
+        self.top_k = top_k or min(2, experts)
         if self.top_k > experts:
             raise OptionError(f"MixtureOfExperts: top_k={top_k} exceeds experts={experts}.")
         if routing is not None and (top_k is not None or not isinstance(routing, Mapping)):
@@ -100,10 +104,8 @@ class MixtureOfExperts(Block):
                 "MixtureOfExperts: give either top_k, for learned routing, or routing, a mapping "
                 f"from features to experts. Got top_k={top_k} and routing={routing!r}."
             )
-        self._loss: Tensor | None = None
-        self._size_if_known()
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         dim, count = tokens.dim, self.options["experts"]
         widths = [dim, *(self._hidden or [2 * dim]), dim]
         self.norm = nn.LayerNorm(dim)
@@ -115,9 +117,9 @@ class MixtureOfExperts(Block):
         else:
             self._fix_routes(tokens)
 
-    def _fix_routes(self, tokens: Tokens) -> None:
+    def _fix_routes(self, tokens: TokenLayout) -> None:
         count = self.options["experts"]
-        shares = torch.zeros(len(tokens.names), count)
+        shares = torch.zeros(len(tokens.names), count, device="cpu")
         for feature, route in self.options["routing"].items():
             for expert, weight in (route if isinstance(route, Mapping) else {route: 1}).items():
                 if expert not in range(count) or not (
@@ -135,27 +137,27 @@ class MixtureOfExperts(Block):
             )
         self.top_k = int((shares > 0).sum(1).max())
         weights, experts = (shares / shares.sum(1, keepdim=True)).topk(self.top_k)
-        self._hold("fixed_experts", experts)
-        self._hold("fixed_weights", weights, torch.float32)
+        self.fixed_experts, self.fixed_weights = Constant(experts), Constant(weights, torch.float32)
 
     def _route(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The weights and experts of each token, ``[B, F, top_k]``, and the router's softmax."""
         if self.router is None:
-            shape = (normed.shape[0], -1, -1)
-            return self.fixed_weights.expand(shape), self.fixed_experts.expand(shape), None
-        chances = (self.router(normed) + self.feature_bias).float().softmax(2)
-        weights, experts = chances.topk(self.top_k)
+            shape, device = (normed.shape[0], -1, -1), normed.device
+            weights, experts = self.fixed_weights.on(device), self.fixed_experts.on(device)
+            return weights.expand(shape), experts.expand(shape), None
+        probabilities = (self.router(normed) + self.feature_bias).float().softmax(2)
+        weights, experts = probabilities.topk(self.top_k)
         # A single weight would always become 1, and the router would learn nothing.
         if self.top_k > 1:
             weights = weights / weights.sum(2, keepdim=True)
-        return weights, experts, chances
+        return weights, experts, probabilities
 
     def forward(self, tokens: Tensor) -> Tensor:
         self._check(tokens)
         normed = self.norm(tokens)
-        weights, experts, chances = self._route(normed)
-        if chances is not None and not is_exporting():
-            self._loss = _imbalance(chances, experts) if self.training else None
+        weights, experts, probabilities = self._route(normed)
+        if probabilities is not None and not is_exporting():
+            self._loss = _imbalance(probabilities, experts) if self.training else None
         copies = normed.unsqueeze(2).expand(-1, -1, self.top_k, -1)
         outputs = self.experts(copies.flatten(0, 2), experts.flatten()).view(copies.shape)
         return tokens + (outputs * weights.unsqueeze(3).to(outputs.dtype)).sum(2)
@@ -166,10 +168,12 @@ class MixtureOfExperts(Block):
         Add about 0.01 of it to the loss. It is 0 with fixed routing and after a call in eval mode.
         """
         self._require_sized("dim and num_features")
-        return self.norm.weight.new_zeros(()) if self._loss is None else self._loss
+        if self._loss is not None:
+            return self._loss
+        return torch.zeros((), dtype=self.norm.weight.dtype, device=self.norm.weight.device)
 
     def weights(self, tokens: Tensor) -> Tensor:
-        """The share of each expert in each token, ``[B, F, experts]``. A token's sum to 1."""
+        """The share of each expert in each token, ``[B, F, experts]``. The shares sum to 1."""
         self._check(tokens)
         weights, experts, _ = self._route(self.norm(tokens))
         shares = weights.new_zeros(*weights.shape[:2], self.experts.count)
@@ -180,8 +184,11 @@ class MixtureOfExperts(Block):
         return {**super().__getstate__(), "_loss": None}
 
 
-def _imbalance(chances: Tensor, experts: Tensor) -> Tensor:
+def _imbalance(probabilities: Tensor, experts: Tensor) -> Tensor:
     """The balance loss of Fedus et al. (2022), "Switch Transformers"."""
-    used = torch.zeros_like(chances).scatter(2, experts, 1 / experts.shape[2])
-    tokens = max(chances.shape[0] * chances.shape[1], 1)
-    return chances.shape[2] * ((used.sum((0, 1)) / tokens) * (chances.sum((0, 1)) / tokens)).sum()
+    used = torch.zeros_like(probabilities).scatter(2, experts, 1 / experts.shape[2])
+    tokens = max(probabilities.shape[0] * probabilities.shape[1], 1)
+    return (
+        probabilities.shape[2]
+        * ((used.sum((0, 1)) / tokens) * (probabilities.sum((0, 1)) / tokens)).sum()
+    )

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import OptionError
-from pdp.nn.block import Block, Tokens
-from pdp.nn.layer import FeatureLinear, check_optional_sizes, check_rates
+from pdp.nn.layer import FeatureLinear
+from pdp.nn.tokens import TokenBlock, TokenLayout
 
 
 class _GatedResidual(nn.Module):
-    """A gated residual network whose linear layers ``linear`` makes."""
+    """A gated residual network. ``linear(inputs, outputs)`` makes each of its linear layers."""
 
     def __init__(
         self,
@@ -39,10 +39,10 @@ class _GatedResidual(nn.Module):
         return self.norm(self.skip(x) + self.gated(x))
 
 
-class _Resizing(Block):
-    """A block that, used alone, may change the width."""
+class _Resizing(TokenBlock):
+    """A block that may change the width when it is used outside an encoder."""
 
-    def _sized_for(self, tokens: Tokens) -> "_Resizing":
+    def _sized_for(self, tokens: TokenLayout) -> "_Resizing":
         if self.options["output_dim"] not in (None, tokens.dim):
             raise OptionError(
                 f"{type(self).__name__} has output_dim={self.options['output_dim']}, but in an "
@@ -60,11 +60,9 @@ class GatedLinearUnit(_Resizing):
     """
 
     def __init__(self, dim: int | None = None, *, output_dim: int | None = None) -> None:
-        super().__init__({"dim": dim, "output_dim": output_dim})
-        check_optional_sizes(self, output_dim=output_dim)
-        self._size_if_known()
+        super().__init__(dim=dim, output_dim=output_dim)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         self.linear = nn.Linear(tokens.dim, 2 * (self.options["output_dim"] or tokens.dim))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -90,13 +88,9 @@ class GatedResidualNetwork(_Resizing):
         output_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        options = {"hidden_dim": hidden_dim, "output_dim": output_dim, "dropout": dropout}
-        super().__init__({"dim": dim, **options})
-        check_optional_sizes(self, hidden_dim=hidden_dim, output_dim=output_dim)
-        check_rates(self, dropout=dropout)
-        self._size_if_known()
+        super().__init__(dim=dim, hidden_dim=hidden_dim, output_dim=output_dim, dropout=dropout)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         dim, options = tokens.dim, self.options
         sizes = (dim, options["hidden_dim"] or dim, options["output_dim"] or dim)
         self.network = _GatedResidual(nn.Linear, sizes, options["dropout"])
@@ -106,7 +100,7 @@ class GatedResidualNetwork(_Resizing):
         return self.network(x)
 
 
-class VariableSelection(Block):
+class VariableSelection(TokenBlock):
     """Learns, row by row, how much each feature counts.
 
     Each token passes through a gated residual network of its own and is scaled by its weight, times
@@ -127,13 +121,9 @@ class VariableSelection(Block):
         hidden_dim: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        sizes = {"dim": dim, "num_features": num_features}
-        super().__init__({**sizes, "hidden_dim": hidden_dim, "dropout": dropout})
-        check_optional_sizes(self, hidden_dim=hidden_dim)
-        check_rates(self, dropout=dropout)
-        self._size_if_known()
+        super().__init__(dim=dim, num_features=num_features, hidden_dim=hidden_dim, dropout=dropout)
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         dim, count, dropout = tokens.dim, len(tokens.names), self.options["dropout"]
         hidden_dim = self.options["hidden_dim"] or dim
         self.networks = _GatedResidual(
@@ -141,7 +131,7 @@ class VariableSelection(Block):
         )
         self.context = _GatedResidual(nn.Linear, (count * dim, hidden_dim, hidden_dim), dropout)
         self.scores = nn.Linear(hidden_dim, count)
-        # Equal weights at first: an untrained model has no opinion to report.
+        # The weights start equal, so that an untrained model reports no feature as important.
         nn.init.zeros_(self.scores.weight)
         nn.init.zeros_(self.scores.bias)
 

@@ -1,47 +1,45 @@
-"""What the learned layers share: recorded options, exact buffers and checks of options."""
+"""The base classes of the learned layers, and how their options are saved without pickle."""
 
-from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral, Real
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
+from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
 
 
-class ExactBuffers(nn.Module):
-    """A module whose buffers follow it between devices but are never rounded by a cast.
+class CheckedModule(nn.Module):
+    """A module whose constructor answers a mistyped keyword by suggesting the right one."""
 
-    The buffers derive from a schema, so they stay out of ``state_dict``.
-    """
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        init = vars(cls).get("__init__")
+        if init is None or inspect.getfullargspec(init).varkw:
+            return
+        known = list(inspect.signature(init).parameters)[1:]
 
-    def _hold(self, name: str, values: Any, dtype: torch.dtype = torch.int64) -> None:
-        """Sets a buffer, on the device of the one that it replaces."""
-        old = self._buffers.get(name)
-        tensor = torch.as_tensor(values, dtype=dtype, device=None if old is None else old.device)
-        self.register_buffer(name, tensor, persistent=False)
+        @functools.wraps(init)
+        def checked(self: nn.Module, *arguments: Any, **options: Any) -> None:
+            refuse_unknown(cls.__name__, options, known)
+            init(self, *arguments, **options)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        before = dict(self._buffers)
-        super()._apply(fn, recurse)
-        for name, old in before.items():
-            new = self._buffers[name]
-            if old is not None and new is not None and new.dtype != old.dtype:
-                self._buffers[name] = old.to(new.device)
-        return self
+        cls.__init__ = checked  # type: ignore[method-assign]
 
 
-class Layer(ExactBuffers):
+class Layer(CheckedModule):
     """A layer that can be declared before its sizes are known, and saved without pickle.
 
-    Given its sizes it has weights at once. Without them it is a template, which an encoder
-    copies and sizes.
+    A layer that is given its sizes has weights at once. A layer without them is a template, of
+    which an encoder makes a copy with the right sizes.
     """
 
     _kinds: ClassVar[dict[str, type["Layer"]]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if cls.__module__.startswith("pdp."):
             Layer._kinds[cls.__name__] = cls
 
@@ -50,12 +48,12 @@ class Layer(ExactBuffers):
         self.options = options
         self.is_sized = False
 
-    def _twin(self) -> Self:
-        """A new layer with the same options."""
+    def _fresh_copy(self) -> Self:
+        """A new layer with the same options, and none of this one's weights."""
         return type(self)(**self.options)
 
     def _require_sized(self, sizes: str) -> None:
-        """Refuses to run a template."""
+        """Raises if this is a template. ``sizes`` names the arguments that it lacks."""
         if not self.is_sized:
             raise NotFittedError(
                 f"This {type(self).__name__} has no weights, because it was made without {sizes}. "
@@ -68,7 +66,7 @@ class Layer(ExactBuffers):
 
 
 def to_json(value: Any) -> Any:
-    """Options, with any layers among them, as JSON values."""
+    """Converts options, and any layers among them, to JSON values."""
     if isinstance(value, nn.Module):
         name = type(value).__name__
         if not isinstance(value, Layer) or Layer._kinds.get(name) is not type(value):
@@ -78,7 +76,7 @@ def to_json(value: Any) -> Any:
             )
         return {"layer": name, "options": to_json(value.options)}
     if isinstance(value, Mapping):
-        # Pairs, because the keys of a JSON object can only be text.
+        # A mapping becomes pairs, because the keys of a JSON object can only be text.
         return {"items": [[key, to_json(item)] for key, item in value.items()]}
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [to_json(item) for item in value]
@@ -101,7 +99,7 @@ def from_json(value: Any) -> Any:
 
 
 def is_tracing() -> bool:
-    """Whether TorchScript is tracing, when a check of a size would be recorded as a constant."""
+    """Whether TorchScript is tracing. It would record any size that we check as a constant."""
     return torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
@@ -111,7 +109,7 @@ def is_exporting() -> bool:
 
 
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
-    """Weights drawn as ``nn.Linear`` draws them."""
+    """A parameter with the initial values that ``nn.Linear`` would give it."""
     bound = max(fan_in, 1) ** -0.5
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
@@ -126,50 +124,3 @@ class FeatureLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x.transpose(0, 1), self.weight).transpose(0, 1)
-
-
-def check_sizes(owner: object, **sizes: Any) -> None:
-    """Refuses sizes that are not positive whole numbers."""
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
-            raise OptionError(
-                f"{_name(owner)}: {name} must be a whole number of at least 1, got {size!r}."
-            )
-
-
-def check_optional_sizes(owner: object, **sizes: Any) -> None:
-    """Like `check_sizes`, but None is allowed."""
-    check_sizes(owner, **{name: size for name, size in sizes.items() if size is not None})
-
-
-def check_rates(owner: object, **rates: Any) -> None:
-    """Refuses probabilities outside ``[0, 1)``."""
-    for name, rate in rates.items():
-        if not isinstance(rate, Real) or not 0 <= float(rate) < 1:
-            raise OptionError(
-                f"{_name(owner)}: {name} must be at least 0 and below 1, got {rate!r}."
-            )
-
-
-def check_positive(owner: object, **values: Any) -> None:
-    """Refuses numbers that are not above zero."""
-    for name, value in values.items():
-        if not isinstance(value, Real) or not float(value) > 0:
-            raise OptionError(f"{_name(owner)}: {name} must be above 0, got {value!r}.")
-
-
-def check_flags(owner: object, **flags: Any) -> None:
-    """Refuses anything but True and False."""
-    for name, flag in flags.items():
-        if not isinstance(flag, bool):
-            raise OptionError(f"{_name(owner)}: {name} must be True or False, got {flag!r}.")
-
-
-def check_choice(owner: object, name: str, value: Any, choices: Sequence[str]) -> None:
-    """Refuses a value that is not among the choices."""
-    if value not in choices:
-        raise OptionError(f"{_name(owner)}: {name} cannot be {value!r}. {suggest(value, choices)}")
-
-
-def _name(owner: object) -> str:
-    return owner if isinstance(owner, str) else type(owner).__name__

@@ -9,18 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import DataError, OptionError
-from pdp.nn.layer import (
-    FeatureLinear,
-    Layer,
-    check_choice,
-    check_optional_sizes,
-    check_positive,
-    check_rates,
-    check_sizes,
-    is_exporting,
-    is_tracing,
-    uniform,
-)
+from pdp.nn.layer import FeatureLinear, Layer, is_exporting, is_tracing, uniform
+from pdp.nn.options import check_choice, check_options
+from pdp.nn.placement import Constant
+from pdp.nn.resizing import resize
 
 Knots = Sequence[Sequence[float]]
 
@@ -30,13 +22,18 @@ STEP_GAIN = 3.0
 
 
 class NumberEmbedding(Layer):
-    """Base of the number embeddings."""
+    """The base class of the number embeddings. It makes the weights if ``options`` give sizes."""
 
-    def __init__(self, dim: int, options: dict[str, Any]) -> None:
+    dim: int
+
+    def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        check_sizes(self, dim=dim)
-        self.dim = dim
+        check_options(self, options, ["num_features"])
         self.num_features: int | None = None
+        if "dim" in options:
+            self.dim = options["dim"]
+        if knots := options.get("knots") or [()] * (options.get("num_features") or 0):
+            self._size(knots)
 
     def _build(self, knots: Knots) -> None:
         """Makes the weights, for one column per entry of ``knots``."""
@@ -52,7 +49,7 @@ class NumberEmbedding(Layer):
     def _sized_for(self, knots: Knots) -> Self:
         """This layer if it has weights, or else a copy with weights for these columns."""
         if not self.is_sized:
-            layer = self._twin()
+            layer = self._fresh_copy()
             layer._size(knots)
             return layer
         if self.num_features != len(knots):
@@ -81,10 +78,7 @@ class LinearEmbedding(NumberEmbedding):
     """
 
     def __init__(self, num_features: int | None = None, *, dim: int = 8) -> None:
-        super().__init__(dim, {"num_features": num_features, "dim": dim})
-        check_optional_sizes(self, num_features=num_features)
-        if num_features is not None:
-            self._size([()] * num_features)
+        super().__init__(num_features=num_features, dim=dim)
 
     def _build(self, knots: Knots) -> None:
         self.weight = uniform(len(knots), self.dim, fan_in=self.dim)
@@ -115,13 +109,7 @@ class PeriodicEmbedding(NumberEmbedding):
         frequencies: int = 24,
         scale: float = 0.3,
     ) -> None:
-        options = {"dim": dim, "frequencies": frequencies, "scale": scale}
-        super().__init__(dim, {"num_features": num_features, **options})
-        check_optional_sizes(self, num_features=num_features)
-        check_sizes(self, frequencies=frequencies)
-        check_positive(self, scale=scale)
-        if num_features is not None:
-            self._size([()] * num_features)
+        super().__init__(num_features=num_features, dim=dim, frequencies=frequencies, scale=scale)
 
     def _build(self, knots: Knots) -> None:
         count = self.options["frequencies"]
@@ -147,34 +135,47 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
         bins: The most bins per column. Surplus knots are thinned evenly.
     """
 
-    knots: Tensor
-    starts: Tensor
-    last_bins: Tensor
-
     def __init__(self, knots: Knots | None = None, *, dim: int = 8, bins: int = 128) -> None:
-        knots = _as_lists(self, knots)
-        super().__init__(dim, {"knots": knots, "dim": dim, "bins": bins})
-        check_sizes(self, bins=bins)
-        if knots is not None:
-            self._size(knots)
+        super().__init__(knots=_as_lists(self, knots), dim=dim, bins=bins)
 
     def _build(self, knots: Knots) -> None:
         rows = [_thin(_distinct(self, row), self.options["bins"] + 1) for row in knots]
-        self._hold("knots", _pad(rows), torch.float32)
-        self._hold("starts", torch.arange(len(rows)) * self.knots.shape[1])
-        self._hold("last_bins", [len(row) - 2 for row in rows])
-        self.steps = nn.Parameter(torch.zeros(*self.knots.shape, self.dim))
+        self._knot_count = max(map(len, rows))
+        self.knots = Constant(_pad(rows), torch.float32)
+        self.starts = Constant([i * self._knot_count for i in range(len(rows))])
+        self.last_bins = Constant([len(row) - 2 for row in rows])
+        self.steps = nn.Parameter(torch.zeros(len(rows), self._knot_count, self.dim))
         self.linear = LinearEmbedding(len(rows), dim=self.dim)
+
+    def _pad_steps(self, later_knots: Knots) -> None:
+        """Pads ``steps`` to the shape that they have in a new layer for the knots of a later fit.
+
+        The padding is never read. A distributed checkpoint loads only into the shapes that it has.
+        """
+        if self.options["knots"] is None:
+            count = max(len(_in_float32(row).unique()) for row in later_knots)
+            self._resize_steps(max(self._knot_count, min(count, self.options["bins"] + 1)))
+
+    def _resize_steps(self, count: int) -> None:
+        if extra := count - self.steps.shape[1]:
+            resize(self.steps, F.pad(self.steps.detach(), (0, 0, 0, extra)))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # Version 0.1 saved the steps without padding, and its optimizer states have that shape.
+        saved = state_dict.get(f"{prefix}steps")
+        if self.is_sized and isinstance(saved, Tensor) and saved.shape[1:2] == (self._knot_count,):
+            self._resize_steps(self._knot_count)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _embed(self, x: Tensor) -> Tensor:
         # Two lookups give what a product with one ramp per bin would, without its [B, N, bins].
-        exact = x.to(self.knots.dtype)
-        bins = torch.minimum((_count_reached(self.knots, exact) - 1).clamp(min=0), self.last_bins)
-        rows = bins + self.starts
-        knots = self.knots.flatten()
+        knots, exact = self.knots.on(x.device), x.float()
+        bins = (_count_reached(knots, exact) - 1).clamp(min=0).minimum(self.last_bins.on(x.device))
+        rows = bins + self.starts.on(x.device)
+        knots = knots.flatten()
         low, high = knots[rows], knots[rows + 1]
         share = ((exact - low) / (high - low)).clamp(0, 1).to(self.steps.dtype).unsqueeze(2)
-        steps = self.steps * STEP_GAIN
+        steps = self.steps[:, : self._knot_count] * STEP_GAIN
         below = F.embedding(rows, (steps.cumsum(1) - steps).flatten(0, 1))
         return below + share * F.embedding(rows, steps.flatten(0, 1)) + self.linear(x)
 
@@ -191,9 +192,6 @@ class DualBranchEmbedding(NumberEmbedding):
         dropout: The dropout rate on the network's output.
     """
 
-    edges: Tensor
-    starts: Tensor
-
     def __init__(
         self,
         knots: Knots | None = None,
@@ -204,20 +202,16 @@ class DualBranchEmbedding(NumberEmbedding):
         dropout: float = 0.0,
     ) -> None:
         knots = _as_lists(self, knots)
-        options = {"dim": dim, "bins": bins, "hidden_dim": hidden_dim, "dropout": dropout}
-        super().__init__(dim, {"knots": knots, **options})
-        check_sizes(self, bins=bins, hidden_dim=hidden_dim)
-        check_rates(self, dropout=dropout)
-        if knots is not None:
-            self._size(knots)
+        super().__init__(knots=knots, dim=dim, bins=bins, hidden_dim=hidden_dim, dropout=dropout)
 
     def _build(self, knots: Knots) -> None:
         count, bins, hidden_dim = len(knots), self.options["bins"], self.options["hidden_dim"]
         # Edges lie between knots, so rounding cannot move a value that repeats to another bin.
         middles = [(row[:-1] + row[1:]) / 2 for row in (_distinct(self, row) for row in knots)]
-        edges = [row[(torch.arange(1, bins) * len(row) // bins).unique()] for row in middles]
-        self._hold("edges", _pad(edges), torch.float32)
-        self._hold("starts", torch.arange(count) * bins)
+        cuts = torch.arange(1, bins, device="cpu")
+        edges = [row[(cuts * len(row) // bins).unique()] for row in middles]
+        self.edges = Constant(_pad(edges), torch.float32)
+        self.starts = Constant([i * bins for i in range(count)])
         self.binned = nn.Parameter(torch.randn(count * bins, self.dim) * 0.1)
         self.network = nn.Sequential(
             FeatureLinear(count, 1, hidden_dim),
@@ -229,7 +223,7 @@ class DualBranchEmbedding(NumberEmbedding):
         self.gate = nn.Parameter(torch.zeros(count, self.dim))
 
     def _embed(self, x: Tensor) -> Tensor:
-        rows = _count_reached(self.edges, x.to(self.edges.dtype)) + self.starts
+        rows = _count_reached(self.edges.on(x.device), x.float()) + self.starts.on(x.device)
         continuous = self.network(x.to(self.gate.dtype).unsqueeze(2)) + self.skip(x)
         gate = self.gate.sigmoid()
         return gate * continuous + (1 - gate) * F.embedding(rows, self.binned)
@@ -249,7 +243,8 @@ class CombinedEmbedding(NumberEmbedding):
             raise OptionError(
                 f"CombinedEmbedding needs embeddings of one dim, got {sorted(widths) or 'none'}."
             )
-        super().__init__(widths.pop(), {"embeddings": parts})
+        super().__init__(embeddings=parts)
+        self.dim = widths.pop()
         if all(part.is_sized for part in parts):
             self._size([()] * (parts[0].num_features or 0))
 
@@ -275,7 +270,8 @@ class GlobalEmbedding(NumberEmbedding):
         self, embedding: NumberEmbedding | None = None, *, pooling: Literal["mean", "max"] = "mean"
     ) -> None:
         embedding = DualBranchEmbedding() if embedding is None else _check_part(self, embedding)
-        super().__init__(embedding.dim, {"embedding": embedding, "pooling": pooling})
+        super().__init__(embedding=embedding, pooling=pooling)
+        self.dim = embedding.dim
         check_choice(self, "pooling", pooling, ["mean", "max"])
         if embedding.num_features is not None:
             self._size([()] * embedding.num_features)
@@ -312,9 +308,13 @@ def _as_lists(owner: object, knots: Knots | None) -> list[list[float]] | None:
     return rows
 
 
+def _in_float32(knots: Sequence[float]) -> Tensor:
+    return torch.tensor(knots, dtype=torch.float32, device="cpu")
+
+
 def _distinct(owner: object, knots: Sequence[float]) -> Tensor:
-    """The knots that float32, the precision of a batch, tells apart."""
-    row = torch.tensor(knots, dtype=torch.float32)
+    """The knots without those that are equal in float32, which is the precision of a batch."""
+    row = _in_float32(knots)
     distinct = row.unique_consecutive()
     if len(distinct) < 2 or not row.isfinite().all() or (row.diff() < 0).any():
         raise OptionError(
@@ -327,7 +327,7 @@ def _distinct(owner: object, knots: Sequence[float]) -> Tensor:
 def _thin(row: Tensor, most: int) -> Tensor:
     if len(row) <= most:
         return row
-    return row[torch.linspace(0, len(row) - 1, most).round().long()]
+    return row[torch.linspace(0, len(row) - 1, most, device="cpu").round().long()]
 
 
 def _pad(rows: list[Tensor]) -> Tensor:

@@ -1,18 +1,18 @@
-"""The schemas behind an encoder's weights: stored beside them, and compared with a batch's."""
+"""Stores the schemas that an encoder's weights depend on, and compares them with others."""
 
 import math
 
 from torch import Tensor
 
 from pdp import file_format
+from pdp.extra_state import ExtraState
 from pdp.schema import Output, Schema
 
 
 def pack_schemas(origin: Schema, current: Schema) -> Tensor:
-    """The schema that an encoder was made for and the one that it grew to, as a plain tensor."""
-    return file_format.json_tensor(
-        [origin.to_dict(), None if current == origin else current.to_dict()]
-    )
+    """The schema that an encoder was made for and the one that it grew to, as extra state."""
+    later = None if current == origin else current.to_dict()
+    return file_format.json_tensor([origin.to_dict(), later]).as_subclass(ExtraState)
 
 
 def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
@@ -29,7 +29,7 @@ def scaling(output: Output, column: int) -> tuple[float, float]:
 
 
 def other_features(known: Schema, given: Schema) -> str | None:
-    """In words, how ``given`` has other features than ``known``; None if it has the same."""
+    """Says how the features of ``given`` differ from those of ``known``, or returns None."""
     names, given_names = [o.name for o in known], [o.name for o in given]
     if names != given_names:
         return f"its features are {given_names}, not {names}"
@@ -43,7 +43,7 @@ def other_features(known: Schema, given: Schema) -> str | None:
 
 
 def other_fit(known: Schema, given: Schema) -> str | None:
-    """In words, how batches of ``given`` mean something else; None if they mean the same."""
+    """Says how batches of ``given`` differ in meaning from those of ``known``, or returns None."""
     if difference := other_features(known, given):
         return difference
     for old, new in zip(known, given, strict=True):
@@ -60,8 +60,8 @@ def other_fit(known: Schema, given: Schema) -> str | None:
     return None
 
 
-def lost_in(known: Schema, given: Schema) -> str | None:
-    """In words, what ``given`` lacks to be a later fit of ``known``; None if nothing."""
+def not_a_later_fit(known: Schema, given: Schema) -> str | None:
+    """Says why ``given`` cannot come from a ``partial_fit`` of ``known``, or returns None."""
     if difference := other_features(known, given):
         return difference
     for old, new in zip(known, given, strict=True):

@@ -1,4 +1,4 @@
-"""The encoder's part for ids: tables of one width lie end to end and are read in one lookup."""
+"""The encoder's part for ids. Tables of one width are stored as one, and read in one lookup."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pdp.errors import OptionError, suggest
-from pdp.nn.layer import ExactBuffers, is_exporting
+from pdp.nn.layer import is_exporting
+from pdp.nn.placement import Constant
+from pdp.nn.resizing import resize
 from pdp.schema import MISSING_ID, PADDING_ID, UNKNOWN_ID, Output, Schema
 from pdp.tensors.batch import Batch
 
@@ -40,26 +42,18 @@ def bag_of_each_value(ends: Tensor, values: Tensor) -> Tensor:
     return marks.cumsum(0)[:-1]
 
 
-def resize(parameter: Tensor, data: Tensor) -> None:
-    """Gives a parameter data of another shape, so that optimizers still hold the right object."""
-    parameter.grad = None
-    # Autograd forgets the shape that it has seen only when the dtype changes.
-    parameter.data = data.new_empty(0, dtype=torch.complex64)
-    parameter.data = data
-
-
-class TableGroup(ExactBuffers):
+class TableGroup(nn.Module):
     """The tables of one width, and the features that read them.
+
+    Args:
+        width: The width of the tables.
+        columns: The columns of ``batch.ids`` that read these tables.
+        poolings: How each list feature is pooled, or None if it reads another group's table.
+        sparse: Whether the tables get sparse gradients.
 
     Attributes:
         spans: For each table, its first row and its number of rows.
     """
-
-    columns: Tensor
-    keys: Tensor
-    reads: Tensor
-    attends: Tensor
-    averages: Tensor
 
     def __init__(
         self,
@@ -72,22 +66,19 @@ class TableGroup(ExactBuffers):
         super().__init__()
         self.embedding = nn.Embedding(0, width, sparse=sparse)
         self.spans: dict[str, tuple[int, int]] = {}
-        self._hold("columns", columns)
-        self._hold("keys", [key for key, pooling in enumerate(poolings) if pooling])
-        self._hold("reads", [pooling is not None for pooling in poolings], torch.bool)
-        self._hold("attends", [pooling == "attention" for pooling in poolings], torch.bool)
-        self._hold("averages", [pooling != "sum" for pooling in poolings], torch.bool)
-        self.has_ids, self.has_lists, self.has_all_lists = (
-            bool(columns),
-            any(poolings),
-            all(poolings),
-        )
+        self.columns = Constant(columns)
+        self.keys = Constant([key for key, pooling in enumerate(poolings) if pooling])
+        self.reads = Constant([pooling is not None for pooling in poolings], torch.bool)
+        self.attends = Constant([pooling == "attention" for pooling in poolings], torch.bool)
+        self.averages = Constant([pooling != "sum" for pooling in poolings], torch.bool)
+        self.list_count, self.has_ids = len(poolings), bool(columns)
+        self.has_lists, self.has_all_lists = any(poolings), all(poolings)
         self.queries = (
             nn.Parameter(torch.zeros(len(poolings), width)) if "attention" in poolings else None
         )
 
     @torch.no_grad()
-    def lay_out(self, tables: Mapping[str, Output]) -> None:
+    def resize_tables(self, tables: Mapping[str, Output]) -> None:
         """Gives each table the rows that its output needs, keeping those that it has."""
         sizes = {name: output.cardinality or 0 for name, output in tables.items()}
         if sizes == {name: size for name, (_, size) in self.spans.items()}:
@@ -100,7 +91,7 @@ class TableGroup(ExactBuffers):
             if name in self.spans:
                 kept = old.narrow(0, *self.spans[name])[:size]
                 rows[: len(kept)] = kept
-                # New values were unknown until now, so from there no prediction jumps.
+                # New ids start as the unknown row, so that their predictions do not jump.
                 first = UNKNOWN_ID if unknown else MISSING_ID
                 rows[len(kept) :] = kept[first : first + max(unknown, 1)].mean(0)
             else:
@@ -112,24 +103,26 @@ class TableGroup(ExactBuffers):
         self.embedding.num_embeddings = len(new)
 
     def look_up(self, rows: Tensor) -> Tensor:
-        """``[B, C]`` rows of all id features to ``[B, features * width]`` for this group's."""
-        return self.embedding(rows.index_select(1, self.columns)).flatten(1)
+        """Embeds this group's id features, given the table rows ``[B, C]`` of all of them."""
+        return self.embedding(rows.index_select(1, self.columns.on(rows.device))).flatten(1)
 
     def pool(self, lists: Bags) -> Tensor:
-        """All lists to ``[B, features * width]`` for this group's."""
+        """Pools this group's list features into ``[B, features * width]``, given all lists."""
         rows, weights, keys, bags, starts = lists
+        device = rows.device
         if not self.has_all_lists:
             # Dropping the other groups' values would give shapes that depend on the data.
-            reads = self.reads[keys]
+            reads = self.reads.on(device)[keys]
             rows, weights = rows * reads, weights * reads
         # Other runtimes lack embedding_bag, and the compiler cannot trace its sparse gradient.
         unfused = is_exporting() or (self.embedding.sparse and torch.compiler.is_compiling())
         vectors = self.embedding(rows) if unfused or self.queries is not None else None
         if self.queries is not None and vectors is not None:
-            scores = (vectors * F.embedding(keys, self.queries)).sum(1).float() * self.attends[keys]
+            scores = (vectors * F.embedding(keys, self.queries)).sum(1).float()
+            scores = scores * self.attends.on(device)[keys]
             weights = weights * (_SCORE_LIMIT * (scores / _SCORE_LIMIT).tanh()).exp()
         totals = weights.new_zeros(starts.shape[0]).scatter_add(0, bags, weights.abs())[bags]
-        weights = weights / torch.where(self.averages[keys] & (totals > 0), totals, 1.0)
+        weights = weights / torch.where(self.averages.on(device)[keys] & (totals > 0), totals, 1.0)
 
         table = self.embedding.weight
         weights = weights.to(table.dtype)
@@ -142,22 +135,17 @@ class TableGroup(ExactBuffers):
             pooled = vectors.new_zeros(starts.shape[0], table.shape[1]).scatter_add(
                 0, bags.unsqueeze(1).expand_as(vectors), vectors * weights.unsqueeze(1)
             )
-        count = self.reads.shape[0]
-        by_key = pooled.view(count, starts.shape[0] // count, table.shape[1])
-        return by_key.transpose(0, 1).index_select(1, self.keys).flatten(1)
+        by_key = pooled.view(self.list_count, starts.shape[0] // self.list_count, table.shape[1])
+        return by_key.transpose(0, 1).index_select(1, self.keys.on(device)).flatten(1)
 
 
-class IdInputs(ExactBuffers):
+class IdInputs(nn.Module):
     """Turns a batch's ids and lists into tensors of ``[B, width]``, described by ``runs``.
 
     Attributes:
-        runs: For each tensor that ``forward`` returns, whose columns it holds.
-        methods: For each feature, in words, what is done to it.
+        runs: For each tensor that ``forward`` returns, the name and width of its features.
+        methods: How each feature is encoded, in words.
     """
-
-    # Rows: each feature's first row in its group, its cardinality and its unknown buckets.
-    id_ranges: Tensor
-    list_ranges: Tensor
 
     def __init__(
         self,
@@ -198,14 +186,18 @@ class IdInputs(ExactBuffers):
         spans: dict[str, tuple[int, int]] = {}
         for group in self._groups():
             width = group.embedding.embedding_dim
-            group.lay_out({t: largest[t] for t in self.widths if self.widths[t] == width})
+            group.resize_tables({t: largest[t] for t in self.widths if self.widths[t] == width})
             spans |= group.spans
-        for buffer, names in (("id_ranges", self.ids), ("list_ranges", self.lists)):
-            ranges = [
+
+        def ranges(names: list[str]) -> Constant:
+            """Three rows: each feature's first row in its group, its size and its unknown ids."""
+            entries = [
                 (0, 0, 0) if o.passthrough else (*spans[_table(o)], o.oov_buckets)
                 for o in map(schema.__getitem__, names)
             ]
-            self._hold(buffer, [[entry[i] for entry in ranges] for i in range(3)])
+            return Constant([[entry[i] for entry in entries] for i in range(3)])
+
+        self.id_ranges, self.list_ranges = ranges(self.ids), ranges(self.lists)
         for output in outputs:
             table = _table(output)
             shared = "" if table == output.name else f" {table!r}"
@@ -222,7 +214,7 @@ class IdInputs(ExactBuffers):
         return [group for group in self.groups if isinstance(group, TableGroup)]
 
     def forward(self, batch: Batch) -> list[Tensor]:
-        rows = self._rows(batch.ids, self.id_ranges) if self.has_ids else None
+        rows = self._rows(batch.ids, self.id_ranges.on(batch.ids.device)) if self.has_ids else None
         lists = self._bags(batch) if self.has_lists else None
         parts = []
         for group in self._groups():
@@ -265,7 +257,7 @@ class IdInputs(ExactBuffers):
         bags = bag_of_each_value(ends, ids)
         keys = torch.arange(len(self.lists), device=ids.device)
         keys = keys.unsqueeze(1).expand(-1, batch.dense.shape[0]).flatten()[bags]
-        rows = self._rows(ids, self.list_ranges.index_select(1, keys))
+        rows = self._rows(ids, self.list_ranges.on(ids.device).index_select(1, keys))
         return Bags(rows, torch.cat(shares), keys, bags, ends - counts)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from pdp.errors import DataError
+from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.tensors import checks
 from pdp.tensors.checks import Integers
@@ -57,7 +58,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
         parts: dict[str, Any] = {"dense": self.dense, "ids": self.ids}
-        # Without keys it would only fix the batch size in the structure.
+        # Lists without keys are left out, because their stride would fix the batch size.
         if self._jagged is not None and self._jagged._keys:
             parts["jagged"] = self._jagged
         if self.extras:
@@ -66,17 +67,17 @@ class Batch(Container, pytree_name="pdp.Batch"):
             parts["labels"] = self.labels
         return parts, self.schema
 
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
-        self.schema, self.dense, self.ids = rest, parts["dense"], parts["ids"]
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
+        self.schema, self.dense, self.ids = context, parts["dense"], parts["ids"]
         self._jagged, self.labels = parts.get("jagged"), parts.get("labels")
         self.extras = parts.get("extras", {})
 
     @staticmethod
-    def _dump_rest(rest: Schema) -> Any:
-        return rest.to_dict()
+    def _dump_context(context: Schema) -> Any:
+        return context.to_dict()
 
     @staticmethod
-    def _load_rest(dumped: Any) -> Schema:
+    def _load_context(dumped: Any) -> Schema:
         return Schema.from_dict(dumped)
 
     def _cast(self, dtype: torch.dtype) -> Self:
@@ -90,13 +91,13 @@ class Batch(Container, pytree_name="pdp.Batch"):
     def jagged(self) -> KeyedJaggedTensor:
         """The lists of ids, keyed by ``schema.jagged_keys``."""
         if self._jagged is not None:
-            self._tie_sizes()
+            self._declare_row_count()
             return self._jagged
         values, lengths = self.ids.new_empty(0), self.ids.new_empty(0, dtype=torch.int32)
         return KeyedJaggedTensor._trusted((), values, lengths, None, self.dense.shape[0])
 
-    def _tie_sizes(self) -> None:
-        """Tells a tracer that lists have the batch's rows, or its graph would refuse one row."""
+    def _declare_row_count(self) -> None:
+        """Tells a tracer that the lists have the batch's rows, so that its graph takes one row."""
         lists = self._jagged
         if not torch.compiler.is_compiling() or lists is None or lists._strides is not None:
             return
@@ -135,7 +136,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         self, change: Callable[[Tensor], Any], change_jagged: Callable[..., Any]
     ) -> "Batch":
         self._check_extras()
-        self._tie_sizes()
+        self._declare_row_count()
         return Batch(self.schema, **map_tensors(self._parts()[0], change, change_jagged))
 
     def slice_rows(self, start: int | None = None, stop: int | None = None) -> "Batch":
@@ -158,7 +159,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         schema = parts[0].schema
         for at, part in enumerate(parts):
             part._check_extras()
-            part._tie_sizes()
+            part._declare_row_count()
             if part.schema != schema:
                 raise DataError(
                     f"Cannot join batches: part {at} has another schema than part 0. "
@@ -241,7 +242,7 @@ def _cat(name: str, items: list[Any]) -> Any:
         return torch.cat(items)
     if isinstance(first, dict):
         checks.check_same_names(name, [tuple(item) for item in items])
-        return {key: _cat(key, [item[key] for item in items]) for key in first}
+        return {key: _cat(printable(key), [item[key] for item in items]) for key in first}
     return type(first).cat_rows(items)
 
 

@@ -1,4 +1,4 @@
-"""Opens a DLPack capsule, mending the layouts on which torch would end the process."""
+"""Reads a DLPack capsule, and works around the negative strides on which torch aborts."""
 
 import ctypes
 from typing import Any, NamedTuple

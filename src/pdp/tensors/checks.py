@@ -32,10 +32,10 @@ def check_tensor(name: str, item: Any, least_dims: int = 1) -> None:
 
 
 def as_integers(name: str, item: Integers, like: Tensor, dims: int = 1) -> Tensor:
-    """``item`` as an int32 or int64 tensor beside ``like``."""
+    """Converts ``item`` to an int32 or int64 tensor on the device of ``like``."""
     if not isinstance(item, Tensor):
         item = _as_tensor(name, item).to(like.device)
-    if item.dtype == torch.uint64:  # What Arrow sorts into. A huge one must not turn negative.
+    if item.dtype == torch.uint64:  # Arrow's sort indices. A huge one must not turn negative.
         item = item.long().masked_fill(item.long() < 0, torch.iinfo(torch.int64).max)
     elif item.dtype in _NARROW or (item.dtype not in _WIDE and item.numel() == 0):
         item = item.long()
@@ -47,7 +47,8 @@ def as_integers(name: str, item: Integers, like: Tensor, dims: int = 1) -> Tenso
 
 def _as_tensor(name: str, item: Any) -> Tensor:
     try:
-        return torch.tensor(item if isinstance(item, list | tuple | range) else item.copy())
+        values = item if isinstance(item, list | tuple | range) else item.copy()
+        return torch.tensor(values, device="cpu")
     except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{name} must be a tensor or a list of integers; got {item!r}.") from error
 
@@ -62,7 +63,7 @@ def _check_device(name: str, tensor: Tensor, values: Tensor) -> None:
 def checked_layout(
     values: Tensor, weights: Tensor | None, lengths: Integers | None, offsets: Integers | None
 ) -> tuple[Tensor, Tensor | None]:
-    """The lengths, and the offsets if given, once they are known to divide ``values`` into rows."""
+    """Checks that the lengths or offsets divide ``values`` into rows, and returns both."""
     check_tensor("values", values)
     if weights is not None:
         check_tensor("weights", weights)
@@ -89,7 +90,7 @@ def checked_layout(
 
 
 def holds(condition: Tensor, message: str) -> bool:
-    """Whether all of ``condition`` is true. In a traced graph, a check for when it runs."""
+    """Whether all of ``condition`` is true. A traced graph checks that when it runs instead."""
     if can_read(condition):
         return bool(condition.all())
     torch._assert_async(condition.all(), f"pdp: {message}")
@@ -133,7 +134,7 @@ def _check_offsets(offsets: Tensor, total: int) -> None:
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
-    """``value`` as an int, which stays symbolic if it was."""
+    """Converts ``value`` to an int. A symbolic size stays symbolic."""
     if not isinstance(value, int | torch.SymInt):
         try:
             value = operator.index(value)
@@ -174,7 +175,7 @@ def row_index(index: Integers, rows: int, device: torch.device) -> Tensor:
 
 
 def check_rows(index: Tensor, rows: int) -> None:
-    """Names the first row number that is out of range. Kernels notice one; this words it."""
+    """Raises an error that names the first row number that is out of range, if there is one."""
     inside = (index >= -rows) & (index < rows)
     if not holds(inside, "a row number is out of range"):
         at = first_false(inside)
@@ -182,7 +183,7 @@ def check_rows(index: Tensor, rows: int) -> None:
 
 
 def parts_to_join(parts: Sequence[T], kind: type[T]) -> list[T]:
-    """The argument of a joining method as a list of one or more ``kind``."""
+    """Checks that ``parts`` holds one or more instances of ``kind``, and returns a list."""
     found = [] if isinstance(parts, kind) else list(parts)
     if not found or not all(isinstance(part, kind) for part in found):
         got = [type(part).__name__ for part in found] if not isinstance(parts, kind) else "no list"
@@ -191,7 +192,7 @@ def parts_to_join(parts: Sequence[T], kind: type[T]) -> list[T]:
 
 
 def check_alike(name: str, tensors: Sequence[Any]) -> None:
-    """Tensors can be joined by rows without a silent cast; or else all of them are None."""
+    """Raises unless the tensors can be joined by rows without a cast, or all are None."""
     first = _outline(tensors[0])
     for at, tensor in enumerate(tensors):
         if _outline(tensor) != first:

@@ -1,4 +1,4 @@
-"""What every holder of tensors can do: move, pin, pickle, reach other libraries and be a pytree."""
+"""The base class that lets a holder of tensors move, pickle, convert and act as a pytree."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -17,8 +17,8 @@ Device = torch.device | str | int
 class Container:
     """Base of the classes that hold tensors.
 
-    A subclass says how it comes apart into tensors and plain values, and how it is put together
-    again. Putting together must not look at the parts: torch passes other things in their place.
+    ``_parts`` splits an instance into tensors and a context of plain values, and ``_assemble``
+    rebuilds it. That must not inspect the tensors, since torch passes other objects in their place.
     """
 
     __slots__ = ()
@@ -28,26 +28,26 @@ class Container:
             _register(cls, pytree_name)
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
-        """The tensors and containers that are present, by name, and a hashable rest."""
+        """The tensors and containers that are present, by name, and a hashable context."""
         raise NotImplementedError
 
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         """Fills a blank instance from what ``_parts`` gave."""
         raise NotImplementedError
 
     @staticmethod
-    def _dump_rest(rest: Any) -> Any:
-        return rest
+    def _dump_context(context: Any) -> Any:
+        return context
 
     @staticmethod
-    def _load_rest(dumped: Any) -> Any:
+    def _load_context(dumped: Any) -> Any:
         return as_tuples(dumped)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """A twin whose tensors went through ``change``, which must keep their values."""
-        parts, rest = self._parts()
+        """A copy with ``change`` applied to each tensor. It must keep their values."""
+        parts, context = self._parts()
         twin = object.__new__(type(self))
-        twin._assemble(map_tensors(parts, change), rest)
+        twin._assemble(map_tensors(parts, change), context)
         return twin
 
     def _cast(self, dtype: torch.dtype) -> Self:
@@ -90,7 +90,11 @@ class Container:
 
     def record_stream(self, stream: torch.Stream) -> None:
         """Keeps the memory from being reused until ``stream`` has done the work queued on it."""
-        map_tensors(self._parts()[0], lambda tensor: tensor.record_stream(stream), _record(stream))
+
+        def record(part: Tensor | Container) -> None:
+            part.record_stream(stream)
+
+        map_tensors(self._parts()[0], record, record)
 
     def to_numpy(self) -> dict[str, Any]:
         """The tensors by name, as NumPy arrays that share CPU memory. Parts give inner dicts."""
@@ -116,8 +120,8 @@ class Container:
         return {name: export(part, prefix + name) for name, part in named.items()}
 
     def __getstate__(self) -> tuple[dict[str, Any], Any]:
-        parts, rest = self._parts()
-        return map_tensors(parts, _compact, lambda container: container), rest
+        parts, context = self._parts()
+        return map_tensors(parts, _compact, lambda container: container), context
 
     def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
         self._assemble(*state)
@@ -149,28 +153,23 @@ def describe(item: Any) -> str:
     return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
 
 
-def _record(stream: torch.Stream) -> Callable[[Container], None]:
-    return lambda container: container.record_stream(stream)
-
-
 def _compact(tensor: Tensor) -> Tensor:
-    # A view would take all of the memory behind it along, and a loader's batches are views.
+    # Pickling a view writes all of its storage, and a loader's batches are views.
     return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
 
 
 def _register(cls: type[Container], name: str) -> None:
     def flatten(container: Container) -> tuple[list[Any], Any]:
-        parts, rest = container._parts()
-        return list(parts.values()), (tuple(parts), rest)
+        parts, context = container._parts()
+        return list(parts.values()), (tuple(parts), context)
 
     def flatten_with_keys(container: Container) -> tuple[list[tuple[Any, Any]], Any]:
-        parts, rest = container._parts()
-        keyed = [(pytree.GetAttrKey(key), part) for key, part in parts.items()]
-        return keyed, (tuple(parts), rest)
+        children, spec = flatten(container)
+        return list(zip(map(pytree.GetAttrKey, spec[0]), children, strict=True)), spec
 
-    def unflatten(children: Any, context: Any) -> Container:
+    def unflatten(children: Any, spec: Any) -> Container:
         container = object.__new__(cls)
-        container._assemble(dict(zip(context[0], children, strict=True)), context[1])
+        container._assemble(dict(zip(spec[0], children, strict=True)), spec[1])
         return container
 
     pytree.register_pytree_node(
@@ -178,8 +177,8 @@ def _register(cls: type[Container], name: str) -> None:
         flatten,
         unflatten,
         serialized_type_name=name,
-        to_dumpable_context=lambda context: [context[0], cls._dump_rest(context[1])],
-        from_dumpable_context=lambda dumped: (tuple(dumped[0]), cls._load_rest(dumped[1])),
+        to_dumpable_context=lambda spec: [spec[0], cls._dump_context(spec[1])],
+        from_dumpable_context=lambda dumped: (tuple(dumped[0]), cls._load_context(dumped[1])),
         flatten_with_keys_fn=flatten_with_keys,
     )
     # torch.export saves its example inputs, and reads them back with weights_only=True.

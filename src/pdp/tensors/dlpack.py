@@ -10,7 +10,7 @@ from pdp.errors import DataError, OptionError, PdpError
 from pdp.tensors import capsule as capsules
 from pdp.tensors.copying import refuse_copy
 
-# Their arrays never change, but some releases cannot say so in a capsule.
+# These libraries' arrays are read-only, but some releases cannot say so in a capsule.
 _IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
 _CUDA, _ROCM = 2, 10
 
@@ -92,7 +92,7 @@ def _realigned(tensor: Tensor) -> Tensor:
 
 
 def _exportable(x: Any, copy: bool | None) -> tuple[Any, bool]:
-    """``x`` in a form that its library will export, and whether that took a copy."""
+    """Converts ``x`` to a form that its library can export, and says whether that copied it."""
     if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         raise DataError("The array has masked values, which a tensor cannot hold. Use filled().")
     if isinstance(x, np.ndarray):

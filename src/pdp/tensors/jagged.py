@@ -59,7 +59,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
     def _parts(self) -> tuple[dict[str, Any], Any]:
         return self._tensors(), None
 
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         self._set_tensors(parts)
 
     @staticmethod
@@ -233,7 +233,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         )
         total = floats._total(weighted)
         count = self.with_values(_widened(self.weights())).sum() if weighted else self._lengths
-        count = _beside(count, total)
+        count = _broadcastable(count, total)
         mean = total / count.masked_fill(count == 0, 1)
         return floats._narrowed(mean.masked_fill(count == 0, 0) if weighted else mean)
 
@@ -244,7 +244,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
     def _total(self, weighted: bool) -> Tensor:
         values = _widened(self._values)
         if weighted:
-            weights = _beside(_widened(self.weights()), values)
+            weights = _broadcastable(_widened(self.weights()), values)
             if weights.is_floating_point() and not values.is_floating_point():
                 values = values.double()  # Torch would promote them to float32.
             values = values * weights
@@ -311,7 +311,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
 
 
 def _widened(values: Tensor) -> Tensor:
-    """In one of the three dtypes that pooling works in."""
+    """Casts to float32, float64 or int64, which are the dtypes that pooling supports."""
     if values.is_complex() or values.dtype == torch.uint64:
         raise DataError(f"Cannot pool {values.dtype} values. Cast them to int64 or to floats.")
     if values.dtype == torch.float64:
@@ -319,7 +319,7 @@ def _widened(values: Tensor) -> Tensor:
     return values.float() if values.is_floating_point() else values.long()
 
 
-def _beside(column: Tensor, values: Tensor) -> Tensor:
+def _broadcastable(column: Tensor, values: Tensor) -> Tensor:
     """``column`` with enough trailing dimensions to broadcast against ``values``."""
     return column.reshape(*column.shape, *[1] * (values.dim() - column.dim()))
 
@@ -328,8 +328,9 @@ def _join_rows(name: str, rows: Sequence[Any], default: torch.dtype) -> tuple[Te
     try:
         sizes = [row.shape[0] if isinstance(row, Tensor) else len(row) for row in rows]
         if any(isinstance(row, Tensor) for row in rows):
-            # An empty row has no say in the dtype: torch.tensor([]) would turn ids into floats.
-            filled = [torch.as_tensor(row) for row, size in zip(rows, sizes, strict=True) if size]
+            # Empty rows are skipped, because torch.tensor([]) would turn ids into floats.
+            filled = [row for row, size in zip(rows, sizes, strict=True) if size]
+            filled = [row if isinstance(row, Tensor) else torch.as_tensor(row) for row in filled]
             filled = filled or [row for row in rows if isinstance(row, Tensor)][:1]
             checks.check_alike(f"the non-empty rows of {name}", filled)
             return torch.cat(filled), sizes

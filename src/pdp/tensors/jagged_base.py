@@ -26,7 +26,7 @@ class JaggedBase(Container):
     _lengths: Tensor
     _offsets: Tensor | None
     # What ``_parts`` gives beside the tensors when there is nothing to hold.
-    _EMPTY_REST: ClassVar[Any] = None
+    _EMPTY_CONTEXT: ClassVar[Any] = None
 
     @classmethod
     def empty(
@@ -43,7 +43,7 @@ class JaggedBase(Container):
             dtypes["_weights"] = weights_dtype or torch.float32
         parts = {name: torch.empty(0, dtype=dtype, device=device) for name, dtype in dtypes.items()}
         new = object.__new__(cls)
-        new._assemble(parts, cls._EMPTY_REST)
+        new._assemble(parts, cls._EMPTY_CONTEXT)
         return new
 
     def values(self) -> Tensor:
@@ -97,8 +97,8 @@ class JaggedBase(Container):
         """Whether ``other`` is of the same class and holds the same keys, rows and weights."""
         if not isinstance(other, type(self)):
             return False
-        (mine, my_rest), (theirs, their_rest) = self._parts(), other._parts()
-        alike = my_rest == their_rest and mine.keys() == theirs.keys()
+        (mine, my_context), (theirs, their_context) = self._parts(), other._parts()
+        alike = my_context == their_context and mine.keys() == theirs.keys()
         return alike and all(torch.equal(mine[name], theirs[name]) for name in mine)
 
     def _tensors(self) -> dict[str, Any]:

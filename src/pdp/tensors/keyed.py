@@ -1,6 +1,7 @@
 """Several named dense tensors, side by side in one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -46,9 +47,9 @@ class KeyedTensor(Container, pytree_name="pdp.KeyedTensor"):
     def _parts(self) -> tuple[dict[str, Any], Any]:
         return {"_values": self._values}, (self._keys, self._widths, self._key_dim)
 
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         self._values = parts["_values"]
-        self._keys, self._widths, self._key_dim = rest
+        self._keys, self._widths, self._key_dim = context
 
     def _around(self, values: Tensor) -> "KeyedTensor":
         new = object.__new__(KeyedTensor)
@@ -174,6 +175,19 @@ class KeyedTensor(Container, pytree_name="pdp.KeyedTensor"):
     def __repr__(self) -> str:
         widths = dict(zip(self._keys, self._widths, strict=True))
         return f"KeyedTensor({describe(self._values)}, length_per_key={widths})"
+
+
+@dataclass(eq=False, repr=False)
+class KeyedFields(KeyedTensor, pytree_name="pdp.KeyedFields"):
+    """A keyed tensor for the output of a module under FSDP, which finds tensors in dataclasses.
+
+    FSDP does not look into pytrees, and it reduces no gradients if it finds no tensor.
+    """
+
+    _keys: tuple[str, ...]
+    _widths: tuple[int, ...]
+    _values: Tensor
+    _key_dim: int
 
 
 def take_dense(tensors: list[Tensor], index: Tensor) -> list[Tensor]:

@@ -258,8 +258,8 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         strides = joined_strides(varying) if varying else None
         return _new(keys, whole._values, whole._lengths, whole._weights, rows[0], strides)
 
-    def _even(self) -> "KeyedJaggedTensor":
-        """With one stored row for each key and row of the batch."""
+    def _with_uniform_stride(self) -> "KeyedJaggedTensor":
+        """Expands variable stride, so that each key stores one row for each row of the batch."""
         if self._strides is None or not self._keys:
             return self
         if self._strides.inverse is None:
@@ -284,12 +284,14 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         if not self._keys:
             checks.check_rows(index, self._stride)
             return _new((), self._values, self._lengths, self._weights, index.shape[0])
-        return _new(self._keys, *self._even()._take(index, len(self._keys)), 0)
+        return _new(self._keys, *self._with_uniform_stride()._take(index, len(self._keys)), 0)
 
     @staticmethod
     def cat_rows(parts: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
         """The rows of all parts, one part after another. The parts must have the same keys."""
-        parts = [part._even() for part in checks.parts_to_join(parts, KeyedJaggedTensor)]
+        parts = [
+            part._with_uniform_stride() for part in checks.parts_to_join(parts, KeyedJaggedTensor)
+        ]
         first, count = parts[0], len(parts[0]._keys)
         checks.check_same_names("keys", [part._keys for part in parts])
         if not count:

@@ -22,7 +22,7 @@ class KeyedLayout(JaggedBase):
     _stride: int  # Read only when there are no keys, so that tracing leaves the batch size open.
     _strides: Strides | None
     _sizes: list[int] | None  # length_per_key, once it is known
-    _EMPTY_REST = ((), 0, None)
+    _EMPTY_CONTEXT = ((), 0, None)
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
         tensors, strides = self._tensors(), self._strides
@@ -35,9 +35,9 @@ class KeyedLayout(JaggedBase):
     def _inverse(self) -> Tensor | None:
         return None if self._strides is None else self._strides.inverse
 
-    def _assemble(self, parts: dict[str, Any], rest: Any) -> None:
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         self._set_tensors(parts)
-        self._keys, self._stride, per_rank = rest
+        self._keys, self._stride, per_rank = context
         self._strides = None if per_rank is None else Strides(per_rank, parts.get("_inverse"))
         self._sizes = None
 

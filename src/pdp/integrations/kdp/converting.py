@@ -18,7 +18,7 @@ from pdp.features.text import TextFeature
 from pdp.integrations.kdp import vocabularies
 from pdp.integrations.kdp.features import KdpCategory, KdpDate, KdpHash, KdpNumber, KdpText
 from pdp.integrations.kdp.layers import ACTIVATIONS, FEATURE, LAYERS
-from pdp.integrations.kdp.model import ConvertedModel, GraphEncoder, Step
+from pdp.integrations.kdp.model import ConvertedModel, GraphEncoder, LayerCall
 from pdp.integrations.kdp.native import native_spec
 from pdp.integrations.kdp.reading import Graph, Layer, Link, links, mapped, read
 from pdp.model import PreprocessingModel
@@ -129,7 +129,7 @@ class _Cut:
 
     def __init__(self, graph: Graph) -> None:
         self.features: dict[str, Feature] = {}
-        self.steps: list[Step] = []
+        self.steps: list[LayerCall] = []
         self.weights: dict[str, Tensor] = {}
         self.frozen: list[str] = []
         self._layers = graph.layers
@@ -150,7 +150,7 @@ class _Cut:
             if found is None:
                 arguments = mapped(self._value, layer.calls[link.call])
                 self._keep_weights(layer)
-                self.steps.append(Step(layer.name, layer.kind, layer.config, arguments))
+                self.steps.append(LayerCall(layer.name, layer.kind, layer.config, arguments))
             self._calls[link[:2]] = len(self.steps) - 1 if found is None else found
         return self._calls[link[:2]]
 
@@ -179,7 +179,7 @@ class _Cut:
             path = f"{draft.layer.name}/vars/0"
             self.weights[path] = torch.tensor(config.pop("factors"), dtype=torch.float32)
             self.frozen.append(path)
-        self.steps.append(Step(draft.layer.name, FEATURE, config, [name]))
+        self.steps.append(LayerCall(draft.layer.name, FEATURE, config, [name]))
         return len(self.steps) - 1
 
     def _draft(self, layer: Layer, call: int) -> _Draft | None:

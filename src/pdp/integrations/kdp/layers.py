@@ -39,12 +39,13 @@ def _numbered(name: str, index: int) -> str:
 
 @dataclass(frozen=True)
 class Scope:
-    """A layer's options, and the weights under one path."""
+    """A Keras layer's options and weights. ``scope / name`` is the scope of a sublayer."""
 
     owner: nn.Module
     path: str
     config: Mapping[str, Any]
     training: bool
+    dtype: torch.dtype
 
     def __truediv__(self, name: str) -> "Scope":
         return replace(self, path=f"{self.path}/{name}")
@@ -55,11 +56,11 @@ class Scope:
     def weight(self, index: int) -> Tensor:
         return getattr(self.owner, weight_name(f"{self.path}/vars/{index}"))
 
-    def real(self, x: Tensor) -> Tensor:
-        return x.to(self.owner._anchor.dtype)  # type: ignore[arg-type]
+    def as_float(self, x: Tensor) -> Tensor:
+        return x.to(self.dtype)
 
     def dense(self, x: Tensor) -> Tensor:
-        product = self.real(x) @ self.weight(0)
+        product = self.as_float(x) @ self.weight(0)
         return product + self.weight(1) if self.has(1) else product
 
     def drop(self, x: Tensor) -> Tensor:
@@ -76,12 +77,12 @@ class Scope:
         settings = learns, _MOMENTUM, _EPSILON
         return functional.batch_norm(rows, mean, variance, scale, shift, *settings).view_as(x)
 
-    def attend(self, asking: Tensor, asked: Tensor, dropout: float = 0) -> Tensor:
+    def attend(self, tokens: Tensor, context: Tensor, dropout: float = 0) -> Tensor:
         def heads(name: str, x: Tensor) -> Tensor:
             own = self / f"{name}_dense"
             return torch.einsum("btd,dhk->bthk", x, own.weight(0)) + own.weight(1)
 
-        query, key, value = heads("query", asking), heads("key", asked), heads("value", asked)
+        query, key, value = heads("query", tokens), heads("key", context), heads("value", context)
         scores = torch.einsum("bthk,bshk->bhts", query * query.shape[-1] ** -0.5, key)
         shares = functional.dropout(scores.softmax(-1), dropout, self.training)
         mixed, out = torch.einsum("bhts,bshk->bthk", shares, value), self / "output_dense"
@@ -94,14 +95,14 @@ class Scope:
 def _encode_categories(s: Scope, ids: Tensor) -> Tensor:
     ids, width, mode = ids.long(), s.config["num_tokens"], s.config["output_mode"]
     if mode == "one_hot" and ids.shape[1] > 1:
-        return s.real(functional.one_hot(ids, width))
-    ones = s.real(torch.ones_like(ids))
+        return s.as_float(functional.one_hot(ids, width))
+    ones = s.as_float(torch.ones_like(ids))
     counts = ones.new_zeros((ids.shape[0], width)).scatter_add(1, ids, ones)
     return counts if mode == "count" else counts.clamp(max=1)
 
 
 def _embed_numbers(s: Scope, x: Tensor) -> Tensor:
-    x = s.real(x)
+    x = s.as_float(x)
     column, mlp = x[..., None], s / "cont_mlp/layers"
     hidden = (mlp / "time_distributed/layer").dense(column).relu()
     smooth = s.drop((mlp / "time_distributed_1/layer").dense(hidden))
@@ -126,7 +127,7 @@ def _gated_residual(s: Scope, x: Tensor) -> Tensor:
     hidden = s.drop((s / "linear_dense").dense(functional.elu((s / "elu_dense").dense(x))))
     unit = s / "gated_linear_unit"
     gated = (unit / "linear").dense(hidden) * (unit / "sigmoid").dense(hidden).sigmoid()
-    skipped = (s / "project").dense(x) if x.shape[-1] != s.config["units"] else s.real(x)
+    skipped = (s / "project").dense(x) if x.shape[-1] != s.config["units"] else s.as_float(x)
     return (s / "layer_norm").layer_norm(skipped + gated)
 
 
@@ -138,7 +139,7 @@ def _select(s: Scope, xs: list[Tensor]) -> list[Tensor]:
 
 
 def _transformer(s: Scope, x: Tensor) -> Tensor:
-    x = s.real(x if x.dim() == 3 else x[:, None])
+    x = s.as_float(x if x.dim() == 3 else x[:, None])
     x = (s / "layer_norm1").layer_norm(x + s.drop((s / "multihead_attention").attend(x, x)))
     return (s / "layer_norm2").layer_norm(
         x + (s / "ff2").dense(s.drop((s / "ff1").dense(x).relu()))
@@ -157,8 +158,8 @@ def _tabular_attention(s: Scope, x: Tensor) -> Tensor:
 
 
 def _two_resolutions(s: Scope, numbers: Tensor, categories: Tensor) -> list[Tensor]:
-    def added(attention: str, norm: str, x: Tensor, asked: Tensor) -> Tensor:
-        attended = (s / attention).attend(x, asked, s.config["dropout_rate"])
+    def added(attention: str, norm: str, x: Tensor, context: Tensor) -> Tensor:
+        attended = (s / attention).attend(x, context, s.config["dropout_rate"])
         return (s / norm).layer_norm(x + s.drop(attended))
 
     def alone(side: str, x: Tensor) -> Tensor:
@@ -190,7 +191,7 @@ def _experts(s: Scope, x: Tensor) -> Tensor:
     else:
         given = (config["predefined_assignments"][name] for name in config["feature_names"])
         rows = (own if isinstance(own, dict) else {str(own): 1} for own in given)
-        shares = s.real(x).new_tensor([[row.get(str(i), 0) for i in indexes] for row in rows])
+        shares = s.as_float(x).new_tensor([[row.get(str(i), 0) for i in indexes] for row in rows])
     s = replace(s / "experts", training=s.training and not config["freeze_experts"])
     outputs = torch.stack([_expert(s / _numbered("expert_block", i), x) for i in indexes], 2)
     return (outputs * shares[..., None]).sum(2)
@@ -203,11 +204,11 @@ def _per_feature(s: Scope, x: Tensor) -> Tensor:
 
 def _preserve(s: Scope, x: Tensor) -> Tensor:
     wanted = s.config["target_dtype"]
-    return s.real(x) if wanted == "float32" else x.to(getattr(torch, wanted)) if wanted else x
+    return s.as_float(x) if wanted == "float32" else x.to(getattr(torch, wanted)) if wanted else x
 
 
 def _from_batch(s: Scope, x: Tensor) -> Tensor:
-    """A feature's output as Keras has it: with its numbering of ids, and with its bag's columns."""
+    """Renumbers a feature's ids, or pads its bag of words, to match what Keras puts out."""
     config = s.config
     if "first_id" in config:
         ids = (x - config["first_id"]).clamp(min=0)
@@ -219,7 +220,7 @@ def _from_batch(s: Scope, x: Tensor) -> Tensor:
 
 
 def _joined(s: Scope, xs: list[Tensor]) -> list[Tensor]:
-    return list(map(s.real, xs)) if len({x.dtype for x in xs}) > 1 else xs
+    return list(map(s.as_float, xs)) if len({x.dtype for x in xs}) > 1 else xs
 
 
 FEATURE = "Feature"
@@ -227,7 +228,7 @@ LAYERS: dict[str, Callable[..., Tensor | list[Tensor]]] = {
     FEATURE: _from_batch,
     "Activation": lambda s, x: ACTIVATIONS[s.config["activation"]](x),
     "Add": lambda s, xs: functools.reduce(operator.add, xs),
-    "CastToFloat32Layer": Scope.real,
+    "CastToFloat32Layer": Scope.as_float,
     "CategoryEncoding": _encode_categories,
     "Concatenate": lambda s, xs: torch.cat(_joined(s, xs), s.config["axis"]),
     "Dense": lambda s, x: ACTIVATIONS[s.config["activation"]](s.dense(x)),

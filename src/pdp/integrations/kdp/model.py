@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from pdp import file_format
+from pdp.describing import aligned
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.integrations.kdp.layers import FEATURE, LAYERS, Scope, is_statistic, weight_name
 from pdp.integrations.kdp.reading import mapped
 from pdp.model import PreprocessingModel
+from pdp.nn.placement import PlacedModule
 from pdp.nn.schemas import other_fit
 from pdp.preprocessor import Preprocessor
 from pdp.schema import UNKNOWN_ID, Schema
@@ -18,8 +20,8 @@ from pdp.tensors.batch import Batch
 from pdp.writing import FilePath
 
 
-class Step(NamedTuple):
-    """One layer's call.
+class LayerCall(NamedTuple):
+    """One step of KDP's graph: a call of a Keras layer.
 
     Attributes:
         arguments: Lists of the names of values. Output ``j`` of step ``i`` is named ``"i:j"``, and
@@ -32,19 +34,17 @@ class Step(NamedTuple):
     arguments: list[Any]
 
 
-class GraphEncoder(nn.Module):
+class GraphEncoder(PlacedModule):
     """Runs the layers that follow KDP's features, with their weights under Keras' names.
 
     Attributes:
         output_dim: The width of the output, or of all of a dict's but those set aside.
     """
 
-    _anchor: Tensor
-
     def __init__(
         self,
         schema: Schema,
-        steps: Sequence[Step],
+        steps: Sequence[LayerCall],
         outputs: Any,
         weights: Mapping[str, Tensor],
         frozen: Collection[str],
@@ -52,14 +52,15 @@ class GraphEncoder(nn.Module):
         super().__init__()
         self.schema, self.steps, self.outputs = schema, list(steps), outputs
         self.paths, self.frozen = list(weights), list(frozen)
-        self.register_buffer("_anchor", torch.zeros(()), persistent=False)
         for path, weight in weights.items():
             if path in frozen or is_statistic(path):
                 self.register_buffer(weight_name(path), weight)
             else:
                 self.register_parameter(weight_name(path), nn.Parameter(weight))
-        self._anchor = self._anchor.to(next(iter(weights.values()), self._anchor).dtype)
-        self.shapes = self._shapes()
+        dtype = next(iter(weights.values()), self._placement).dtype
+        self._placement = torch.zeros((), dtype=dtype, device="cpu")
+        with torch.device("cpu"):
+            self.shapes = self._shapes()
         widths = mapped(lambda name: self.shapes[name][-1], outputs)
         if isinstance(widths, dict):
             aside = isinstance(widths.get("passthrough"), dict)
@@ -88,7 +89,8 @@ class GraphEncoder(nn.Module):
     def _run(self, index: int, batch: Any, values: dict[str, Tensor]) -> None:
         name, kind, config, arguments = self.steps[index]
         source = batch if kind == FEATURE else values
-        scope = Scope(self, name, config, self.training and config.get("trainable", True))
+        training = self.training and config.get("trainable", True)
+        scope = Scope(self, name, config, training, self._forward_dtype())
         results = LAYERS[kind](scope, *mapped(source.__getitem__, arguments))
         for output, result in enumerate(results if isinstance(results, list) else [results]):
             values[f"{index}:{output}"] = result
@@ -109,7 +111,7 @@ class ConvertedModel(PreprocessingModel):
 
     def __init__(self, preprocessor: Preprocessor, encoder: GraphEncoder) -> None:
         super().__init__(preprocessor)
-        self._modules["encoder"] = encoder
+        self._modules["encoder"], self._placement = encoder, encoder._placement.clone()
         self.eval()
 
     def _make_encoder(self, schema: Schema) -> None:
@@ -135,8 +137,7 @@ class ConvertedModel(PreprocessingModel):
         for index, step in enumerate(graph.steps):
             kind = features[step.arguments[0]].kind if step.kind == FEATURE else step.kind
             rows.append((step.name, kind, str(graph.shapes[f"{index}:0"])))
-        pads = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, pads)).rstrip() for row in rows]
+        lines = [line.rstrip() for line in aligned(rows)]
         weights = sum(parameter.numel() for parameter in self.parameters())
         return "\n".join(
             [*lines, f"Output: {graph.output_dim} columns, {weights:,} weights in all"]
@@ -145,23 +146,21 @@ class ConvertedModel(PreprocessingModel):
     def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``, which needs none of KDP's."""
         graph = self._graph
-        config = {
-            "declared": list(self.preprocessor.features),
-            "infers": False,
-            "steps": graph.steps,
-            "outputs": graph.outputs,
-            "paths": graph.paths,
-            "frozen": graph.frozen,
-            "dtype": str(graph._anchor.dtype).removeprefix("torch."),
-        }
-        file_format.write(path, file_format.Saved("ConvertedKdpModel", config, self.state_dict()))
+        self._write(
+            path,
+            "ConvertedKdpModel",
+            declared=list(self.preprocessor.features),
+            infers=False,
+            steps=graph.steps,
+            outputs=graph.outputs,
+            paths=graph.paths,
+            frozen=graph.frozen,
+        )
 
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:
-        config, prefix = saved.config, "preprocessor."
-        fit = {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
-        preprocessor = Preprocessor._from_saved(saved._replace(tensors=fit))
-        weights = {p: saved.tensors[f"encoder.{weight_name(p)}"] for p in config["paths"]}
-        graph = list(map(Step._make, config["steps"])), config["outputs"]
+        config, (preprocessor, state) = saved.config, cls._read(saved)
+        weights = {path: state[weight_name(path)] for path in config["paths"]}
+        graph = list(map(LayerCall._make, config["steps"])), config["outputs"]
         encoder = GraphEncoder(preprocessor.schema, *graph, weights, config["frozen"])
         return cls(preprocessor, encoder).to(getattr(torch, config["dtype"]))

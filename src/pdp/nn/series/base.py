@@ -4,25 +4,29 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from pdp.errors import DataError
 from pdp.features import options
+from pdp.nn.layer import CheckedModule
 
 
-def listed(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple | range) else [values]
 
 
-def trailing(series: Tensor, window: int, *, include_current: bool) -> Tensor:
-    """``[..., T]`` as the window ``[..., T, window]`` of each step."""
+def trailing_windows(series: Tensor, window: int, *, include_current: bool) -> Tensor:
+    """The window that ends at each step: ``[..., T]`` becomes ``[..., T, window]``."""
     padded = pad(series, (window - include_current, 0), value=math.nan)
     return padded.unfold(-1, window, 1)[..., : series.shape[-1], :]
 
 
-class SeriesLayer(nn.Module):
-    """Subclasses turn series ``[B, F, T]`` into ``[B, F, K]`` or ``[B, F, T, K]``, NaN and all."""
+class SeriesLayer(CheckedModule):
+    """The base class of the layers on series.
+
+    ``_compute`` maps ``[B, F, T]`` to ``[B, F, K]`` or ``[B, F, T, K]``, where NaN is missing.
+    """
 
     def __init__(self, impute: float) -> None:
         super().__init__()
@@ -35,7 +39,7 @@ class SeriesLayer(nn.Module):
         if not counts or not all(type(count) is int and count > 0 for count in counts):
             options.refuse(self, option, "a list of positive integers")
 
-    def _need(self, series: Tensor, steps: int) -> None:
+    def _require_steps(self, series: Tensor, steps: int) -> None:
         if series.shape[-1] < steps:
             raise DataError(f"{self} needs at least {steps} steps, got {series.shape[-1]}.")
 
@@ -49,7 +53,7 @@ class SeriesLayer(nn.Module):
                 f"{x.dtype} {list(x.shape)}."
             )
         series = x[:, None] if x.dim() == 2 else x.transpose(1, 2)
-        self._need(series, 1)
+        self._require_steps(series, 1)
         # Sums over a window would lose too much in half precision.
         series = series.to(torch.promote_types(x.dtype, torch.float32))
         found = self._compute(series.masked_fill(series.isinf(), math.nan))

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from pdp.errors import OptionError
 from pdp.features import options
-from pdp.nn.series.base import SeriesLayer, listed, trailing
+from pdp.nn.series.base import SeriesLayer, as_list, trailing_windows
 from pdp.nn.series.sample import divide
 from pdp.ops.series import FILLS
 from pdp.stats.autocorrelation import Runs, strongest
@@ -36,7 +36,7 @@ class Lags(SeriesLayer):
 
     def __init__(self, lags: Sequence[int], *, impute: float = 0.0) -> None:
         super().__init__(impute)
-        self.lags = listed(lags)
+        self.lags = as_list(lags)
         self._check_counts("lags")
 
     @classmethod
@@ -49,7 +49,7 @@ class Lags(SeriesLayer):
         lag_threshold: float = 0.0,
         impute: float = 0.0,
     ) -> Self:
-        """With the lags at which the series in ``x`` correlate most with themselves."""
+        """A layer with the lags at which the series in ``x`` have the most autocorrelation."""
         if x.dim() not in (2, 3) or not 1 <= max_lag < x.shape[1] or lag_count < 1:
             raise OptionError(
                 "Lags.auto takes [B, T, F] or [B, T], a max_lag below T and a positive lag_count; "
@@ -85,7 +85,11 @@ class Differences(SeriesLayer):
         impute: float = 0.0,
     ) -> None:
         super().__init__(impute)
-        self.distances, self.order, self.include_current = listed(distances), order, include_current
+        self.distances, self.order, self.include_current = (
+            as_list(distances),
+            order,
+            include_current,
+        )
         self._check_counts("distances")
         options.check_integer(self, "order", 1)
         options.check_flag(self, "include_current")
@@ -113,7 +117,7 @@ class ExponentialAverage(SeriesLayer):
         self, spans: Sequence[int], *, include_current: bool = False, impute: float = 0.0
     ) -> None:
         super().__init__(impute)
-        self.spans, self.include_current = listed(spans), include_current
+        self.spans, self.include_current = as_list(spans), include_current
         self._check_counts("spans")
         options.check_flag(self, "include_current")
 
@@ -167,7 +171,7 @@ class FillGaps(SeriesLayer):
             seasons = padded.unflatten(-1, (-1, self.period))
             filled = _forward_filled(seasons.mT).mT.flatten(-2)[..., : series.shape[-1]]
         elif self.window is not None:
-            earlier = trailing(series, self.window, include_current=False)
+            earlier = trailing_windows(series, self.window, include_current=False)
             means = divide(earlier.nan_to_num().sum(-1), (~earlier.isnan()).sum(-1), math.nan)
             filled = torch.where(series.isnan(), means, series)
         else:

@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from pdp.errors import OptionError
 from pdp.features import options
-from pdp.nn.series.base import SeriesLayer, listed, trailing
-from pdp.nn.series.sample import Sample, divide, root
+from pdp.nn.series.base import SeriesLayer, as_list, trailing_windows
+from pdp.nn.series.sample import Sample, divide, safe_sqrt
 from pdp.ops.series import SPECTRA
 from pdp.stats import windows
 
@@ -19,7 +19,7 @@ from pdp.stats import windows
 class _WindowLayer(SeriesLayer):
     """Describes a whole window, ``[..., T]`` to ``[..., K]``."""
 
-    def _complete(self, series: Tensor) -> Tensor:
+    def _imputed(self, series: Tensor) -> Tensor:
         return series.masked_fill(series.isnan(), self.impute)
 
 
@@ -35,7 +35,7 @@ class WindowStats(_WindowLayer):
         self, stats: Sequence[str] = ("mean", "std", "min", "max", "median"), *, impute: float = 0.0
     ) -> None:
         super().__init__(impute)
-        self.stats = listed(stats)
+        self.stats = as_list(stats)
         self._parsed = windows.parse_statistics(self.stats, "WindowStats")
         if not self._parsed:
             options.refuse(self, "stats", "a list of names such as ['mean', 'std']")
@@ -76,8 +76,8 @@ class FFTFeatures(_WindowLayer):
             options.refuse(self, "count", "None with method='stats'")
 
     def _compute(self, series: Tensor) -> Tensor:
-        self._need(series, 8 if self.method == "stats" else 2 * (self.count or 1))
-        steps, series = series.shape[-1], self._complete(series)
+        self._require_steps(series, 8 if self.method == "stats" else 2 * (self.count or 1))
+        steps, series = series.shape[-1], self._imputed(series)
         count, series = self.count or min(5, steps // 2), series - series[..., :1]
         taper = series.new_tensor(windows.TAPERS[self.taper](steps))
         bins = torch.fft.rfft((series - series.mean(-1, keepdim=True)) * taper)[..., 1:]
@@ -93,7 +93,7 @@ class FFTFeatures(_WindowLayer):
             triples = torch.stack(
                 [picked.abs(), (at + 1).to(power.dtype) / steps, picked.angle()], -1
             )
-            # What is left of an absent frequency is rounding, and has no phase.
+            # An absent frequency leaves only rounding errors, whose phase means nothing.
             return (
                 triples * (ranked > 100 * torch.finfo(power.dtype).eps ** 2)[..., None]
             ).flatten(-2)
@@ -130,7 +130,7 @@ class WaveletTransform(_WindowLayer):
         options.check_choice(self, "wavelet", windows.WAVELETS)
         options.check_integer(self, "levels", 1)
         named = {"all": range(levels + 1), "rms": range(levels + 1), "approximation": [0]}
-        self._kept = listed(named.get(str(keep), keep))
+        self._kept = as_list(named.get(str(keep), keep))
         if not self._kept or not all(level in range(levels + 1) for level in self._kept):
             options.refuse(
                 self, "keep", f"'all', 'approximation', 'rms' or levels from 0 to {levels}"
@@ -139,7 +139,7 @@ class WaveletTransform(_WindowLayer):
         self._filters = np.stack([low[::-1], low * (-1.0) ** np.arange(len(low))], 1).tolist()
 
     def _compute(self, series: Tensor) -> Tensor:
-        coarse, filters, runs = self._complete(series), series.new_tensor(self._filters), {}
+        coarse, filters, runs = self._imputed(series), series.new_tensor(self._filters), {}
         for level in range(1, self.levels + 1):
             steps, taps = coarse.shape[-1], len(filters)
             at = torch.arange(2 - taps, steps + taps - 1, device=series.device) % (2 * steps)
@@ -148,7 +148,7 @@ class WaveletTransform(_WindowLayer):
         runs[0] = coarse
         kept = [runs[level] for level in (0, *range(self.levels, 0, -1)) if level in self._kept]
         if self.keep == "rms":
-            kept = [root(run.square().mean(-1, keepdim=True)) for run in kept]
+            kept = [safe_sqrt(run.square().mean(-1, keepdim=True)) for run in kept]
         return torch.cat(kept, -1)
 
 
@@ -171,8 +171,8 @@ class SeasonalDecomposition(_WindowLayer):
         return values - part if self.method == "additive" else divide(values, part, 1.0)
 
     def _compute(self, series: Tensor) -> Tensor:
-        self._need(series, 2 * self.period)
-        series = self._complete(series)
+        self._require_steps(series, 2 * self.period)
+        series = self._imputed(series)
         trend = series.unfold(-1, self.period, 1).mean(-1)
         rest = self._without(series[..., self.period - 1 :], trend)
         # Padded at the front, so that the last step is the last phase.
@@ -206,5 +206,5 @@ class Rolling(SeriesLayer):
 
     def _compute(self, series: Tensor) -> Tensor:
         return self.layer._compute(
-            trailing(series, self.window, include_current=self.include_current)
+            trailing_windows(series, self.window, include_current=self.include_current)
         )

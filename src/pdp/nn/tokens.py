@@ -1,23 +1,25 @@
 """Blocks map one token per feature, ``[B, F, dim]``, to the same shape, so they stack."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from torch import Tensor, nn
 
 from pdp.errors import DataError, OptionError, suggest
-from pdp.nn.layer import Layer, check_optional_sizes, is_tracing
+from pdp.nn.layer import Layer, is_tracing
+from pdp.nn.options import check_options, option_error
+from pdp.nn.placement import Constant
 
-# Some features: a kind of output ("dense", "id" or "jagged"), or a list of names or positions.
+# Chooses features by a kind of output ("dense", "id" or "jagged"), or by names or positions.
 Selection = str | Sequence[str | int]
 
 _KINDS = ("dense", "id", "jagged")
 
 
 @dataclass(frozen=True)
-class Tokens:
-    """What the tokens that reach a block are."""
+class TokenLayout:
+    """The width of the tokens that reach a block, and the name and kind of each one's feature."""
 
     dim: int
     names: tuple[str, ...]
@@ -29,14 +31,12 @@ class Tokens:
         return cls(dim, tuple(map(str, range(count))), ("",) * count)
 
     def position(self, owner: object, feature: str | int) -> int:
-        """Where a feature, given by name or position, lies."""
+        """The position of a feature that is given by name or by position."""
         if isinstance(feature, int) and 0 <= feature < len(self.names):
             return feature
         if feature not in self.names:
-            raise OptionError(
-                f"{type(owner).__name__}: there is no feature {feature!r} here. "
-                f"{suggest(feature, self.names)}"
-            )
+            hint = suggest(feature, self.names)
+            raise option_error(owner, f"there is no feature {feature!r} here. {hint}")
         return self.names.index(feature)
 
     def select(self, owner: object, features: Selection) -> list[int]:
@@ -57,41 +57,42 @@ class Tokens:
             )
         return chosen
 
-    def subset(self, positions: list[int]) -> "Tokens":
+    def subset(self, positions: list[int]) -> "TokenLayout":
         """Only the tokens at these positions."""
         names, kinds = (tuple(each[i] for i in positions) for each in (self.names, self.kinds))
-        return Tokens(self.dim, names, kinds)
+        return TokenLayout(self.dim, names, kinds)
 
 
-class Block(Layer):
-    """Base of the blocks. A subclass's constructor ends with `_size_if_known`.
+class TokenBlock(Layer):
+    """The base class of the blocks. It makes the weights if ``options`` give the sizes.
 
     Attributes:
         feature_names: The names of the tokens that it works on.
     """
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self._check_options()
         self.dim: int | None = options.get("dim")
         self.num_features: int | None = options.get("num_features")
         self.feature_names: tuple[str, ...] = ()
-        check_optional_sizes(self, dim=self.dim, num_features=self.num_features)
+        if self.dim and (self.num_features or "num_features" not in options):
+            self._size(TokenLayout.unnamed(self.dim, self.num_features or 0))
 
-    def _build(self, tokens: Tokens) -> None:
+    def _check_options(self) -> None:
+        check_options(self, self.options, ["dim", "num_features", "hidden_dim", "output_dim"])
+
+    def _build(self, tokens: TokenLayout) -> None:
         """Makes the weights."""
         raise NotImplementedError
 
-    def _size(self, tokens: Tokens) -> None:
+    def _size(self, tokens: TokenLayout) -> None:
         self._build(tokens)
         self.dim, self.feature_names, self.is_sized = tokens.dim, tokens.names, True
         if "num_features" in self.options:
             self.num_features = len(tokens.names)
 
-    def _size_if_known(self) -> None:
-        if self.dim and (self.num_features or "num_features" not in self.options):
-            self._size(Tokens.unnamed(self.dim, self.num_features or 0))
-
-    def _sized_for(self, tokens: Tokens) -> Self:
+    def _sized_for(self, tokens: TokenLayout) -> Self:
         """This block if it has weights, or else a copy with weights for these tokens."""
         for name, size in (("dim", tokens.dim), ("num_features", len(tokens.names))):
             if getattr(self, name) not in (None, size):
@@ -102,7 +103,7 @@ class Block(Layer):
         if self.is_sized:
             self.feature_names = tokens.names
             return self
-        block = self._twin()
+        block = self._fresh_copy()
         block._size(tokens)
         return block
 
@@ -118,7 +119,7 @@ class Block(Layer):
             )
 
 
-class Group(Block):
+class Group(TokenBlock):
     """Runs blocks on some features of an encoder, and leaves the others as they are.
 
     Args:
@@ -127,21 +128,19 @@ class Group(Block):
         blocks: The blocks, in order.
     """
 
-    chosen: Tensor
-
     def __init__(self, features: Selection, blocks: Sequence[nn.Module]) -> None:
         features = features if isinstance(features, str) else list(features)
-        super().__init__({"features": features, "blocks": check_blocks(self, blocks)})
+        super().__init__(features=features, blocks=check_blocks(self, blocks))
 
-    def _build(self, tokens: Tokens) -> None:
+    def _build(self, tokens: TokenLayout) -> None:
         chosen = tokens.select(self, self.options["features"])
-        self._hold("chosen", chosen)
+        self.chosen = Constant(chosen)
         self.blocks = size_blocks(self.options["blocks"], tokens.subset(chosen))
 
     def forward(self, tokens: Tensor) -> Tensor:
         self._require_sized("an encoder")
-        changed = self.blocks(tokens.index_select(1, self.chosen))
-        return put_tokens(tokens, self.chosen, changed)
+        chosen = self.chosen.on(tokens.device)
+        return put_tokens(tokens, chosen, self.blocks(tokens.index_select(1, chosen)))
 
 
 def put_tokens(tokens: Tensor, positions: Tensor, changed: Tensor) -> Tensor:
@@ -150,16 +149,15 @@ def put_tokens(tokens: Tensor, positions: Tensor, changed: Tensor) -> Tensor:
 
 
 def check_blocks(owner: object, blocks: object) -> list[nn.Module]:
-    """The blocks as a list; anything else is refused."""
+    """Returns the blocks as a list, or raises if they are not a sequence of modules."""
     if not isinstance(blocks, list | tuple) or not all(isinstance(b, nn.Module) for b in blocks):
-        name = owner if isinstance(owner, str) else type(owner).__name__
-        raise OptionError(
-            f"{name}: blocks must be a list of modules, such as [pdp.nn.TransformerBlock()], "
-            f"got {blocks!r}."
-        )
+        wanted = "a list of modules, such as [pdp.nn.TransformerBlock()]"
+        raise option_error(owner, f"blocks must be {wanted}, got {blocks!r}.")
     return list(blocks)
 
 
-def size_blocks(blocks: Sequence[nn.Module], tokens: Tokens) -> nn.Sequential:
+def size_blocks(blocks: Sequence[nn.Module], tokens: TokenLayout) -> nn.Sequential:
     """A stack of the blocks, sized for these tokens. Other modules are used as they are."""
-    return nn.Sequential(*(b._sized_for(tokens) if isinstance(b, Block) else b for b in blocks))
+    return nn.Sequential(
+        *(b._sized_for(tokens) if isinstance(b, TokenBlock) else b for b in blocks)
+    )
