@@ -16,8 +16,8 @@ import pytest
 
 import pdp
 from pdp import Loader, PdpError
-from pdp.loading import work
-from pdp.sources.files import FileSplit
+from pdp.sources.formats.parquet import ParquetReader
+from pdp.sources.storage import retrying
 from tests.loading.helpers import child_environment, flat, loader_threads, table, write
 
 pytestmark = pytest.mark.usefixtures("small_windows")
@@ -74,16 +74,16 @@ def test_sources_with_and_without_labels_do_not_mix(pre):
 
 
 def test_read_errors_are_retried(files, pre, monkeypatch):
-    tries, read = Counter(), FileSplit.read
+    tries, read = Counter(), ParquetReader.read
 
-    def flaky(split, columns, **options):
-        tries[split.origin] += 1
-        if tries[split.origin] % 3:
+    def flaky(reader, *arguments):
+        tries[reader.file] += 1
+        if tries[reader.file] % 3:
             raise ConnectionResetError("reset by peer")
-        return read(split, columns, **options)
+        return read(reader, *arguments)
 
-    monkeypatch.setattr(FileSplit, "read", flaky)
-    monkeypatch.setattr(work, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(ParquetReader, "read", flaky)
+    monkeypatch.setattr(retrying, "FIRST_PAUSE_SECONDS", 0.001)
     assert flat(Loader(files, pre, 100)) == list(range(1000))
     with pytest.raises(PdpError, match=r"part-0\.parquet failed 2 times, last with: reset by peer"):
         list(Loader(files, pre, 100, retries=1))

@@ -52,8 +52,9 @@ def test_source_is_a_value(tmp_path):
     assert repr(source) == f"Source(({str(tmp_path)!r},), delimiter=',', null_values=('?',))"
     with pytest.raises(AttributeError):
         source.delimiter = ";"
-    with pytest.raises(OptionError, match="path must be"):
-        Source(5)
+    for path in (5, "", ["a.csv", ""], "a\0"):
+        with pytest.raises(OptionError, match="path must be"):
+            Source(path)
 
 
 def test_folders_globs_lists_and_archives(tmp_path):

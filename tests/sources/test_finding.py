@@ -53,6 +53,13 @@ def test_links_repeat_no_file(days, links):
         assert read(f"{days}{tail}") == {"n": [1, 2], "day": ["1", "2"]}, tail
 
 
+def test_a_link_to_a_folder_that_is_gone_is_an_error(days):
+    (days / "day=3").symlink_to("unmounted")
+    for tail in ("", "/*/part.parquet", "/**/*.parquet"):
+        with pytest.raises(FileError, match="day=3 cannot be read: it is a link to nothing"):
+            read(f"{days}{tail}")
+
+
 def test_links_that_lead_out_are_followed(days, tmp_path):
     parquet(tmp_path, "elsewhere/part.parquet", 3)
     parquet(days, "_staged/part.parquet", 4)

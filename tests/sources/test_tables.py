@@ -77,11 +77,9 @@ def test_delta_gives_the_current_snapshot(tmp_path):
     expected = rows(pa.table(DeltaTable(folder).scan()))
     assert len(expected) == 12
     assert rows(folder) == expected
-    assert rows(f"{folder}/*/") == expected
     in_region = [row | {"region": "eu"} for row in expected]
     assert rows(tmp_path / "lake") == rows(f"{tmp_path}/**/*.parquet") == in_region
     assert [row["n"] for row in rows(folder / "city=New%20York")] == [0, 3, 6, 9]
-    assert would_read(Source(folder), folder / "_delta_log/x.json")
     with pytest.raises(FileError, match="Unpack it first"):
         read(shutil.make_archive(tmp_path / "packed", "zip", folder))
 
@@ -96,7 +94,7 @@ def test_delta_with_renamed_columns(tmp_path, mode):
     p, q = s["type"]["elementType"]["fields"]
     a["name"], b["name"], p["name"], q["name"] = "b", "a", "q", "r"
     commit(tmp_path, {"metaData": metadata | {"schemaString": json.dumps(schema)}})
-    assert read(tmp_path) == {
+    assert read(shutil.copytree(tmp_path, tmp_path / "_copy/a%20b")) == {
         "n": [1, 2],
         "b": ["x", "y"],
         "a": [5, 6],
@@ -105,7 +103,7 @@ def test_delta_with_renamed_columns(tmp_path, mode):
 
 
 def test_delta_with_a_deletion_vector(tmp_path):
-    folder, count = tmp_path / "a b", 300_000
+    folder, count = tmp_path / "a b", 280_000
     table = pa.table({"n": range(count), "city": ["a/b c"] * count})
     settings = {"delta.enableDeletionVectors": "true"}
     write_deltalake(folder, table, partition_by="city", configuration=settings)
@@ -163,6 +161,7 @@ def test_iceberg_gives_the_current_snapshot(catalog, tmp_path, monkeypatch):
     assert len(expected) == 8 and expected[0]["price"] is None
     for data in (folder, table.location(), tmp_path, f"{folder}/*", f"{tmp_path}/**/*.parquet"):
         assert rows(data) == expected
+    assert would_read(Source(folder), folder / "metadata/report.html")
     assert rows(earlier) == rows(sample(90, 91))
     moved = shutil.move(folder, tmp_path / "moved")
     assert rows(moved) == expected
@@ -224,7 +223,9 @@ def test_iceberg_with_delete_files(catalog):
     pq.write_table(positions, folder / "data/deletes.parquet")
     add_deletes(table, "deletes.parquet", kinds.POSITION_DELETES, "PARQUET")
     assert rows(folder) == rows(table.scan().to_arrow()) == rows(sample(0, 2, 3, 5))
-    assert rows(f"{folder}/data/*.parquet") == rows(folder)
+    assert rows(f"{folder}/data/*.parquet") == rows([target, f"{folder}/data"]) == rows(folder)
+    with pytest.raises(FileError, match="not part of its current snapshot"):
+        read(list(folder.glob("data/*.parquet")))
 
     blob = {"type": "deletion-vector-v1", "fields": [], "snapshot-id": 1, "sequence-number": 1}
     blob |= {"offset": 4, "length": len(bitmap([1, 4, 5]))}

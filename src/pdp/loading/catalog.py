@@ -11,6 +11,7 @@ from pdp.errors import DataError, OptionError
 from pdp.sources.dataset import Split
 from pdp.sources.opening import open_data
 from pdp.sources.storage.choosing import natural
+from pdp.sources.storage.retrying import RETRIES
 
 
 class Catalog:
@@ -24,8 +25,10 @@ class Catalog:
         ages: If the newest folder comes first, how many folders sort after each split's own.
     """
 
-    def __init__(self, sources: Sequence[Any], newest_first: bool = False) -> None:
-        self.datasets = [open_data(source) for source in sources]
+    def __init__(
+        self, sources: Sequence[Any], newest_first: bool = False, retries: int = RETRIES
+    ) -> None:
+        self.datasets = [open_data(source, retries) for source in sources]
         self.splits: list[Split] = []
         self.sources: list[range] = []
         self.positions: list[int] = []

@@ -1,10 +1,6 @@
 """The errors of loading."""
 
-from pdp.errors import DataError, PdpError
-
-
-class MissingFileError(DataError):
-    """A file that was found at first cannot be opened."""
+from pdp.errors import PdpError
 
 
 class ServiceError(PdpError, RuntimeError):

@@ -28,8 +28,9 @@ from pdp.loading.sharding import Sharding
 from pdp.loading.shared import SharedInts
 from pdp.loading.stats import LoaderStats
 from pdp.loading.supplier import Recipe, Supplier
-from pdp.loading.work import RETRIES, Postprocessor
+from pdp.loading.work import Postprocessor
 from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.sources.storage.retrying import RETRIES
 from pdp.tensors.batch import Batch
 
 _MOST_DEFAULT_THREADS = 8
@@ -134,7 +135,6 @@ class Loader(IterableDataset[Batch]):
             filter_columns=filter_columns,
             postprocessors=postprocessors,
             out_of_fold=out_of_fold,
-            retries=retries,
             cache=cache,
             service=service,
             offload=offload_preprocessing,
@@ -158,7 +158,8 @@ class Loader(IterableDataset[Batch]):
             )
         self._preprocessor = preprocessor
         pipeline = pipeline_of(preprocessor)
-        self._catalog = Catalog([source] if weights is None else source, newest_first)
+        retries = options.whole("Loader", "retries", retries, 0)
+        self._catalog = Catalog([source] if weights is None else source, newest_first, retries)
         self._latest = Supplier(self._catalog, pipeline, self._recipe)
         # Each split's tally, which is negative until the filter has run on that split.
         cells = len(self._catalog.splits) * len(Tally._fields)

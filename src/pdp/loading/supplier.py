@@ -42,13 +42,11 @@ class Recipe:
     filter_columns: Sequence[str] | None
     postprocessors: Sequence[Postprocessor]
     out_of_fold: bool | None
-    retries: int
     cache: bool | int
     service: DataService | None
     offload: bool
 
     def __post_init__(self) -> None:
-        whole("Loader", "retries", self.retries, 0)
         if not isinstance(self.cache, bool):
             whole("Loader", "cache", self.cache, 0)
         if not (
@@ -109,7 +107,6 @@ class Supplier:
                     source=source,
                     columns=columns,
                     position=catalog.positions[split] if self.out_of_fold[source] else None,
-                    retries=recipe.retries,
                 )
                 for split in catalog.sources[source]
             ]

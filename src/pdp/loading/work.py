@@ -3,7 +3,6 @@
 It depends on no epoch, seed or rank, so it gives the same result in any thread or on any machine.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pdp import background
 from pdp.errors import DataError, OptionError, PdpError
-from pdp.loading.errors import MissingFileError
 from pdp.loading.filtering import RowFilter, Tally
 from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows, span
@@ -23,10 +20,6 @@ from pdp.pipeline import Pipeline
 from pdp.pipeline.history import History
 from pdp.sources.dataset import Chunk, Split
 from pdp.tensors.batch import Batch
-
-RETRIES = 3
-_FIRST_PAUSE = 0.25
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 
 Postprocessor = Callable[[Batch], Batch]
 
@@ -50,7 +43,6 @@ class Task:
     columns: tuple[str, ...]
     position: int | None = None
     tally: Tally | None = None
-    retries: int = RETRIES
     threads: bool = False
     context: SeriesContext | None = None
     stays_raw: bool = False
@@ -61,21 +53,7 @@ class Task:
         return Chunk(None, self.split.origin, getattr(self.split, "first_row", 0)).place(0)
 
     def read(self, columns: Sequence[str]) -> Chunk:
-        """Reads the split, trying again after errors that may pass."""
-        origin = self.split.origin
-        for attempt in itertools.count():
-            try:
-                return self.split.read(list(dict.fromkeys(columns)), threads=self.threads)
-            except _LASTING as error:
-                raise MissingFileError(f"{origin} cannot be opened: {error}.") from error
-            except OSError as error:
-                if attempt >= self.retries:
-                    raise DataError(
-                        f"Reading from {self.place} failed {attempt + 1} times, last with: "
-                        f"{error}. Check the storage, or raise retries."
-                    ) from error
-                background.pause(_FIRST_PAUSE * 2**attempt)
-        raise AssertionError
+        return self.split.read(list(dict.fromkeys(columns)), threads=self.threads)
 
 
 @dataclass(frozen=True)

@@ -88,8 +88,8 @@ class Split(ABC):
     def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
         """Reads these columns, which come back under these names and in this order.
 
-        A caller with threads of its own passes ``threads=False``. Bad content is a ``DataError``;
-        an ``OSError`` may be worth another try.
+        A caller with threads of its own passes ``threads=False``. A failed read is retried.
+        Bad content is a ``DataError``, and a file that is gone or has changed is a ``FileError``.
         """
 
 

@@ -112,12 +112,17 @@ class SourceOptions:
 
 
 def _checked_path(path: Any) -> str | tuple[str, ...]:
-    if isinstance(path, str | os.PathLike):
+    if _is_path(path):
         return os.fsdecode(path)
-    paths = list(path) if isinstance(path, Iterable) else []
-    if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else []
+    if not paths or not all(map(_is_path, paths)):
         raise OptionError(f"Source: path must be a path or a list of paths, got {path!r:.80}.")
     return tuple(map(os.fsdecode, paths))
+
+
+def _is_path(path: object) -> bool:
+    text = os.fsdecode(path) if isinstance(path, str | os.PathLike) else ""
+    return text != "" and "\0" not in text
 
 
 def _checked_texts(name: str, texts: Any) -> tuple[str, ...] | None:

@@ -11,7 +11,8 @@ from typing import Any
 import ray
 
 import pdp
-from pdp.loading.errors import MissingFileError, ServiceError
+from pdp.loading.errors import ServiceError
+from pdp.sources.storage.retrying import MissingFileError
 
 
 class Worker:

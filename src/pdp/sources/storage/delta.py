@@ -37,10 +37,11 @@ def delta_files(store: Store, folder: str) -> list[tuple[str, SnapshotView]]:
     """Returns the path of each data file and the table's view of it, oldest first."""
     where = store.shown(folder)
     import_extra("deltalake", extra="delta", purpose=f"Reading the Delta Lake table {where}")
-    if isinstance(store, LocalStore):
-        log = _replay(os.path.realpath(folder), where)
+    if isinstance(store, LocalStore) and "%" not in folder:
+        log = _replay(folder, where)
     else:
-        # With a copy of the log, deltalake needs no credentials of its own.
+        # With a copy of the log, deltalake needs no credentials of its own, and cannot mistake a
+        # percent sign in the path for an escape.
         with tempfile.TemporaryDirectory(prefix="pdp-") as copy:
             for path in _needed_for_replay(store, folder):
                 target = Path(copy, posixpath.relpath(path, folder))
@@ -109,12 +110,11 @@ def _needed_for_replay(store: Store, folder: str) -> Iterator[str]:
 
 def _replay(folder: str, where: str) -> dict[str, Any]:
     script = Path(__file__).with_name("delta_log.py")
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"}
     command = [sys.executable, "-P", str(script), folder]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
-        # The message follows the last indented line of the traceback.
-        reason = re.split(r"(?m)^  \S?.*\n(?=[\w.]+(?:Error|Exception))", done.stderr.decode())[-1]
+        reason = done.stderr.decode(errors="replace") or f"exit status {done.returncode}"
         raise FileError(
             f"The Delta Lake table {where} cannot be read: {' '.join(reason.split()):.500}. Check "
             f"its folder {_LOG}."

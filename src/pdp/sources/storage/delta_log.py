@@ -34,4 +34,7 @@ def snapshot(folder: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    pickle.dump(snapshot(sys.argv[1]), sys.stdout.buffer)
+    try:
+        pickle.dump(snapshot(sys.argv[1]), sys.stdout.buffer)
+    except Exception as error:  # deltalake has no common class for its errors.
+        sys.exit(str(error))

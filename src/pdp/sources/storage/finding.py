@@ -2,21 +2,21 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 
 from pdp.errors import FileError, OptionError, suggest
 from pdp.sources.options import SourceOptions
 from pdp.sources.storage.choosing import data_files, natural, partition_of, suffix
-from pdp.sources.storage.delta import delta_files, is_delta_table
 from pdp.sources.storage.file import File
-from pdp.sources.storage.iceberg import iceberg_files, is_iceberg_metadata, is_iceberg_table
+from pdp.sources.storage.iceberg import is_iceberg_metadata
 from pdp.sources.storage.local import LocalStore, local_path
 from pdp.sources.storage.remote import RemoteStore, is_url, is_web, public
 from pdp.sources.storage.retrying import RETRIES, MissingFileError
 from pdp.sources.storage.store import Entry, Store
-from pdp.sources.storage.walking import existing, fixed_part, glob, walk
+from pdp.sources.storage.tables import Tables
+from pdp.sources.storage.walking import fixed_part, glob, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,8 @@ def find_files(source: SourceOptions, retries: int = RETRIES) -> list[File]:
     """
     if source.storage_options and not any(map(is_url, source._paths)):
         raise OptionError("Source: storage_options applies only to URLs. Leave it out.")
-    found = {path: _search(path, source, retries).found for path in dict.fromkeys(source._paths)}
+    tables = Tables()
+    found = {path: _search(path, source, tables, retries) for path in dict.fromkeys(source._paths)}
     kept = _without_repeats([one for each in found.values() for one in each])
     files = {path: [one.file for one in each if one in kept] for path, each in found.items()}
     if not any(files.values()):
@@ -72,159 +73,136 @@ def would_read(source: SourceOptions, path: str | os.PathLike[str]) -> bool:
     folder, name = os.path.split(os.fspath(path))
     # A writer may replace a link, or write through it.
     targets = {os.path.realpath(path), os.path.join(os.path.realpath(folder), name)}
+    tables = Tables()
     for given in (given for given in source._paths if not is_url(given)):
         try:
-            search = _search(given, source, RETRIES, targets)
+            found = _search(given, source, tables, planned=targets)
         except FileError:
-            _search(given, source, RETRIES)  # This raises if the fault is the source's own.
+            _search(given, source, tables)  # This raises if the fault is the source's own.
             return True
-        if any(target.startswith(f"{table}/") for target in targets for table in search.tables):
-            return True
-        for entry in (one.entry for one in search.found):
+        for entry in (one.entry for one in found):
             linked = entry.inode and os.path.exists(path) and os.path.samefile(entry.path, path)
             if linked or entry.real_path in targets:
                 return True
-    return False
+    return any(target.startswith(f"{table}/") for target in targets for table in tables.folders)
 
 
 def _search(
-    given: str, source: SourceOptions, retries: int, planned: Collection[str] = ()
-) -> "_Search":
+    given: str,
+    source: SourceOptions,
+    tables: Tables,
+    retries: int = RETRIES,
+    planned: Collection[str] = (),
+) -> list[_Found]:
+    """Returns the data files of one path in order. A file may occur under several paths."""
     if not is_url(given):
-        return _Search(LocalStore(retries, planned), local_path(given), source.format)
+        return _Search(LocalStore(retries, planned), local_path(given), source, tables).run()
     store = RemoteStore(given, source.storage_options, retries)
     # On the web, "?" starts a query and there are no folders.
     if is_web(given) and store.entry(store.path) is None:
-        raise MissingFileError(f"No file is at {store.shown(store.path)}. Check the URL.")
-    return _Search(store, store.path, source.format)
+        raise MissingFileError(f"No file is at {public(given)}. Check the URL.")
+    return _Search(store, store.path, source, tables).run()
 
 
 class _Search:
-    """The search for one path.
+    """The search for one path in one store."""
 
-    Attributes:
-        found: The data files in order, where one file may occur under several paths.
-        tables: The real paths of the Delta Lake and Iceberg tables that were met.
-    """
+    def __init__(self, store: Store, path: str, source: SourceOptions, tables: Tables) -> None:
+        self._store, self._path, self._source, self._tables = store, path, source, tables
+        self._entry = store.entry(path)
+        # Folders named key=value give columns only below this one.
+        self._root = path if self._entry else fixed_part(path)
 
-    def __init__(self, store: Store, path: str, given_format: str | None) -> None:
-        self._store, self._format = store, given_format
-        self._is_table, self._table_above = cache(self._check_table), cache(self._find_table_above)
-        self._snapshot = cache(self._read_snapshot)
-        self.tables: set[str] = set()
-        entry = store.entry(path)
-        self._root = path if entry else fixed_part(path)
-        if entry is None:
-            self.found = self._of_glob(path)
-        elif entry.version is None:
-            self.found = self._of_folder(entry)
-        elif is_iceberg_metadata(entry.real_path):
-            self.found = list(self._snapshot(entry.real_path).values())
-        else:
-            self.found = [self._of_file(entry)]
+    def run(self) -> list[_Found]:
+        if (entry := self._entry) is None:
+            return self._chosen(self._glob())
+        if entry.version is None:
+            return self._chosen([entry])
+        if is_iceberg_metadata(entry.real_path):
+            return self._of_table(entry)
+        # Several named files may be a glob that the shell has expanded.
+        if len(self._source._paths) > 1 and not is_web(self._store.shown(entry.path)):
+            if found := self._chosen([entry]):
+                return found
+            raise FileError(
+                f"{self._store.shown(entry.path)} lies in a Delta Lake or Iceberg table, but is "
+                "not part of its current snapshot. Pass the table's folder."
+            )
+        return [self._of_file(entry)]
+
+    def _glob(self) -> list[Entry]:
+        store, pattern = self._store, self._path
+        if not (matches := sorted(glob(store, pattern), key=lambda entry: natural(entry.path))):
+            folder, name = posixpath.split(pattern)
+            parent = store.entry(folder) if isinstance(store, LocalStore) else None
+            near = sorted(store.names(folder)) if parent and not parent.version else []
+            hint = suggest(name, near) if near else "Check the path."
+            raise MissingFileError(f"No file matches {store.shown(pattern)!r}. {hint}")
+        # Such a pattern has matched the files within each folder too.
+        return [match for match in matches if match.version or not pattern.endswith("**/*")]
+
+    def _walk(self, folder: Entry) -> list[Entry]:
+        """Returns the files below a folder in order, with each table among them as one entry."""
+        is_table = partial(self._tables.is_table, self._store)
+        # With the whole listing at hand, an object store need not be asked about each folder.
+        self._store.names(folder.path, deep=True)
+        if is_table(folder.path):
+            return [folder]
+        inside = walk(self._store, folder.path, is_leaf=is_table)
+        return sorted(inside, key=lambda entry: natural(entry.path))
+
+    def _chosen(self, matches: list[Entry]) -> list[_Found]:
+        """Picks the data files among those that some files and folders stand for."""
+        table_around = partial(self._tables.around, self._store)
+        contents = [[match] if match.version else self._walk(match) for match in matches]
+        # If Parquet files within a table were reached, only its snapshot says which files count.
+        files = (entry for inside in contents for entry in inside if entry.version)
+        entered = {table_around(file) for file in files if suffix(file.path) == "parquet"} - {None}
+        found: list[_Found] = []
+        for match, inside in zip(matches, contents, strict=True):
+            plain: dict[File, _Found] = {}
+            for entry in inside:
+                if entry.version is None:
+                    found += self._of_table(entry)
+                elif entered and (table := table_around(entry)) and table in entered:
+                    found += self._of_file_in_table(entry, table)
+                else:
+                    one = self._of_file(entry)
+                    plain[one.file] = one
+            data = list(plain)
+            if data and not match.version:
+                where, beside_table = self._store.shown(match.path), bool(self._tables.folders)
+                data = data_files(data, where, self._source.format, beside_table)
+            found += map(plain.__getitem__, data)
+        if not found and not self._tables.folders:
+            raise FileError(f"{self._store.shown(self._path)} holds no data files. Check the path.")
+        return found
 
     def _of_file(self, entry: Entry) -> _Found:
         assert entry.version
         below = entry.path.removeprefix(self._root).lstrip("/")
         file = File(self._store.shown(entry.path), entry.version, partition_of(below))
-        direct = posixpath.join(self._store.real_folder(self._root), below) if below else None
-        is_link = entry.real_path != direct if direct else self._store.is_link(entry.path)
-        return _Found(file, entry, is_link)
+        if not below:
+            return _Found(file, entry, self._store.is_link(entry.path))
+        without_links = posixpath.join(self._store.real_folder(self._root), below)
+        return _Found(file, entry, is_link=entry.real_path != without_links)
 
-    def _of_glob(self, pattern: str) -> list[_Found]:
-        matches = sorted(glob(self._store, pattern), key=lambda entry: natural(entry.path))
-        if not matches:
-            folder, name = posixpath.split(pattern)
-            parent = self._store.entry(folder) if isinstance(self._store, LocalStore) else None
-            near = sorted(self._store.names(folder)) if parent and not parent.version else []
-            hint = suggest(name, near) if near else "Check the path."
-            raise MissingFileError(f"No file matches {self._store.shown(pattern)!r}. {hint}")
-        # Such a pattern has matched the files within each folder too.
-        if pattern.endswith("**/*"):
-            matches = [entry for entry in matches if entry.version]
-        matched = {match: [match] if match.version else self._walk(match) for match in matches}
-        return self._chosen(matched, pattern)
+    def _of_table(self, table: Entry) -> list[_Found]:
+        partition = partition_of(table.path.removeprefix(self._root) + "/")
+        snapshot = self._tables.snapshot(self._store, table.real_path)
+        return [_listed(path, file, partition) for path, file in snapshot.items()]
 
-    def _of_folder(self, folder: Entry) -> list[_Found]:
-        return self._chosen({folder: self._walk(folder)}, folder.path)
+    def _of_file_in_table(self, entry: Entry, table: str) -> list[_Found]:
+        folder, name = posixpath.split(entry.path)
+        path = posixpath.join(self._store.real_folder(folder), name)
+        if (file := self._tables.snapshot(self._store, table).get(path)) is None:
+            return []
+        # The table gives its own partition values, so only the folders above it add any.
+        own = dict(partition_of(path.removeprefix(table)))
+        below_root = partition_of(entry.path.removeprefix(self._root))
+        return [_listed(path, file, tuple(pair for pair in below_root if pair[0] not in own))]
 
-    def _walk(self, folder: Entry) -> list[Entry]:
-        """Returns the files below a folder, with each table among them as one entry."""
-        self._store.names(folder.path, deep=True)
-        if self._is_table(folder.path):
-            return [folder]
-        return list(walk(self._store, folder.path, is_leaf=self._is_table))
 
-    def _chosen(self, matched: dict[Entry, list[Entry]], given: str) -> list[_Found]:
-        """Picks the data files among those that each match stands for."""
-        entries = [entry for inside in matched.values() for entry in inside]
-        # A part of a table was asked for if any Parquet file lies within one.
-        parquet = (entry for entry in entries if entry.version and suffix(entry.path) == "parquet")
-        partial = {self._table_of(entry) for entry in parquet} - {None}
-        found: list[_Found] = []
-        for match, inside in matched.items():
-            current: list[_Found] = []
-            plain = {}
-            for entry in sorted(inside, key=lambda entry: natural(entry.path)):
-                if entry.version is None:
-                    current += self._of_table(entry)
-                elif (table := self._table_of(entry) if partial else None) and table in partial:
-                    if one := self._snapshot(table).get(entry.real_path):
-                        current.append(self._placed(one, entry.path, table))
-                else:
-                    one = self._of_file(entry)
-                    plain[one.file] = one
-            found += current + [plain[file] for file in self._data(list(plain), match)]
-        if not found and not self.tables:
-            raise FileError(f"{self._store.shown(given)} holds no data files. Check the path.")
-        return found
-
-    def _data(self, files: list[File], match: Entry) -> list[File]:
-        if match.version or not files:
-            return files
-        return data_files(files, self._store.shown(match.path), self._format, bool(self.tables))
-
-    def _of_table(self, folder: Entry) -> Iterator[_Found]:
-        partition = partition_of(folder.path.removeprefix(self._root) + "/")
-        for one in self._snapshot(folder.real_path).values():
-            yield replace(one, file=replace(one.file, partition=partition))
-
-    def _placed(self, one: _Found, path: str, table: str) -> _Found:
-        """Gives a table's file the partition columns of the folders above the table."""
-        partition = partition_of(path.removeprefix(self._root))
-        inner = dict(partition_of(one.entry.real_path.removeprefix(table)))
-        outer = tuple(p for p in partition if p[0] not in inner)
-        return replace(one, file=replace(one.file, partition=outer))
-
-    def _table_of(self, file: Entry) -> str | None:
-        return self._table_above(self._store.real_folder(posixpath.dirname(file.path)))
-
-    def _check_table(self, folder: str) -> bool:
-        return is_delta_table(self._store, folder) or is_iceberg_table(self._store, folder)
-
-    def _find_table_above(self, folder: str) -> str | None:
-        try:
-            if self._is_table(folder):
-                return folder
-        except FileError as error:
-            # Access often ends at a prefix, and then so does the search.
-            if not isinstance(error.__cause__, PermissionError):
-                raise
-            return None
-        parent = posixpath.dirname(folder)
-        return self._table_above(parent) if parent.strip("/") else None
-
-    def _read_snapshot(self, table: str) -> dict[str, _Found]:
-        """Returns the current files of a table by their real paths."""
-        store, is_file = self._store, is_iceberg_metadata(table)
-        self.tables.add(posixpath.dirname(posixpath.dirname(table)) if is_file else table)
-        read = delta_files if not is_file and is_delta_table(store, table) else iceberg_files
-        found = {}
-        for path, view in read(store, table):
-            file, entry = existing(store, path), store.entry(path)
-            assert entry
-            # The table says which files it has, so links between them repeat nothing.
-            found[entry.real_path] = _Found(
-                replace(file, view=view), entry._replace(inode=None), is_link=False
-            )
-        return found
+def _listed(path: str, file: File, partition: tuple[tuple[str, str], ...]) -> _Found:
+    """A file that a table lists counts as one of its own, even if it is a link."""
+    return _Found(replace(file, partition=partition), Entry(path, path, file.version), False)

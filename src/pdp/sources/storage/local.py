@@ -131,6 +131,10 @@ class LocalStore(Store):
                 return Entry(path, real, None)
             if not os.path.islink(path):
                 return None
+            if error.errno == errno.ELOOP:
+                return None
+            if "." not in os.path.basename(path):  # It may well stand for a folder of data.
+                _Unreadable(path, is_broken_link=True).open()
             status = os.lstat(path)
         if stat.S_ISDIR(status.st_mode):
             return Entry(path, self.real_folder(path), None)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar, cast
 
 from pdp.errors import FileError, import_extra
 from pdp.sources.storage.retrying import retrying
@@ -106,7 +106,7 @@ class RemoteVersion(Version):
         return _file_system(self.url, self.options)[0]
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_RemoteStream(self), 512)
+        return cast(BinaryIO, _RemoteStream(self))
 
     def is_current(self) -> bool:
         system = self.system
@@ -159,16 +159,16 @@ class _RemoteStream(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        size = min(len(buffer), self._version.size - self._position)
-        if size <= 0:
-            return 0
-        if not 0 <= self._position - self._held_start < len(self._held):
-            self._refill(size)
-        at = self._position - self._held_start
-        data = memoryview(self._held)[at : at + size]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        size, filled = min(len(buffer), self._version.size - self._position), 0
+        while filled < size:
+            if not 0 <= self._position - self._held_start < len(self._held):
+                self._refill(size - filled)
+            at = self._position - self._held_start
+            data = memoryview(self._held)[at : at + size - filled]
+            buffer[filled : filled + len(data)] = data
+            self._position += len(data)
+            filled += len(data)
+        return filled
 
     def _refill(self, size: int) -> None:
         version, start = self._version, self._position
