@@ -4,6 +4,8 @@ PyTorch's utilities know three sorts of entry: parameters, buffers and extra sta
 buffers, since those are cast, averaged, broadcast and overwritten in place.
 """
 
+import inspect
+import traceback
 from collections.abc import Mapping
 from typing import Any, SupportsIndex
 
@@ -23,16 +25,30 @@ class ExtraState(Tensor):
     """
 
     def __create_write_items__(self, name: str, _: object) -> list[Any]:
-        from torch.distributed.checkpoint.metadata import MetadataIndex
-        from torch.distributed.checkpoint.planner import WriteItem, WriteItemType
+        from torch.distributed.checkpoint.default_planner import create_default_local_save_plan
 
-        return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)]
+        # The checkpoint saves anything but a tensor as an object, which loading replaces.
+        like = self.as_subclass(Tensor) if _is_saving_safetensors() else object()
+        return create_default_local_save_plan({name: like}, is_coordinator=True).items
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
+
+
+def _is_saving_safetensors() -> bool:
+    """Whether the checkpoint being saved is in safetensors, whose files an object would corrupt.
+
+    PyTorch neither refuses an object there nor tells it the format, so this finds the writer.
+    """
+    writers = (
+        frame.f_locals.get("storage_writer")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    formats = (getattr(writer, "serialization_format", None) for writer in writers)
+    return any(getattr(found, "name", None) == "SAFETENSORS" for found in formats)
 
 
 def from_tensors(tensors: Mapping[str, Tensor]) -> Tensor:

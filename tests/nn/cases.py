@@ -87,11 +87,6 @@ def kdp_rows():
     return json.loads((KDP_MODELS / "rows.json").read_text())
 
 
-@cache
-def _converted():
-    return pdp.from_kdp(KDP_MODELS / "embedded_numbers")
-
-
 NUMBERS, TOKENS, SERIES = floats(6, 2), floats(6, 3, 4), floats(2, 16, 2)
 LAYERS = [
     Case(lambda: nn.LinearEmbedding(2), NUMBERS),
@@ -139,5 +134,5 @@ CASES = {type(case.make()).__name__: case for case in LAYERS} | {
         lambda: LATER_ROWS,
         lambda: blank_model(fitted()).partial_fit(LATER_ROWS),
     ),
-    "KDP": Case(lambda: copy.deepcopy(_converted()), kdp_rows),
+    "KDP": Case(lambda: pdp.from_kdp(KDP_MODELS / "dict"), kdp_rows),
 }

@@ -174,6 +174,16 @@ class TestCheckpointsOfOtherFits:
             fitted().schema
         )
 
+    def test_a_checkpoint_in_safetensors_stays_readable(self, tmp_path):
+        case = CASES["PreprocessingModel"]
+        saved, twin = case.trained(), case.trained(seed=2)
+        writer = checkpoint.HuggingFaceStorageWriter(str(tmp_path))
+        checkpoint.save(get_model_state_dict(saved), storage_writer=writer)
+        state = get_model_state_dict(twin)
+        checkpoint.load(state, storage_reader=checkpoint.HuggingFaceStorageReader(str(tmp_path)))
+        set_model_state_dict(twin, state)
+        assert_close(case.outputs(twin), case.outputs(saved))
+
     def test_a_model_with_weights_of_the_same_shapes_takes_the_saved_fit(self, tmp_path):
         saved = shake(blank_model(fitted())).eval()
         other = pdp.Preprocessor(FEATURES).fit(rows(20, ["Rome", "Kyiv"], 3))

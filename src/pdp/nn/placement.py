@@ -24,8 +24,8 @@ class Constant(nn.Module):
 
     def on(self, device: torch.device) -> Tensor:
         """The values on a device. FSDP and ``assign=True`` move weights without telling a layer."""
-        if self._copy.device == device:
-            return self._copy
+        if (copy := self._copy).device == device:
+            return copy
         if torch.compiler.is_compiling() or is_tracing() or device.type == "meta":
             return self.values.to(device)
         # A later training step could not use a copy that was made in inference mode.

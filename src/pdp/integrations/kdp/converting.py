@@ -177,7 +177,9 @@ class _Cut:
         self.features[name] = spec
         if "factors" in config:
             path = f"{draft.layer.name}/vars/0"
-            self.weights[path] = torch.tensor(config.pop("factors"), dtype=torch.float32)
+            self.weights[path] = torch.tensor(
+                config.pop("factors"), dtype=torch.float32, device="cpu"
+            )
             self.frozen.append(path)
         self.steps.append(LayerCall(draft.layer.name, FEATURE, config, [name]))
         return len(self.steps) - 1

@@ -161,7 +161,7 @@ def _default_graph(stats: dict[str, Any]) -> Graph:
             last = layers[name] = Layer(name, kind, config, [[Link(last.name)]])
             if kind == "Embedding":
                 shape = config["input_dim"], config["output_dim"]
-                last.weights["vars/0"] = torch.empty(shape).uniform_(-0.05, 0.05)
+                last.weights["vars/0"] = torch.empty(shape, device="cpu").uniform_(-0.05, 0.05)
         return Link(last.name)
 
     def default(section: str, column: str, own: dict[str, Any]) -> Link:
