@@ -10,6 +10,7 @@ import os
 import threading
 import uuid
 import zipfile
+from urllib.parse import unquote
 
 import fsspec
 import numpy as np
@@ -39,8 +40,8 @@ class S3:
         self.app, self.sent, self.fails = app, 0, lambda request: False
 
     def __call__(self, request, respond):
-        if self.fails(request):
-            respond("500 Internal Server Error", [])
+        if status := self.fails(request):
+            respond(status if isinstance(status, str) else "500 Internal Server Error", [])
             return [b""]
         body = b"".join(self.app(request, respond))
         self.sent += len(body)
@@ -112,6 +113,19 @@ def test_listings_are_fresh_and_globs_work_as_on_disk(s3, tmp_path):
     for tail in ("none", "t/*.csv", "none/*"):
         with pytest.raises(FileError, match="No file matches"):
             read(s3.source(tail))
+
+
+def test_access_may_be_limited_to_a_prefix(s3):
+    def denied(request):
+        if request["PATH_INFO"].strip("/") == s3.bucket:
+            return "prefix=team/t/" not in unquote(request["QUERY_STRING"]) and "403 Forbidden"
+        return not request["PATH_INFO"].endswith("/a.parquet") and "403 Forbidden"
+
+    s3.put("team/t/a.parquet", parquet({"n": [1]}))
+    s3.fails = denied
+    assert read(s3.source("team/t")) == read(s3.source("team/t/*.parquet")) == {"n": [1]}
+    with pytest.raises(FileError, match="team/u cannot be opened"):
+        read(s3.source("team/u"))
 
 
 def test_a_replaced_object_is_noticed(s3):

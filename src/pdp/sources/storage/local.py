@@ -21,7 +21,7 @@ from pdp.sources.storage.store import Entry, Store, Version, changed_error
 _FILE_URI = re.compile(r"^file:(//localhost(?=/)|//|(?=/))", re.IGNORECASE)
 # Linux stamps files by its coarse clock, whose id is 5. It ticks every few milliseconds.
 _TICK_SECONDS = time.clock_getres(5) if sys.platform == "linux" else 0.0
-_SAMPLES, _SAMPLE_BYTES = 16, 4096
+_SAMPLES, _SAMPLE_BYTES = 4, 1 << 14
 
 Stamp = tuple[int, int, int, int]
 

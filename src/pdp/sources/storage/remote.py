@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import Any, BinaryIO, Self, TypeVar, cast
 
 from pdp.errors import FileError, import_extra
-from pdp.sources.storage.retrying import retrying
+from pdp.sources.storage.retrying import MissingFileError, retrying
 from pdp.sources.storage.store import Entry, Store, Version, changed_error
 
 T = TypeVar("T")
@@ -252,8 +252,8 @@ class RemoteStore(Store):
         key = path if is_web(self._url) else path.rstrip("/")
         if key not in self._infos and posixpath.dirname(key) not in self._listed:
             try:
-                self._infos[key] = self._ask(self._system.info, path)
-            except FileError as error:
+                self._infos[key] = self._look_up(key)
+            except MissingFileError as error:
                 if not isinstance(error.__cause__, FileNotFoundError):
                     raise
         if (info := self._infos.get(key)) is None:
@@ -267,6 +267,16 @@ class RemoteStore(Store):
         state = size, tuple(tags.items()), salt
         version = RemoteVersion(name, self._url, key, *state, self._options, self._retries)
         return Entry(key, key, version)
+
+    def _look_up(self, path: str) -> Mapping[str, Any]:
+        try:
+            return self._ask(self._system.info, path)
+        except MissingFileError as error:
+            # Where only some prefixes may be listed, S3 denies a look at what is not an object.
+            denied = isinstance(error.__cause__, PermissionError) and not is_web(self._url)
+            if denied and self.names(path):
+                return {"type": "directory"}
+            raise
 
     def names(self, folder: str, *, deep: bool = False) -> list[str]:
         if folder not in self._listed:

@@ -3,10 +3,10 @@
 import posixpath
 from dataclasses import replace
 
-from pdp.errors import FileError
 from pdp.sources.storage.delta import delta_files, is_delta_table
 from pdp.sources.storage.file import File
 from pdp.sources.storage.iceberg import iceberg_files, is_iceberg_metadata, is_iceberg_table
+from pdp.sources.storage.retrying import MissingFileError
 from pdp.sources.storage.store import Entry, Store
 from pdp.sources.storage.walking import existing
 
@@ -36,10 +36,7 @@ class Tables:
             try:
                 if self.is_table(store, folder):
                     return folder
-            except FileError as error:
-                # Access often ends at a prefix, and then so does the search.
-                if not isinstance(error.__cause__, PermissionError):
-                    raise
+            except MissingFileError:  # Access often ends at a prefix.
                 self._is_table[store.shown(folder)] = False
             folder = posixpath.dirname(folder)
         return None
