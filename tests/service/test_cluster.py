@@ -18,12 +18,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import pdp
 from benchmarks.local_cluster import add_node
 from pdp import DataService, Loader, PdpError
-from pdp.cli.commands import app
+from pdp.cli import commands, main, transforming
 from tests.contract.case import all_cases
 from tests.loading.helpers import (
     assert_same,
@@ -95,11 +94,14 @@ def test_every_kind_of_feature_can_be_fitted_and_run_remotely(service):
 @pytest.mark.filterwarnings("ignore:Dropped 'row'")
 def test_the_commands_take_a_service(cluster, service, files, tmp_path, monkeypatch):
     def run(*arguments):
-        result = CliRunner().invoke(app, list(map(str, arguments)))
-        assert result.exit_code == 0, result.output
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        assert ended.value.code == 0
 
     # Joins the pool that is already warm.
-    monkeypatch.setattr(pdp, "DataService", partial(DataService, job_name="shared", timeout=120))
+    shared = partial(DataService, job_name="shared", timeout=120)
+    for module in (commands, transforming):
+        monkeypatch.setattr(module, "DataService", shared)
     before = total(service, "splits")
     for name, flags in (("here", []), ("there", ["--service", cluster.address])):
         run("fit", files, "--label", "y", "-o", tmp_path / f"{name}.pdp", *flags)

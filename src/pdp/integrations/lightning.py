@@ -169,7 +169,8 @@ class _TrainingBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         saved, trainer = self._saved, self._module.trainer
-        done = trainer and trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        progress: Any = trainer and trainer.fit_loop.epoch_loop.batch_progress.current
+        done = progress and progress.processed
         if saved and trainer and done and done >= trainer.num_training_batches:
             return  # With max_steps, Lightning asks for more of an epoch that it has finished.
         if saved and done == 0:

@@ -107,9 +107,8 @@ class Batcher:
         ]
         picks = np.concatenate(runs)
         if self._plan.shuffle:
-            seed = self._plan.seed_for(
-                "window", window.epoch, window.steps[0], *window.streams[0][0]
-            )
+            first_piece = window.streams[0][0]
+            seed = self._plan.seed_for("window", window.epoch, window.steps.start, *first_piece)
             return shuffled(torch.from_numpy(picks), seed).numpy()
         if len(runs) > 1:
             progress = np.concatenate([(np.arange(len(run)) + 0.5) / len(run) for run in runs])

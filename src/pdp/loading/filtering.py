@@ -30,7 +30,7 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, kept: Indices) -> "Tally":
         # Six bytes survive JSON readers that hold numbers as floats.
-        digest = hashlib.sha256(kept.astype("<i4")).digest()[:6]
+        digest = hashlib.sha256(kept.astype("<i4").data).digest()[:6]
         return cls(len(kept), int.from_bytes(digest))
 
 

@@ -150,7 +150,7 @@ class Plan:
                 yield Window(epoch, these, sizes, [s for s in streams if s] or self._no_rows())
 
     def _no_rows(self) -> list[Stream]:
-        """An empty batch still needs a split to take its columns from."""
+        """Names the smallest split, because an empty batch still needs its column types."""
         _, smallest = min((rows, split) for split, rows in enumerate(self.rows) if rows)
         return [[Piece(0, smallest, 0, 0)]]
 
@@ -264,7 +264,7 @@ def _permuted(items: Iterable[T], rng: random.Random) -> list[T]:
 
 
 def _dealt(pieces: Stream, hands: int, rng: random.Random | None) -> Stream:
-    """The pieces in an order in which each of ``hands`` equal runs spans all the data."""
+    """Deals the pieces like cards, so that each of ``hands`` equal runs spans all the data."""
     if 0 < len(pieces) < 2 * hands:
         parts = min(hands, math.ceil(2 * hands / len(pieces)))
         pieces = [part for piece in pieces for part in _cut(piece, parts)]

@@ -209,7 +209,8 @@ class Supplier:
         That is slower for narrow rows. For wide ones, the first call reads a split to compare.
         """
         if self._stays_raw is None:
-            rows = [part.rows for part in tallies or [task.split for task in self._tasks]]
+            rows = [task.split.rows for task in self._tasks]
+            rows = rows if tallies is None else [tally.rows for tally in tallies]
             room = _ROOM_IF_CACHED if self._recipe.cache is True else self._recipe.cache
             wide = self.row_bytes > _NARROW_ROW_BYTES
             if wide := wide and self.row_bytes * sum(rows) > max(room, _SMALL_DATA_BYTES):

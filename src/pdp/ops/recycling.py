@@ -21,7 +21,7 @@ _LEAST_BYTES = 1 << 20
 
 
 class Recycler:
-    """Never holds more regions than were in use at once, and lets the idle ones go with itself."""
+    """A pool of memory regions. It holds no more of them than were ever in use at once."""
 
     def __init__(self) -> None:
         self._idle: list[mmap.mmap] = []
@@ -29,7 +29,7 @@ class Recycler:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Serves this thread's calls of ``lasting_output``."""
+        """Makes this thread's calls of ``lasting_output`` take their memory from this pool."""
         token = _active.set(self)
         try:
             yield
@@ -37,7 +37,7 @@ class Recycler:
             _active.reset(token)
 
     def take(self, size: int) -> torch.Tensor:
-        """Uninitialised bytes, which come back when their last view is gone."""
+        """Returns uninitialised bytes, which go back to the pool when their last view is freed."""
         region = self._region(size)
         array = np.frombuffer(region, np.uint8, size)
         weakref.finalize(array, _give_back, weakref.ref(self), region).atexit = False
@@ -58,7 +58,7 @@ class Recycler:
 
 
 def _give_back(owner: "weakref.ref[Recycler]", region: mmap.mmap) -> None:
-    # Without the lock: the garbage collector may call this in the thread that holds it.
+    # This takes no lock, because the garbage collector may call it in the thread that holds it.
     if (recycler := owner()) is not None:
         recycler._idle.append(region)
 

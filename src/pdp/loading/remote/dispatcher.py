@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -28,11 +28,18 @@ class _Trainer:
     programs: set[str] = field(default_factory=set)
 
 
+class _Outcome(NamedTuple):
+    """A reference to what a worker returned, and its size unless it is an error."""
+
+    reference: Any
+    size: int | None
+
+
 @dataclass
 class _Result:
-    """A split that is under way or done. ``task`` gives a reference, and a size if it went well."""
+    """A split that is under way or done."""
 
-    task: asyncio.Task[tuple[Any, int | None]]
+    task: asyncio.Task[_Outcome]
     taken_by: set[str] = field(default_factory=set)
 
 
@@ -63,7 +70,7 @@ class Dispatcher:
         return found
 
     async def beat(self, trainer: str, dropped: list[str]) -> None:
-        """A sign of life, with the programs that the trainer no longer needs."""
+        """Notes that the trainer is alive, and forgets the programs that it no longer needs."""
         self._seen(trainer).programs.difference_update(dropped)
 
     async def leave(self, trainer: str) -> None:
@@ -74,7 +81,7 @@ class Dispatcher:
 
     async def upload(self, trainer: str, program: str, code: bytes) -> None:
         self._seen(trainer).programs.add(program)
-        # Owned here, it outlives the trainer that sent it.
+        # This actor owns the code, so that it outlives the trainer that sent it.
         self._code.setdefault(program, ray.put(code))
 
     async def run(
@@ -100,7 +107,7 @@ class Dispatcher:
             self._trim()
         return [reference]
 
-    async def _process(self, program: str, code: Any, argument: bytes) -> tuple[Any, int | None]:
+    async def _process(self, program: str, code: Any, argument: bytes) -> _Outcome:
         for _ in range(ATTEMPTS):
             while True:
                 member = await self._pool.borrow()
@@ -120,7 +127,7 @@ class Dispatcher:
             member.splits += 1
             member.programs_fetched += fetched
             self._pool.give_back(member)
-            return reference, size
+            return _Outcome(reference, size)
         raise ServiceError(
             f"{ATTEMPTS} workers in a row died on one split, the last with: {cause}. If they ran "
             "out of memory, use fewer workers or smaller row groups."
@@ -132,9 +139,10 @@ class Dispatcher:
         for key, result in reversed(list(self._results.items())):
             if not result.task.done():
                 continue
-            size = None if result.task.exception() else result.task.result()[1]
+            program, _ = key
+            size = None if result.task.exception() else result.task.result().size
             others = self._trainers.keys() - result.taken_by
-            wanted = any(key[0] in self._trainers[name].programs for name in others)
+            wanted = any(program in self._trainers[name].programs for name in others)
             # Even a result of no size costs something to keep.
             if size is not None and wanted and (size := size + 65_536) <= room:
                 room -= size

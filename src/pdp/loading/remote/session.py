@@ -1,4 +1,4 @@
-"""A trainer's side of the service: it finds the dispatcher, stays known to it, and asks again."""
+"""A trainer's side of the service: it joins the dispatcher, sends heartbeats and retries."""
 
 import atexit
 import contextlib
@@ -151,7 +151,7 @@ class Session:
                 )
         return ray.get(reference)
 
-    def _insist(self, request: Callable[[Any, bool], Any]) -> Any:
+    def _with_retries(self, request: Callable[[Any, bool], Any]) -> Any:
         """Repeats a request when the dispatcher, or the node that held its result, has died."""
         for attempt in range(ATTEMPTS):
             dispatcher = self._dispatcher
@@ -181,13 +181,13 @@ class Session:
                         self._get(dispatcher.upload.remote(self._trainer, program, code()))
             return answer if isinstance(answer, Exception) else self._get(answer[0])
 
-        result = self._insist(request)
+        result = self._with_retries(request)
         if isinstance(result, Exception):
             raise result
         return result
 
     def status(self) -> dict[str, Any]:
-        return self._insist(lambda dispatcher, _: self._get(dispatcher.status.remote()))
+        return self._with_retries(lambda dispatcher, _: self._get(dispatcher.status.remote()))
 
     def cpus(self) -> int:
         return int(ray.cluster_resources().get("CPU", 0))

@@ -20,7 +20,7 @@ class Worker:
         self._programs: dict[str, Callable[[Any], Any]] = {}
 
     def hello(self) -> dict[str, Any]:
-        """Who this is. Every version of pdp must keep this method and its ``version``."""
+        """Describes this worker. Every version of pdp must keep this method and its ``version``."""
         # A worker that cannot load torch or the native library must fail now, not at its first job.
         importlib.import_module("pdp.ops.library")
 
@@ -62,7 +62,7 @@ def _unpickled(data: bytes) -> Any:
 
 
 def _portable(error: Exception) -> Exception:
-    """The error in a form that is sure to arrive, and says where it happened."""
+    """Returns the error in a form that can be pickled, with a note on where it happened."""
     host, trace = socket.gethostname(), "".join(traceback.format_exception(error))
     if isinstance(error, MissingFileError):
         return MissingFileError(
