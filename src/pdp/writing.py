@@ -2,18 +2,18 @@
 
 import glob
 import os
-import re
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from pdp.errors import DataError, FileError
 from pdp.sources.dataset import Dataset
 from pdp.sources.source import Source
 from pdp.sources.storage.finding import would_read
+from pdp.sources.storage.local import local_path
+from pdp.sources.storage.remote import is_url
 
 FilePath = str | os.PathLike[str]
 # A table, or one file such as a model or a spec.
@@ -25,13 +25,13 @@ def local_inputs(data: Source | Dataset) -> tuple[Input, ...]:
     source = data if isinstance(data, Source) else getattr(data, "source", None)
     if source is None:
         return ()
-    paths: Any = [source.path] if isinstance(source.path, str) else source.path
-    local = (p for p in map(os.path.expanduser, paths) if not re.match(r"(?!file:)\w+://", p))
-    return tuple(Source(_anchored(path), format=source.format) for path in local)
+    local = (local_path(path) for path in source._paths if not is_url(path))
+    return tuple(Source(_absolute(path), format=source.format) for path in local)
 
 
-def _anchored(path: str) -> str:
-    if path.startswith("file:") or os.path.isabs(path):
+def _absolute(path: str) -> str:
+    """Makes a path or a glob absolute."""
+    if os.path.isabs(path):
         return path
     return os.path.join(os.getcwd() if os.path.exists(path) else glob.escape(os.getcwd()), path)
 

@@ -7,6 +7,8 @@ import pytest
 from sklearn.metrics import r2_score
 
 import pdp
+from pdp.inference import profiles
+from pdp.sources.opening import open_data
 from tests.inference.helpers import orders, write_csv
 
 RNG = np.random.default_rng(0)
@@ -218,3 +220,12 @@ def test_the_warnings_of_inference_point_at_the_callers_line():
     with pytest.warns(UserWarning, match="Dropped 'empty'") as caught:
         pdp.PreprocessingModel().fit({"x": [0.5, 1.5], "empty": [None, None]})
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_long_lists_are_tallied_in_slices_with_the_same_result(monkeypatch):
+    whole = pdp.inspect(orders(), label="bought")
+    monkeypatch.setattr(profiles, "_MOST_COLUMN_BYTES", 2000)
+    assert pdp.inspect(orders(), label="bought").to_html() == whole.to_html()
+    with profiles.one_pass(open_data(orders()), ["embedding"], "Reading") as chunks:
+        sizes = [chunk.table.nbytes for chunk in chunks]
+    assert max(sizes) <= 2000 and sum(sizes) >= 300 * 4 * 8

@@ -1,6 +1,7 @@
 """Streams the batches of ``pdp transform`` into a file."""
 
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -19,7 +20,7 @@ from pdp.sources.dataset import CHUNK_ROWS, Dataset
 from pdp.tensors.batch import Batch
 from pdp.writing import replacing
 
-_MOST_VALUES_PER_BATCH = 1 << 23
+_MOST_VALUES_PER_BATCH = 1 << 22
 # A wider dense output is written as one column of lists, in the formats that have lists.
 _MOST_SPREAD_COLUMNS = 64
 _WRITERS: dict[str, Any] = {
@@ -97,8 +98,13 @@ def write_batches(batches: Generator[Batch, None, None], output: Path) -> tuple[
                 f"{lists[0]!r} gives a list for each row, which CSV cannot hold. Write .parquet "
                 "or .arrow."
             )
-        with _WRITERS[suffix](str(scratch), first.schema) as writer:
+        # malloc gives another thread another heap. On this one, the metadata that the writer keeps
+        # would split the gap that each batch leaves, and memory would grow with the file.
+        with (
+            _WRITERS[suffix](str(scratch), first.schema) as writer,
+            ThreadPoolExecutor(1) as thread,
+        ):
             for table in chain([first], tables):
-                writer.write_table(table)
+                thread.submit(writer.write_table, table).result()
                 rows += len(table)
     return rows, first.num_columns

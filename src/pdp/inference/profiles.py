@@ -24,6 +24,7 @@ from pdp.inference.distinct import Distinct, Integers, mixed
 from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
 from pdp.ops.faults import cell_fault
 from pdp.ops.pack import ArrowPacker, Form
+from pdp.pipeline.chunks import slice_chunk
 from pdp.printing import printable
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
@@ -32,6 +33,7 @@ from pdp.sources.memory.frames import Frame
 EXACT_IN_FLOAT = 2**53
 NO_ROWS = "The data has no rows. Check the path, or any filter before it."
 _MOST_SHOWN = 60
+_MOST_COLUMN_BYTES = 4 << 20
 _AS_TEXT = {Form.NUMBER: Form.TEXT, Form.NUMBER_LIST: Form.TEXT_LIST}
 
 
@@ -200,14 +202,21 @@ def _zero_padded(data: Any, lengths: Any) -> str | None:
     return data[starts[found[0]] : ends[long[found[0]]]].tobytes().decode() if len(found) else None
 
 
+def _slices(chunk: Chunk) -> Iterator[Chunk]:
+    """Cuts up a chunk of long lists or texts, because tallying takes many times their size."""
+    size, rows = max((column.nbytes for column in chunk.table.columns), default=0), len(chunk.table)
+    step = max(rows * _MOST_COLUMN_BYTES // max(size, 1), 1)
+    return (slice_chunk(chunk, start, min(step, rows - start)) for start in range(0, rows, step))
+
+
 @contextmanager
 def one_pass(dataset: Dataset, columns: Sequence[str], title: str) -> Iterator[Iterator[Chunk]]:
-    """The chunks, with a progress bar. Leaving ends the bar and the readers' threads."""
+    """Yields chunks that are not empty, with a progress bar. Leaving stops the readers."""
     with (
         closing(dataset.chunks(columns)) as chunks,  # type: ignore[type-var]
         closing(tracked(chunks, title, dataset, lambda chunk: len(chunk.table))) as shown,
     ):
-        yield shown
+        yield (part for chunk in shown for part in _slices(chunk))
 
 
 def _with_chunk(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
@@ -227,7 +236,7 @@ def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) 
     reading, rows = dict(enumerate(names)), 0
     with one_pass(dataset, columns, "Reading columns") as chunks:
         for chunk in chunks:
-            for at, name in list(reading.items()) if len(chunk.table) else ():
+            for at, name in list(reading.items()):
                 profile = profiles[name] = _with_chunk(
                     profiles[name], chunk.table.select([at]), rows
                 )

@@ -68,7 +68,7 @@ class Watcher:
         self._present = 0
 
     def add_chunk(self, chunk: Chunk) -> None:
-        if self.failure or not len(chunk.table):
+        if self.failure:
             return
         try:
             self._runner(self._runner.packer.pack(chunk), chunk)
