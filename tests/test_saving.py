@@ -113,6 +113,17 @@ def test_a_loaded_preprocessor_does_not_depend_on_its_file(path, tmp_path):
     assert torch.equal(loaded(data)["c"], data["c"] + 3)
 
 
+def test_a_loaded_model_keeps_the_weights_that_were_read_without_a_copy(tmp_path, monkeypatch):
+    model = pdp.PreprocessingModel(FEATURES).fit(DATA).eval()
+    model.save(tmp_path / "m")
+    saved = file_format.read(tmp_path / "m")
+    monkeypatch.setattr(file_format, "read", lambda path: saved)
+    loaded = pdp.load(tmp_path / "m")
+    read = {tensor.data_ptr() for tensor in saved.tensors.values()}
+    assert all(weight.data_ptr() in read and weight.requires_grad for weight in loaded.parameters())
+    assert torch.equal(loaded(DATA), model(DATA))
+
+
 def test_a_file_that_shrinks_while_it_loads_is_refused(tmp_path, monkeypatch):
     pdp.Preprocessor({"c": "categorical"}).fit({"c": torch.arange(9000)}).save(tmp_path / "m")
     allocate = file_format.tensor_file.empty_output

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from pdp import describing, extra_state, file_format
 from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
@@ -226,11 +227,12 @@ class PreprocessingModel(PlacedModule):
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:
         preprocessor, weights = cls._read(saved)
-        # Weights that are about to be overwritten must not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        # The weights that were read become the model's own, so memory never holds them twice. Those
+        # that they replace must not use up the caller's random numbers.
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"), _UnfilledTables():
             model = cls(preprocessor, **from_json(saved.config["encoder"]))
-            model.to(getattr(torch, saved.config["dtype"])).encoder.load_state_dict(weights)
-        return model.eval()
+            model.encoder.load_state_dict(weights, assign=True)
+        return model.to(getattr(torch, saved.config["dtype"])).eval()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         if "encoder" not in self._modules:
@@ -247,6 +249,16 @@ class PreprocessingModel(PlacedModule):
                 "a model already has, and this PreprocessingModel is not fitted. Fit it first, or "
                 "build it on a saved preprocessor"
             )
+
+
+class _UnfilledTables(TorchFunctionMode):
+    """Skips drawing the values of embedding tables, whose pages then take no memory.
+
+    The meta device would do as well, but its first use imports the compiler, which takes seconds.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is Tensor.normal_ else func(*args, **(kwargs or {}))
 
 
 def _with_auto(features: Mapping[str, Feature]) -> dict[str, Feature]:
