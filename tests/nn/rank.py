@@ -15,7 +15,6 @@ from torch.distributed.checkpoint.state_dict import (
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
-from torch.utils._pytree import tree_leaves
 
 import pdp
 from tests.nn.cases import CASES, LATER_ROWS, ROWS, blank_model, fitted
@@ -28,9 +27,20 @@ def make_job(sparse):
 
 
 def gradients(module, case):
+    """This rank's shard of each gradient."""
     sum(part.float().sin().sum() for part in case.outputs(module) if part.requires_grad).backward()
-    found = [weight.grad for weight in module.parameters()]
-    return [grad.full_tensor() if hasattr(grad, "full_tensor") else grad for grad in found]
+
+    def shard(grad):
+        if hasattr(grad, "to_local"):
+            return grad.to_local()
+        return grad.tensor_split([(len(grad) + 1) // 2])[dist.get_rank()]
+
+    return [shard(weight.grad) for weight in module.parameters() if weight.grad is not None]
+
+
+def save(module, folder):
+    writer = checkpoint.FileSystemWriter(folder, sync_files=False)
+    checkpoint.save(get_model_state_dict(module), storage_writer=writer)
 
 
 def check_sharding(case, folder):
@@ -40,7 +50,7 @@ def check_sharding(case, folder):
     if list(plain.parameters()):
         assert_close(gradients(sharded, case), gradients(plain, case))
     if plain.state_dict():
-        checkpoint.save(get_model_state_dict(sharded), checkpoint_id=folder)
+        save(sharded, folder)
         with torch.device("meta"):
             twin = case.make().eval()
         state = get_model_state_dict(fully_shard(twin).to_empty(device="cpu"))
@@ -68,7 +78,7 @@ def check_nested_units_and_a_broadcast(folder):
 def check_a_checkpoint_under_ddp(folder):
     case = CASES["PreprocessingModel"]
     saved, twin = map(DistributedDataParallel, (case.trained(), case.make().eval()))
-    checkpoint.save(get_model_state_dict(saved), checkpoint_id=folder)
+    save(saved, folder)
     state = get_model_state_dict(twin)
     checkpoint.load(state, checkpoint_id=folder)
     set_model_state_dict(twin, state)
@@ -89,7 +99,7 @@ def check_what_sharded_weights_cannot_do(folder):
             assert "FSDP" in str(error)
         else:
             raise AssertionError("It was accepted.")
-    assert_close(tree_leaves(model(ROWS)), tree_leaves(before))
+    assert_close(model(ROWS).values(), before.values())
 
 
 CHECKS = {name: lambda folder, c=case: check_sharding(c, folder) for name, case in CASES.items()}

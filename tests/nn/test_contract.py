@@ -244,3 +244,14 @@ def test_loading_a_grown_state_keeps_hooks_and_frozen_weights():
     twin.load_state_dict(saved.state_dict())
     twin(fitted(grown=True)(LATER_ROWS))
     assert calls and not any(weight.requires_grad for weight in twin.ids.parameters())
+
+
+def test_a_grown_state_without_padded_steps_keeps_its_shape_for_the_optimizer():
+    case, key = CASES["grown Encoder"], "dense.embeddings.0.steps"
+    saved, twin = case.trained(), case.make().eval()
+    state, shape = saved.state_dict(), routed_encoder(fitted()).get_parameter(key).shape
+    assert state[key].shape != shape
+    for steps in (state[key][:, : shape[1]], state[key]):
+        twin.load_state_dict({**state, key: steps})
+        assert twin.get_parameter(key).shape == steps.shape
+        assert_close(case.outputs(twin), case.outputs(saved))

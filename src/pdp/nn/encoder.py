@@ -92,13 +92,7 @@ class Encoder(PlacedModule):
         )
         self._origin = self._accepted = self.schema = schema
         self.dense = DenseInputs(schema, numbers)
-        self.ids = IdInputs(
-            schema,
-            embedding_dim=embedding_dim,
-            pooling=pooling,
-            sparse=sparse,
-            id_dropout=id_dropout,
-        )
+        self.ids = IdInputs(schema, embedding_dim, pooling, sparse=sparse, id_dropout=id_dropout)
         self._order_features()
 
         self.projection: _Projection | None = None
@@ -222,10 +216,8 @@ class Encoder(PlacedModule):
         """Takes the sizes and knots of the weights that are about to be loaded."""
         with file_format.loading("the encoder's state"):
             origin, current = schemas.unpack_schemas(state)
-            how = schemas.other_features(self.schema, origin) or schemas.not_a_later_fit(
-                origin, current
-            )
-            if how:
+            how = schemas.other_features(self.schema, origin)
+            if how := how or schemas.not_a_later_fit(origin, current):
                 raise SavedFileError(
                     f"it is from another encoder: {how}. Make this one from the schema of the "
                     "preprocessor that the state was trained with"
@@ -237,13 +229,13 @@ class Encoder(PlacedModule):
             self._refuse_other_shapes(saved, "load this state")
         elif weight_shapes(saved) != weight_shapes(self):
             saved = self._variant(origin, current, self._placement.device).to(self._placement.dtype)
-        reshape_like(self, saved.train(self.training))
+        reshape_like(self, saved)
         self._place_constants()
 
     def _variant(self, origin: Schema, current: Schema, device: torch.device | str) -> "Encoder":
         """A new encoder with these options, which was made for one schema and grew to another."""
         with torch.device(device):
-            variant = Encoder(origin, **self.options)._follow(current)
+            variant = Encoder(origin, **self.options)._follow(current).train(self.training)
         if list(variant.widths) == list(self.widths):
             variant.blocks = self.blocks  # The user may have wrapped or replaced some.
         return variant

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdp.errors import DataError, OptionError
 from pdp.nn.layer import FeatureLinear, Layer, is_exporting, is_tracing, uniform
 from pdp.nn.options import check_choice, check_options
-from pdp.nn.placement import Constant
+from pdp.nn.placement import Constant, is_sharded
 from pdp.nn.resizing import resize
 
 Knots = Sequence[Sequence[float]]
@@ -140,7 +140,7 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
 
     def _build(self, knots: Knots) -> None:
         rows = [_thin(_distinct(self, row), self.options["bins"] + 1) for row in knots]
-        self._knot_count = max(map(len, rows))
+        self._knot_count = self._padded_count = max(map(len, rows))
         self.knots = Constant(_pad(rows), torch.float32)
         self.starts = Constant([i * self._knot_count for i in range(len(rows))])
         self.last_bins = Constant([len(row) - 2 for row in rows])
@@ -154,7 +154,8 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
         """
         if self.options["knots"] is None:
             count = max(len(_in_float32(row).unique()) for row in later_knots)
-            self._resize_steps(max(self._knot_count, min(count, self.options["bins"] + 1)))
+            self._padded_count = max(self._knot_count, min(count, self.options["bins"] + 1))
+            self._resize_steps(self._padded_count)
 
     def _resize_steps(self, count: int) -> None:
         if extra := count - self.steps.shape[1]:
@@ -162,9 +163,10 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         # Version 0.1 saved the steps without padding, and its optimizer states have that shape.
-        saved = state_dict.get(f"{prefix}steps")
-        if self.is_sized and isinstance(saved, Tensor) and saved.shape[1:2] == (self._knot_count,):
-            self._resize_steps(self._knot_count)
+        shape = getattr(state_dict.get(f"{prefix}steps"), "shape", ())
+        if self.is_sized and not is_sharded(self):
+            unpadded = shape[1:2] == (self._knot_count,)
+            self._resize_steps(self._knot_count if unpadded else self._padded_count)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _embed(self, x: Tensor) -> Tensor:

@@ -150,9 +150,9 @@ class IdInputs(nn.Module):
     def __init__(
         self,
         schema: Schema,
-        *,
         embedding_dim: int | Mapping[str, int] | None,
         pooling: Pooling | Mapping[str, Pooling],
+        *,
         sparse: bool,
         id_dropout: float,
     ) -> None:

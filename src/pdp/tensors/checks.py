@@ -1,5 +1,6 @@
 """Checks of the layouts and row numbers that callers hand to the tensor classes."""
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -229,7 +230,4 @@ def checked_keys(keys: Sequence[str]) -> tuple[str, ...]:
 
 def running_totals(sizes: Sequence[int]) -> list[int]:
     """0, and then the sum up to and including each size."""
-    totals = [0]
-    for size in sizes:
-        totals.append(totals[-1] + size)
-    return totals
+    return [0, *itertools.accumulate(sizes)]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.library import register_autograd, register_fake
 
 from pdp.ops.library import unknown_size
-from pdp.tensors import portable_operators as portable
+from pdp.tensors.operators import cat_positions, positions, row_of_each_value, taken_ranges
 
 
 def _like(values: Tensor, *leading: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -79,7 +79,7 @@ def _keep_for_take(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 def _take_backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Any, ...]:
     offsets, index = ctx.saved_tensors
-    places = portable.positions(*portable.taken_ranges(offsets, index, ctx.keys), ctx.taken)
+    places = positions(*taken_ranges(offsets, index, ctx.keys), ctx.taken)
     return _added_at(places, grad, ctx.total), None, None, None, None
 
 
@@ -90,7 +90,7 @@ def _keep_for_cat(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 
 def _cat_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    places = portable.cat_positions(ctx.saved_tensors, ctx.keys, grad.shape[0])
+    places = cat_positions(ctx.saved_tensors, ctx.keys, grad.shape[0])
     parts = _added_at(places, grad, grad.shape[0]).split_with_sizes(ctx.sizes)
     return list(parts), [None] * len(parts), None
 
@@ -105,7 +105,7 @@ def _unpad_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 
 def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    rows = portable.row_of_each_value(ctx.saved_tensors[0], ctx.shape[0])
+    rows = row_of_each_value(ctx.saved_tensors[0], ctx.shape[0])
     return grad.index_select(0, rows), None
 
 

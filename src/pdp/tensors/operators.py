@@ -10,8 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from pdp.tensors import operator_rules  # noqa: F401 (loads the library, registers fakes and gradients)
-from pdp.tensors import portable_operators as portable
+from pdp.ops import library  # noqa: F401 (loads the native operators)
 
 _offsets = torch.ops.pdp.jagged_offsets.default
 _take = torch.ops.pdp.jagged_take.default
@@ -43,7 +42,9 @@ def _native(tensor: Tensor) -> bool:
 
 def offsets_of(lengths: Tensor) -> Tensor:
     """0, and then the running sum of int32 or int64 lengths."""
-    return _offsets(lengths) if _native(lengths) else portable.offsets_of(lengths)
+    if _native(lengths):
+        return _offsets(lengths)
+    return torch.cat([lengths.new_zeros(1, dtype=torch.int64), lengths.cumsum(0)])
 
 
 def take(
@@ -66,7 +67,9 @@ def take(
         wide: Whether the lengths are int64 and not int32.
     """
     if not _native(values):
-        taken, lengths = portable.take(values, offsets, index, keys, total)
+        starts, lengths = taken_ranges(offsets, index, keys)
+        size: int = lengths.sum().item() if total is None else total  # type: ignore[assignment]
+        taken = values.index_select(0, positions(starts, lengths, size))
         return taken, lengths if wide else lengths.int()
     taken, lengths = _take(values, offsets, index, keys, wide)
     if total is not None:
@@ -76,34 +79,95 @@ def take(
 
 def cat(values: Sequence[Tensor], lengths: Sequence[Tensor], keys: int) -> Tensor:
     """The values of several batches as those of one: by key first, and then by batch."""
-    return (_cat if _native(values[0]) else portable.cat)(values, lengths, keys)
+    if _native(values[0]):
+        return _cat(values, lengths, keys)
+    joined = torch.cat(list(values))
+    return joined.index_select(0, cat_positions(lengths, keys, joined.shape[0]))
 
 
 def pad(values: Tensor, offsets: Tensor, length: int, fill: Tensor) -> Tensor:
     """``[B, length, ...]``: each row cut to that length, or filled up with the scalar ``fill``."""
-    return (_pad if _native(values) else portable.pad)(values, offsets, length, fill)
+    if _native(values):
+        return _pad(values, offsets, length, fill)
+    places = offsets[:-1, None] + torch.arange(length, device=values.device)
+    places = places.masked_fill(places >= offsets[1:, None], -1)
+    return _with_spare_row(values, fill)[places]
 
 
 def unpad(padded: Tensor, offsets: Tensor, total: int) -> Tensor:
     """The ``total`` values of padded rows. Those beyond the padded length are 0."""
-    return (_unpad if _native(padded) else portable.unpad)(padded, offsets, total)
+    if _native(padded):
+        return _unpad(padded, offsets, total)
+    rows, length = row_of_each_value(offsets, total), padded.shape[1]
+    columns = torch.arange(total, device=padded.device) - offsets[rows]
+    places = (rows * length + columns).masked_fill(columns >= length, -1)
+    return _with_spare_row(padded.flatten(0, 1), padded.new_zeros(()))[places]
 
 
 def sum_rows(values: Tensor, offsets: Tensor) -> Tensor:
     """Each row's sum, for float32, float64 or int64 values."""
-    return (_sum if _native(values) else portable.sum_rows)(values, offsets)
+    if _native(values):
+        return _sum(values, offsets)
+    zeros = values.new_zeros(offsets.shape[0] - 1, *values.shape[1:])
+    return zeros.index_add(0, row_of_each_value(offsets, values.shape[0]), values)
 
 
 def max_rows(values: Tensor, offsets: Tensor) -> Tensor:
     """Each row's maximum, or 0 if it is empty, for float32, float64 or int64 values."""
-    return _max(values, offsets)[0] if _native(values) else portable.max_rows(values, offsets)
+    if _native(values):
+        return _max(values, offsets)[0]
+    total, shape = values.shape[0], (offsets.shape[0] - 1, *values.shape[1:])
+    column = (total, *[1] * (values.dim() - 1))
+    rows, found = row_of_each_value(offsets, total), values.detach()
+    spread = rows.view(column).expand_as(values)
+    best = found.new_zeros(shape).scatter_reduce(0, spread, found, "amax", include_self=False)
+    # The first of equal maxima takes the whole gradient, as in the native kernel.
+    wins = (found == best[rows]) | found.isnan()
+    places = torch.arange(total, device=values.device).view(column).masked_fill(~wins, total)
+    first = rows.new_full(shape, total).scatter_reduce(0, spread, places, "amin")
+    return _with_spare_row(values, values.new_zeros(())).gather(0, first)
 
 
 def take_dense(tensors: Sequence[Tensor], index: Tensor) -> list[Tensor]:
     """The rows of ``index`` from each of several dense tensors."""
-    return (_take_dense if _native(index) else portable.take_dense)(tensors, index)
+    if _native(index):
+        return _take_dense(tensors, index)
+    return [tensor[index] for tensor in tensors]
 
 
 def join_columns(tensors: Sequence[Tensor], ranges: Sequence[int]) -> Tensor:
     """Runs of columns side by side. Three numbers give each: its tensor, start and width."""
-    return (_join_columns if _native(tensors[0]) else portable.join_columns)(tensors, ranges)
+    if _native(tensors[0]):
+        return _join_columns(tensors, ranges)
+    triples = zip(ranges[::3], ranges[1::3], ranges[2::3], strict=True)
+    return torch.cat([tensors[source].narrow(1, at, width) for source, at, width in triples], 1)
+
+
+def row_of_each_value(offsets: Tensor, total: int) -> Tensor:
+    return torch.repeat_interleave(offsets.diff(), output_size=total)
+
+
+def positions(starts: Tensor, lengths: Tensor, total: int) -> Tensor:
+    """Concatenates ``range(start, start + length)`` for each start and length."""
+    shifts = starts - (lengths.cumsum(0) - lengths)
+    steps = torch.arange(total, device=starts.device)
+    return shifts.repeat_interleave(lengths, output_size=total) + steps
+
+
+def taken_ranges(offsets: Tensor, index: Tensor, keys: int) -> tuple[Tensor, Tensor]:
+    """Where the rows of ``index`` start under each key, and their lengths."""
+    shape = (keys, (offsets.shape[0] - 1) // keys)
+    starts = offsets[:-1].reshape(shape)[:, index].flatten()
+    return starts, offsets[1:].reshape(shape)[:, index].flatten() - starts
+
+
+def cat_positions(lengths: Sequence[Tensor], keys: int, total: int) -> Tensor:
+    """For each value of a joined batch, its place among the parts laid end to end."""
+    sizes = torch.stack([part.reshape(keys, part.shape[0] // keys).sum(1) for part in lengths])
+    starts = sizes.flatten().cumsum(0).view_as(sizes) - sizes
+    return positions(starts.T.flatten(), sizes.T.flatten(), total)
+
+
+def _with_spare_row(values: Tensor, fill: Tensor) -> Tensor:
+    """Appends a row for places without a value to point at, so that no case needs a branch."""
+    return torch.cat([values, fill.expand(1, *values.shape[1:])])
