@@ -2,7 +2,7 @@ import pickle
 from contextlib import contextmanager
 from unittest import mock
 
-from pdp.sources.formats import blocks, delimited
+from pdp.sources.formats import blocks, grid
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
 
@@ -41,5 +41,5 @@ def write(folder, content, name="data.csv"):
 @contextmanager
 def small_blocks(size, sample=blocks.SAMPLE_BYTES):
     sizes = {"CHUNK_BYTES": size, "SPLIT_BYTES": size + 3, "SAMPLE_BYTES": sample}
-    with mock.patch.multiple(blocks, **sizes), mock.patch.dict(delimited._surveys, clear=True):
+    with mock.patch.multiple(blocks, **sizes), mock.patch.dict(grid._surveys, clear=True):
         yield

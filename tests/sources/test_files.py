@@ -184,7 +184,7 @@ def test_workbooks(tmp_path):
     assert read(path) == {
         "when": ["2020-02-29", "2020-03-01 08:15:00"],
         "paid": ["true", "false"],
-        "price": ["1.2340", "2"],
+        "price": ["1.234", "2"],
         "code": ["007", "NA"],
     }
     assert Source(path).detect()[0].details["sheet"] == "Orders"

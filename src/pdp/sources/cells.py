@@ -165,7 +165,7 @@ def _from_cells(cells: Sequence[Any], depth: int = 0) -> Column:
     typed = _numbers(cells, kinds) if kinds <= {bool, int, float} else _others(cells, kinds)
     if typed is not None:
         return Column(typed)
-    return Column(pa.array(map(_text, cells), pa.string(), size=len(cells)), untyped=True)
+    return Column(pa.array(map(cell_text, cells), pa.string(), size=len(cells)), untyped=True)
 
 
 def _numbers(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
@@ -248,7 +248,8 @@ def _plain(cell: Any) -> Any:
     return int(cell) if isinstance(cell, int) else str(cell)
 
 
-def _text(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
+    """Spells a value as it would stand in a text file."""
     if cell is None:
         return None
     if isinstance(cell, bool):

@@ -14,7 +14,7 @@ import torch
 
 from pdp.background import map_ahead
 from pdp.errors import FileError, OptionError, warn
-from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Layout, Split
+from pdp.sources.dataset import Chunk, Dataset, Layout, Split
 from pdp.sources.formats.delimited import CsvReader
 from pdp.sources.formats.excel import ExcelReader
 from pdp.sources.formats.ipc import ArrowReader
@@ -25,6 +25,7 @@ from pdp.sources.formats.tfrecord import TfRecordReader
 from pdp.sources.names import Names
 from pdp.sources.options import SourceOptions
 from pdp.sources.selection import Selection, own_names, without_deleted
+from pdp.sources.sizes import in_chunks
 from pdp.sources.storage.choosing import format_of, unpacked
 from pdp.sources.storage.file import File
 from pdp.sources.storage.finding import find_files
@@ -88,6 +89,15 @@ class _Result(NamedTuple):
 
     reader: Reader
     decoded: Decoded | None
+    rest: "Callable[[], _Result] | None" = None
+
+
+def _with_rests(results: Iterator[_Result]) -> Iterator[_Result]:
+    """Follows the result of a job that stopped early with the rest of its rows."""
+    for result in results:
+        yield result
+        while result.rest:
+            yield (result := result.rest())
 
 
 def _jobs_of(reader: Reader, columns: Sequence[str]) -> Generator[Callable[[], _Result]]:
@@ -106,8 +116,9 @@ def _jobs_of(reader: Reader, columns: Sequence[str]) -> Generator[Callable[[], _
             raise
 
     def run(job: Callable[[], Decoded]) -> _Result:
-        table, skipped = file.checked(job)
-        return _Result(reader, Decoded(selection.arrange(table), skipped))
+        decoded = file.checked(job)
+        rest = decoded.rest and partial(run, decoded.rest)
+        return _Result(reader, decoded._replace(table=selection.arrange(decoded.table)), rest)
 
     try:
         while job := file.attempt(draw):
@@ -184,14 +195,13 @@ class FileSet(Dataset):
         threads = max(1, min(_MOST_THREADS, torch.get_num_threads()))
         row = stored_row = skipped = 0
         with closing(map_ahead(operator.call, self._jobs(columns), threads=threads)) as results:
-            for reader, decoded in results:
+            for reader, decoded, _ in _with_rests(results):
                 if decoded is None:
                     self._count_skipped(reader, skipped)
                     row = stored_row = skipped = 0
                     continue
-                table = without_deleted(decoded.table, reader.file.view, stored_row)
-                for start in range(0, len(table), CHUNK_ROWS):
-                    rows = table.slice(start, min(CHUNK_ROWS, len(table) - start))
+                table = without_deleted(decoded.warned().table, reader.file.view, stored_row)
+                for start, rows in in_chunks(table):
                     yield Chunk(rows, reader.file.name, row + start)
                 row += len(table)
                 stored_row += len(decoded.table)

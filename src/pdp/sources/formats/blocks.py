@@ -11,14 +11,14 @@ import pyarrow as pa
 from pdp.errors import DataError
 from pdp.sources.dataset import CHUNK_ROWS
 from pdp.sources.formats.parsers import ParseError
-from pdp.sources.formats.reader import LONGEST_ROW, Decoded, Part, Reader
+from pdp.sources.formats.reader import LONGEST_ROW, SKIP_HINT, Decoded, Part, Reader
 from pdp.sources.storage.spool import Pieces, spooled
 
 # Detection looks at this much of a file, whatever the size of its blocks.
 SAMPLE_BYTES = 1 << 20
 CHUNK_BYTES = 16 << 20
 SPLIT_BYTES = 8 << 20
-_SPLIT_ROWS = 65_536
+SPLIT_ROWS = 65_536
 
 
 class ByteBlock(NamedTuple):
@@ -69,7 +69,7 @@ class BlockReader(Reader):
         try:
             yield
         except ParseError as error:
-            hint = "" if error.is_limit or self.source.skip_bad_rows else _SKIP_HINT
+            hint = "" if error.is_limit or self.source.skip_bad_rows else SKIP_HINT
             place = self._place(start, data[: error.position])
             raise DataError(f"{self.file.name}, {place}: {error}.{hint}") from None
 
@@ -109,7 +109,7 @@ class BlockReader(Reader):
 
     @cached_property
     def _sample_size(self) -> tuple[int, bool]:
-        """The sample's length, and whether that is the whole file."""
+        """The size of the sample in bytes, and whether it is the whole file."""
         sample = self._sample()
         return len(sample.data), sample.last
 
@@ -120,7 +120,7 @@ class BlockReader(Reader):
         return min(most, max(SAMPLE_BYTES // 4, rows * size // max(self._sample_rows, 1)))
 
     def _all_blocks(self) -> closing[Generator[ByteBlock]]:
-        # A little short, so that a block seldom leaves a sliver for a second chunk.
+        # Blocks aim a little below a chunk's rows, so that few need a second, tiny chunk.
         return closing(self._blocks(self._block_size(CHUNK_ROWS * 7 // 8, CHUNK_BYTES)))
 
     def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
@@ -130,13 +130,13 @@ class BlockReader(Reader):
 
     @cached_property
     def _split_size(self) -> int:
-        return self._block_size(_SPLIT_ROWS, SPLIT_BYTES)
+        return self._block_size(SPLIT_ROWS, SPLIT_BYTES)
 
     def parts(self) -> Sequence[Part]:
         parts = []
         with closing(self._blocks(self._split_size)) as blocks:
             for index, block in enumerate(blocks):
-                table, skipped = self._decode(block, ())
+                table, skipped, *_ = self._decode(block, ()).warned()
                 parts.append(Part(len(table), index, block.start, block.stop, skipped))
         return parts
 
@@ -150,7 +150,7 @@ class BlockReader(Reader):
         else:
             piece = spooled((self.file, self.source, self._split_size), part.index, self._pieces)
             data = bytearray(pa.decompress(piece, size, "lz4_raw", asbytes=True))
-        return self._decode(ByteBlock(part.start, data), columns).table
+        return self._decode(ByteBlock(part.start, data), columns).warned().table
 
     def _pieces(self) -> Pieces:
         with closing(self._blocks(self._split_size)) as blocks:
@@ -162,6 +162,3 @@ class BlockReader(Reader):
         if whole:
             return self._sample_rows
         return self._sample_rows * self.file.size // size if self._seekable else None
-
-
-_SKIP_HINT = " To leave such rows out, use Source(..., skip_bad_rows=True)."

@@ -1,35 +1,25 @@
 """CSV and other delimited text."""
 
-import os
 import re
-import threading
-import warnings
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Generator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from pdp.errors import DataError
 from pdp.sources.cells import Column, table_of
-from pdp.sources.dataset import Verbatim
 from pdp.sources.formats import blocks, parsers
 from pdp.sources.formats.blocks import ByteBlock
+from pdp.sources.formats.grid import HEAD_ROWS, TOTAL_PATTERN, Cells, GridReader
 from pdp.sources.formats.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
-from pdp.sources.formats.nulls import number_spellings, with_nulls
-from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
+from pdp.sources.formats.nulls import with_nulls
 from pdp.sources.formats.reader import LONGEST_ROW, MOST_COLUMNS, Decoded
 from pdp.sources.formats.text import TextReader, count_lines
 
 _DELIMITERS = ",;\t|"
-_HEAD_ROWS = 200
 _HINT = re.compile(rb'"?sep=([^\w\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
-_TOTAL = re.compile(rb'[\r\n]"?(?:grand )?(?:totals?|sum):?"?[,;\t|]', re.IGNORECASE)
-
-# Whole-file surveys, which the copies of a reader in other splits need not repeat.
-_surveys: dict[Any, dict[int, Marks]] = {}
-_MOST_SURVEYS = 1024
+_TOTAL = re.compile(rb'[\r\n]"?%s"?[,;\t|]' % TOTAL_PATTERN.encode())
 
 
 class _Detected(NamedTuple):
@@ -39,35 +29,20 @@ class _Detected(NamedTuple):
     skip_rows: int
 
 
-class _Sampled(NamedTuple):
-    rows: int
-    convention: Convention
-    marks: dict[int, Marks]
-    rewritten: list[int]
-
-
-class CsvReader(TextReader):
+class CsvReader(TextReader, GridReader):
     format = "csv"
-    options: ClassVar[tuple[str, ...]] = (
+    options = (
         *("column_names", "header", "delimiter", "quote", "encoding"),
         *("decimal", "thousands", "skip_rows", "skip_bad_rows"),
     )
-
-    _follows_commas = False
-
-    def follow(self, first: Self) -> None:
-        self._follows_commas = Marks.COMMA in first._sampled.convention.shown
 
     @property
     def _quote(self) -> str:
         return '"' if self.source.quote is None else self.source.quote
 
-    def _given_delimiter(self) -> str | None:
-        return self.source.delimiter
-
     @cached_property
     def _detected(self) -> _Detected:
-        start, delimiter = self._after_preamble(), self._given_delimiter()
+        start, delimiter = self._after_preamble(), self.source.delimiter
         if hint := _HINT.match(self._start(start + 4096), start):
             start, delimiter = hint.end(), delimiter or hint[1].decode("latin-1")
         data, samples = self._samples(
@@ -101,7 +76,7 @@ class CsvReader(TextReader):
         return _Detected(delimiter, shape, start + shape.start, skipped)
 
     def _samples(self, start: int, delimiter: str | None) -> tuple[bytearray, dict[str, Rows]]:
-        """The first rows, as each likely delimiter cuts them."""
+        """Returns the start of the data, and its first rows as each likely delimiter cuts them."""
         size = blocks.SAMPLE_BYTES
         while True:
             data = self._start(start + size)[start:]
@@ -115,7 +90,7 @@ class CsvReader(TextReader):
                 if mark != self._quote:
                     rows = data if whole else data[: parsers.csv_cut(data, mark, self._quote)]
                     samples[mark] = parsers.csv_head(
-                        rows, mark, self._quote, _HEAD_ROWS, self._block_encoding
+                        rows, mark, self._quote, HEAD_ROWS, self._block_encoding
                     )
             most = max(map(len, samples.values()), default=0)
             if whole or most > 3 or (size > LONGEST_ROW and most):
@@ -133,19 +108,20 @@ class CsvReader(TextReader):
     def _data_start(self) -> int:
         return self._detected.start
 
-    def column_names(self) -> Sequence[str]:
-        return [name for name in self._detected.shape.names if name is not None]
+    @property
+    def _shape(self) -> Shape:
+        return self._detected.shape
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: at for at, name in enumerate(self._detected.shape.names) if name is not None}
+    @property
+    def _delimiter(self) -> str:
+        return self._detected.delimiter
 
     def _cut(self, data: bytearray) -> int:
         return parsers.csv_cut(data, self._detected.delimiter, self._quote)
 
     def _parse(
         self, block: ByteBlock, positions: Sequence[int], skip_bad: bool
-    ) -> tuple[list[pa.StringArray], int, int]:
+    ) -> tuple[Cells, int, int]:
         data, (delimiter, shape, *_) = self._utf8(block), self._detected
         with self._locating(block.start, data):
             arrays, rows, skipped = parsers.csv_block(
@@ -162,117 +138,41 @@ class CsvReader(TextReader):
     def _decode(self, block: ByteBlock, columns: Sequence[str]) -> Decoded:
         positions = [self._positions[name] for name in columns]
         arrays, rows, skipped = self._parse(block, positions, self.source.skip_bad_rows)
-        null_numbers = number_spellings(self.source.null_values)
-        for at, name in enumerate(columns):
-            if not isinstance(name, Verbatim):
-                arrays[at] = with_nulls(self._plain_numbers(arrays[at], name, block), null_numbers)
-        if block.last and skipped == 0:
-            self._warn_of_total(block.data)
-        return Decoded(table_of(columns, [Column(array, True) for array in arrays], rows), skipped)
+        found = [
+            Column(self._plain_numbers(cells, name, partial(self._line, block, at, cells)), True)
+            for name, at, cells in zip(columns, positions, arrays, strict=True)
+        ]
+        is_total = block.last and not skipped and _ends_with_total(block.data)
+        warnings = (self._total_warning(),) if is_total else ()
+        return Decoded(table_of(columns, found, rows), skipped, warnings)
 
-    def _warn_of_total(self, data: bytearray) -> None:
-        end = data[-4096:].rstrip(b"\r\n,;\t| ")
-        found = list(_TOTAL.finditer(end))
-        if len(found) == 1 and count_lines(end[found[0].start() + 1 :]) == 0:
-            warnings.warn(
-                f"The last row of {self.file.name} looks like a total, and is read as data. Remove "
-                "it if it is one.",
-                stacklevel=2,
-            )
+    def _line(self, block: ByteBlock, position: int, cells: pa.StringArray, row: int) -> str:
+        """Names the first line of a block that has the cell of this row."""
+        data, cell = self._utf8(block), [cells[row].as_py()]
+        most = len(data) if self.source.skip_bad_rows else row + 1
+        rows = parsers.csv_head(data, self._delimiter, self._quote, most)
+        start = next((row.start for row in rows if row.cells[position : position + 1] == cell), 0)
+        return self._place(block.start, data[:start])
 
-    @cached_property
-    def _sampled(self) -> _Sampled:
-        sample, positions = self._sample(), list(self._positions.values())
-        arrays, rows, _ = self._parse(sample, positions, skip_bad=True)
-        counts = count_forms(arrays)
-        given = Convention(
-            self._detected.delimiter,
-            self.source.decimal,
-            self.source.thousands,
-            doubtful=self._follows_commas,
-        )
-        convention = given.having_seen(counts)
-        marks, rewritten = {}, []
-        for at, count in zip(positions, counts, strict=True):
-            marks[at] = convention.decide(count, whole=sample.last)
-            changed = count[parsers.Form.POINT_GROUPED :].sum()
-            if changed - (marks[at] is Marks.POINT) * count[parsers.Form.ONE_DOT]:
-                rewritten.append(at)
-        return _Sampled(rows, convention, marks, rewritten)
+    def _sample_cells(self, positions: Sequence[int]) -> tuple[Cells, int, bool]:
+        sample = self._sample()
+        return *self._parse(sample, positions, skip_bad=True)[:2], sample.last
+
+    def _all_cells(self, positions: Sequence[int]) -> Generator[Cells]:
+        with self._all_blocks() as all_blocks:
+            for block in all_blocks:
+                yield self._parse(block, positions, skip_bad=True)[0]
 
     @property
     def _sample_rows(self) -> int:
         return self._sampled.rows
 
-    def _surveyed(self) -> dict[int, Marks]:
-        """Reads the whole file, to decide the columns that the sample left open."""
-        key = (self.file, self.source, self._follows_commas)
-        with _survey_lock():
-            if key not in _surveys:
-                _, convention, marks, _ = self._sampled
-                positions = [at for at in marks if marks[at] is Marks.OPEN]
-                counts = np.zeros((len(positions), len(parsers.Form)), np.int64)
-                with self._all_blocks() as all_blocks:
-                    for block in all_blocks:
-                        counts += count_forms(self._parse(block, positions, skip_bad=True)[0])
-                if len(_surveys) >= _MOST_SURVEYS:
-                    del _surveys[next(iter(_surveys))]
-                _surveys[key] = {
-                    at: convention.decide(count, whole=True, late=True)
-                    for at, count in zip(positions, counts, strict=True)
-                }
-            return _surveys[key]
-
-    def _plain_numbers(self, cells: pa.StringArray, name: str, block: ByteBlock) -> pa.StringArray:
-        marks = self._sampled.marks[at := self._positions[name]]
-        if marks is Marks.OPEN and self._sampled.convention.needs_decision(cells):
-            marks = self._surveyed()[at]
-        if marks is Marks.AMBIGUOUS:
-            if (unclear := np.isin(parsers.number_forms(cells), AMBIGUOUS_FORMS)).any():
-                problem = (
-                    "may have a decimal mark or a thousands mark. Say which is the decimal one"
-                )
-                cell = cells[int(unclear.argmax())].as_py()
-                raise self._bad_number(block, name, cell, f"{cell!r} {problem}")
-            return cells
-        if marks in (Marks.KEEP, Marks.OPEN):
-            return cells
-        if not parsers.has_number_marks(cells, dots=marks is Marks.COMMA):
-            return cells
-        try:
-            return parsers.without_number_marks(cells, marks.value, self.source.thousands)
-        except parsers.ParseError as error:
-            problem = f"{error} among decimal commas. Mend it, or name the decimal mark"
-            raise self._bad_number(block, name, cells[error.position].as_py(), problem) from None
-
-    def _bad_number(self, block: ByteBlock, name: str, cell: str, problem: str) -> DataError:
-        data, at = self._utf8(block), self._positions[name]
-        rows = parsers.csv_head(data, self._detected.delimiter, self._quote, len(data))
-        start = next((row.start for row in rows if row.cells[at : at + 1] == [cell]), 0)
-        return DataError(
-            f"{self.file.name}, {self._place(block.start, data[:start])}, column {name!r}: "
-            f"{problem} with Source(..., decimal='.') or decimal=','."
-        )
-
     def details(self) -> dict[str, object]:
-        delimiter, shape, _, skip_rows = self._detected
-        details = {**super().details(), "delimiter": delimiter, "header": shape.start > shape.top}
-        if skip_rows:
-            details["skip_rows"] = skip_rows
-        marks = self._sampled.marks
-        decimals = {
-            shape.names[at]: marks[at].value
-            for at in self._sampled.rewritten
-            if marks[at] in (Marks.POINT, Marks.COMMA)
-        }
-        if decimals:
-            details["decimal"] = decimals
-        return details
+        grid = self._grid_details(self._detected.skip_rows)
+        return {**super().details(), "delimiter": self._delimiter, **grid}
 
 
-_locks: dict[int, threading.Lock] = {}
-
-
-def _survey_lock() -> threading.Lock:
-    """One for each process, since a fork may copy a lock that is held."""
-    return _locks.setdefault(os.getpid(), threading.Lock())
+def _ends_with_total(data: bytearray) -> bool:
+    end = data[-4096:].rstrip(b"\r\n,;\t| ")
+    found = list(_TOTAL.finditer(end))
+    return len(found) == 1 and count_lines(end[found[0].start() + 1 :]) == 0

@@ -13,7 +13,7 @@ _MOST_ZEROS = 18
 
 
 def number_spellings(markers: Sequence[str] | None) -> list[str]:
-    """The markers that are numbers, with any trailing zeros: files write -999 as -999.0 too."""
+    """Spells the markers that are numbers with any trailing zeros, as in -999 and -999.0."""
     spellings = []
     for number in filter(None, map(_NUMBER.fullmatch, markers or ())):
         whole, fraction = number.groups("")
@@ -24,7 +24,7 @@ def number_spellings(markers: Sequence[str] | None) -> list[str]:
 
 
 def with_nulls(column: Any, markers: Sequence[str] | None, *, untyped: bool = False) -> Any:
-    """A column of text or numbers with the cells among ``markers`` missing.
+    """Makes the cells of a column of text or numbers missing where they are among ``markers``.
 
     Text must be spelled as its marker is, unless it is ``untyped`` and so may be numbers.
     """
@@ -42,8 +42,18 @@ def with_nulls(column: Any, markers: Sequence[str] | None, *, untyped: bool = Fa
         values = pa.array([_as_number(marker, kind) for marker in markers], kind)
     else:
         return column
+    if pa.types.is_dictionary(column.type):
+        # Decoding the dictionary could take gigabytes, so its entries are compared instead.
+        chunks = [_blanked_entries(chunk, values) for chunk in column.chunks]
+        return pa.chunked_array(chunks, column.type)
     column = column.cast(kind)
     return pc.if_else(pc.is_in(column, values), pa.scalar(None, kind), column)
+
+
+def _blanked_entries(array: pa.DictionaryArray, values: pa.Array) -> pa.DictionaryArray:
+    listed = pc.is_in(array.dictionary.cast(values.type), values).take(array.indices)
+    indices = pc.if_else(listed, None, array.indices)
+    return pa.DictionaryArray.from_arrays(indices, array.dictionary, ordered=array.type.ordered)
 
 
 def _as_number(marker: str, kind: pa.DataType) -> object:

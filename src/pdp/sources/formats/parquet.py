@@ -1,22 +1,50 @@
 """Parquet files."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pdp.sources.cells import table_of
+from pdp.errors import FileError
 from pdp.sources.dataset import CHUNK_ROWS
-from pdp.sources.formats.reader import Decoded, Part, Reader
-from pdp.sources.memory.frames import serialized
+from pdp.sources.formats.columnar import (
+    MOST_DECODED_BYTES,
+    ColumnarReader,
+    Group,
+    RowQueue,
+    Tables,
+    groups_of,
+)
+from pdp.sources.formats.reader import LONGEST_ROW, Part
+from pdp.sources.sizes import MOST_CHUNK_BYTES, expanded_bytes
 from pdp.sources.storage.file import File
-from pdp.sources.storage.spool import Pieces, spooled
 
 _PIECE_BYTES = 64 << 20
-_FEWEST_ROWS = 16_384
+# Text and lists are decoded in steps of about this many bytes.
+_STEP_BYTES = 32 << 20
+_FIRST_STEP_ROWS = 64
+# In a group that inflates this much, a few rows may hold most of the bytes, so steps stay short.
+_HIGH_INFLATION, _SHORT_STEP_ROWS = 20, 1024
+_WIDEST_FIXED = 32
+_MOST_TEXT_INFLATION, _MOST_LIST_INFLATION = 100, 100_000
+_VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 8}
+
+
+class _Leaf(NamedTuple):
+    """A stored column: a column of the table, or the items nested in one, as in a list."""
+
+    position: int
+    column: str
+    value_bytes: int
+    is_text: bool
+    is_nested: bool
+
+    @property
+    def is_bulky(self) -> bool:
+        """Whether the footer can show that a row holds more than a few bytes of it."""
+        return self.is_nested or self.value_bytes > _WIDEST_FIXED
 
 
 @lru_cache(maxsize=16)
@@ -25,10 +53,23 @@ def _metadata(file: File) -> pq.FileMetaData:
         return pq.read_metadata(stream)
 
 
-class ParquetReader(Reader):
-    """A part is the row groups from ``start`` to ``stop``, or if ``stop`` is 0, piece ``index`` of
-    the large group ``start``."""
+@lru_cache(maxsize=16)
+def _leaves(file: File) -> list[_Leaf]:
+    metadata, leaves = _metadata(file), []
+    with file.open_for_arrow() as stream:
+        reader = pq.ParquetFile(stream, metadata=metadata).reader
+        # A column that was written from a dictionary array is always read as one.
+        coded = {field.name for field in reader.schema_arrow if pa.types.is_dictionary(field.type)}
+        for at, path in enumerate(reader.column_paths):
+            leaf = metadata.schema.column(at)
+            kind, is_nested = leaf.physical_type, len(path) > 1 or leaf.max_repetition_level > 0
+            width = max(4, leaf.length) if kind.startswith("FIXED") else _VALUE_BYTES.get(kind, 4)
+            is_text = kind == "BYTE_ARRAY" and path[0] not in coded
+            leaves.append(_Leaf(at, path[0], width, is_text, is_nested))
+    return leaves
 
+
+class ParquetReader(ColumnarReader):
     format = "parquet"
 
     def stored_schema(self) -> pa.Schema:
@@ -46,95 +87,155 @@ class ParquetReader(Reader):
         metadata = _metadata(self.file)
         return {"rows": metadata.num_rows, "row_groups": metadata.num_row_groups}
 
-    def _piece_rows(self, group: int) -> int:
-        sizes = _metadata(self.file).row_group(group)
-        fitting = _PIECE_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
-        return max(1, min(CHUNK_ROWS, fitting))
-
-    def parts(self) -> Sequence[Part]:
-        metadata = _metadata(self.file)
-        parts: list[Part] = []
-        for group in range(metadata.num_row_groups):
-            rows, step = metadata.row_group(group).num_rows, self._piece_rows(group)
-            if rows > 2 * step:
-                starts = enumerate(range(0, rows, step))
-                parts += [Part(min(step, rows - start), at, group) for at, start in starts]
-            elif parts and parts[-1].stop and parts[-1].rows + rows <= min(step, _FEWEST_ROWS):
-                parts[-1] = Part(parts[-1].rows + rows, 0, parts[-1].start, group + 1)
-            else:
-                parts.append(Part(rows, 0, group, group + 1))
-        return parts
-
-    def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
-        for part in self.parts():
-            if part.stop or not columns:
-                yield partial(self._decode, part, columns)
-            elif part.index == 0:
-                for table in self._pieces(part.start, columns, threads=True):
-                    yield partial(Decoded, self.with_nulls(table))
-
-    def _decode(self, part: Part, columns: Sequence[str]) -> Decoded:
-        return Decoded(self.read(part, columns, threads=True))
-
-    def read(self, part: Part, columns: Sequence[str], threads: bool) -> pa.Table:
-        if not columns:
-            return table_of([], [], part.rows)
-        if part.stop:
-            with self._open(part.start, columns) as file:
-                groups = range(part.start, part.stop)
-                table = file.read_row_groups(groups, list(columns), use_threads=threads)
-            return self.with_nulls(table.select(list(columns)))
-
-        def decode() -> Pieces:
-            yield from map(serialized, self._pieces(part.start, columns, threads))
-
-        piece = spooled((self.file, part.start, tuple(columns)), part.index, decode)
-        return self.with_nulls(pa.ipc.open_stream(piece).read_all())
-
-    def _pieces(self, group: int, columns: Sequence[str], threads: bool) -> Iterator[pa.Table]:
-        step = self._piece_rows(group)
-        with self._open(group, columns, buffer_size=1 << 18) as file:
-            # Batches can come short where a dictionary ends.
-            held = None
-            for batch in file.iter_batches(step, [group], list(columns), use_threads=threads):
-                table = pa.Table.from_batches([batch]).select(list(columns))
-                held = table if held is None else pa.concat_tables([held, table])
-                if len(held) >= step:
-                    yield held.slice(0, step)
-                    held = held.slice(step) if len(held) > step else None
-            if held is not None:
-                yield held
-
-    @contextmanager
-    def _open(self, group: int, columns: Sequence[str], buffer_size: int = 0) -> Iterator[Any]:
-        metadata = _metadata(self.file)
+    def _groups(self, which: slice) -> Sequence[Group]:
+        metadata, groups = _metadata(self.file), []
+        bulky = [leaf for leaf in _leaves(self.file) if leaf.is_bulky]
         with self.file.open_for_arrow() as stream:
-            yield pq.ParquetFile(
+            footer = _Footer(stream, metadata)
+            for at in range(metadata.num_row_groups)[which]:
+                group = metadata.row_group(at)
+                fitting = _PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                step = max(1, min(CHUNK_ROWS, fitting))
+                decoded = _item_bytes(footer.column_chunks(at, bulky))
+                groups.append(Group(group.num_rows, step, 2 * step).bounded(decoded))
+        return groups
+
+    def _tables(self, part: Part, columns: Sequence[str], threads: bool) -> Tables:
+        """Decodes columns of known size in one go, and the others in steps.
+
+        The footer does not tell how long the texts are that a dictionary or a shared prefix
+        repeats, nor which rows hold the items of lists.
+        """
+        metadata, wanted, groups = _metadata(self.file), set(columns), groups_of(part)
+        leaves = [leaf for leaf in _leaves(self.file) if leaf.column in wanted]
+        sizes, in_pieces = [metadata.row_group(at).num_rows for at in groups], not part.stop
+        left = sum(sizes)
+        with self.file.open_for_arrow() as stream:
+            varying = [leaf for leaf in leaves if leaf.is_text or leaf.is_bulky]
+            chunks = _Footer(stream, metadata).column_chunks(groups[0], varying)
+            row_bytes = _item_bytes(chunks) // max(sizes[0], 1)
+            self._check_limits(chunks, row_bytes)
+            coded = [leaf for leaf in chunks if _stays_coded(leaf, chunks[leaf], len(groups))]
+            stepped = {leaf.column for leaf in varying if leaf.is_nested or leaf not in coded}
+            opened = partial(
+                pq.ParquetFile,
                 stream,
                 metadata=metadata,
-                read_dictionary=_repetitive(stream, metadata, group, set(columns)),
-                buffer_size=buffer_size,
+                read_dictionary=[leaf.position for leaf in coded],
+                buffer_size=1 << 18 if in_pieces else 0,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
+            known = [leaf for leaf in leaves if leaf.column not in stepped]
+            fitting = MOST_CHUNK_BYTES // max(1, sum(leaf.value_bytes for leaf in known))
+            step = max(1, min(CHUNK_ROWS if in_pieces else left, fitting))
+            at_once = RowQueue(_in_one_go(opened, groups, known, step, threads))
+            unknown = [leaf for leaf in leaves if leaf.column in stepped]
+            most_rows = _most_step_rows(
+                {k: v for k, v in chunks.items() if k.column in stepped}, sizes[0]
+            )
+            in_steps = RowQueue(_in_steps(opened, groups, unknown, most_rows, threads))
+            while left:
+                rows, found = min(step, left), {}
+                if unknown:
+                    table = in_steps.take(rows, _PIECE_BYTES if in_pieces else MOST_CHUNK_BYTES)
+                    # Consumers would otherwise meet each dictionary once per step.
+                    table = table.combine_chunks() if coded else table
+                    rows, found = len(table), _by_name(table)
+                found |= _by_name(at_once.take(rows)) if known else {}
+                left -= rows
+                yield pa.table([found[name] for name in columns], list(columns))
+
+    def _check_limits(self, chunks: dict[_Leaf, Any], row_bytes: int) -> None:
+        """Refuses columns of which one row or one page, which Arrow decodes whole, may be huge."""
+        if row_bytes > LONGEST_ROW:
+            raise FileError(
+                f"{self.file.name}: the lists of a row decode to more than {LONGEST_ROW >> 20} "
+                "MiB, the limit. Shorten them, or leave their column out."
+            )
+        for leaf, chunk in chunks.items():
+            stored, items = chunk.total_compressed_size, leaf.value_bytes * chunk.num_values
+            pages = chunk.total_uncompressed_size if leaf.is_text else 0
+            for size, inflation in ((pages, _MOST_TEXT_INFLATION), (items, _MOST_LIST_INFLATION)):
+                if size > max(MOST_DECODED_BYTES, inflation * stored):
+                    what = (
+                        f"column {leaf.column!r} of a row group inflates over {inflation:,} times"
+                    )
+                    raise self._too_large(what)
 
 
-def _repetitive(stream: Any, metadata: pq.FileMetaData, group: int, columns: set[str]) -> list[str]:
-    """The text columns that are stored as indices into a dictionary, and best left that way."""
-    leaves = enumerate(map(metadata.schema.column, range(metadata.num_columns)))
-    texts = {
-        at: c.path for at, c in leaves if c.physical_type == "BYTE_ARRAY" and c.path in columns
-    }
-    if not texts:
-        return []
-    # Asking for a column's damaged metadata aborts the process, while reading it raises an error.
-    # So first read no rows.
-    probe = pq.ParquetFile(stream, metadata=metadata, buffer_size=1 << 12, pre_buffer=False)
-    next(probe.reader.iter_batches(0, [group], list(texts), use_threads=False), None)
-    return [
-        name
-        for name, column in zip(
-            texts.values(), map(metadata.row_group(group).column, texts), strict=True
+def _by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _in_one_go(
+    opened: Any, groups: range, leaves: Sequence[_Leaf], rows: int, threads: bool
+) -> Iterator[pa.Table]:
+    positions = [leaf.position for leaf in leaves]
+    reader = opened().reader
+    for batch in reader.iter_batches(rows, groups, positions, use_threads=threads):
+        yield pa.Table.from_batches([batch])
+
+
+def _in_steps(
+    opened: Any, groups: range, leaves: Sequence[_Leaf], most_rows: int, threads: bool
+) -> Iterator[pa.Table]:
+    """Decodes a few rows first, and sizes each later step by the bytes of the step before."""
+    reader, positions = opened().reader, [leaf.position for leaf in leaves]
+    for batch in reader.iter_batches(
+        min(_FIRST_STEP_ROWS, most_rows), groups, positions, use_threads=threads
+    ):
+        fitting = _STEP_BYTES * len(batch) // max(sum(map(expanded_bytes, batch.columns)), 1)
+        reader.set_batch_size(max(1, min(most_rows, fitting)))
+        yield pa.Table.from_batches([batch])
+
+
+class _Footer:
+    """Gives the metadata of column chunks, which is not safe to ask Arrow for directly."""
+
+    def __init__(self, stream: Any, metadata: pq.FileMetaData) -> None:
+        self._metadata = metadata
+        self._stream = stream
+
+    @cached_property
+    def _reader(self) -> Any:
+        options = {"buffer_size": 4096, "pre_buffer": False}
+        return pq.ParquetFile(self._stream, metadata=self._metadata, **options).reader
+
+    def column_chunks(self, group: int, leaves: Sequence[_Leaf]) -> dict[_Leaf, Any]:
+        # Asking for damaged metadata aborts the process, while reading its column raises an error.
+        # So first read no rows.
+        if positions := [leaf.position for leaf in leaves]:
+            next(self._reader.iter_batches(0, [group], positions, use_threads=False), None)
+        return dict(
+            zip(leaves, map(self._metadata.row_group(group).column, positions), strict=True)
         )
-        if column.has_dictionary_page and column.total_uncompressed_size < 4 * column.num_values
-    ]
+
+
+def _item_bytes(chunks: dict[_Leaf, Any]) -> int:
+    return sum(leaf.value_bytes * chunk.num_values for leaf, chunk in chunks.items())
+
+
+def _most_step_rows(chunks: dict[_Leaf, Any], rows: int) -> int:
+    size = max(1, _item_bytes(chunks), sum(c.total_uncompressed_size for c in chunks.values()))
+    stored = sum(chunk.total_compressed_size for chunk in chunks.values())
+    most = (
+        _SHORT_STEP_ROWS if size > max(MOST_CHUNK_BYTES, _HIGH_INFLATION * stored) else CHUNK_ROWS
+    )
+    return max(1, min(most, _STEP_BYTES * rows // size))
+
+
+def _stays_coded(leaf: _Leaf, chunk: Any, groups: int) -> bool:
+    """Whether to read text as indices into a dictionary.
+
+    That is quicker where there are few distinct texts, and much smaller where they are long. With
+    many distinct texts it is several times slower.
+    """
+    # Arrow cannot join the dictionaries of several groups within lists.
+    if not (leaf.is_text and chunk.has_dictionary_page) or (leaf.is_nested and groups > 1):
+        return False
+    if not leaf.is_nested and chunk.total_uncompressed_size < 4 * chunk.num_values:
+        return True
+    indices = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    dictionary = chunk.total_uncompressed_size - indices
+    return bool(indices < max(chunk.num_values, 1024) and 1 << 16 < dictionary <= _PIECE_BYTES // 8)

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
+from pdp.errors import warn
 from pdp.sources.cells import Column, table_of
 from pdp.sources.dataset import is_untyped
 from pdp.sources.formats.nulls import with_nulls
@@ -20,9 +21,28 @@ MOST_COLUMNS = 100_000
 LONGEST_ROW = 64 << 20
 
 
+SKIP_HINT = " To leave such rows out, use Source(..., skip_bad_rows=True)."
+
+
 class Decoded(NamedTuple):
+    """What a job gives.
+
+    Attributes:
+        skipped: The number of bad rows that were left out.
+        warnings: Messages for the caller to warn of, since a job's thread has no user's line.
+        rest: If the job stopped to keep its table small, the job that decodes the following rows.
+    """
+
     table: pa.Table
     skipped: int = 0
+    warnings: Sequence[str] = ()
+    rest: "Callable[[], Decoded] | None" = None
+
+    def warned(self) -> "Decoded":
+        """Gives the warnings, and returns this result."""
+        for message in self.warnings:
+            warn(message)
+        return self
 
 
 @dataclass(frozen=True)
@@ -40,9 +60,9 @@ class Reader(ABC):
     """One file. Columns go by the file's own names here. A reader is picklable."""
 
     format: ClassVar[str]
-    # The options of Source that it heeds, besides format and null_values.
+    # The options of Source that apply to this format, besides format and null_values.
     options: ClassVar[tuple[str, ...]] = ()
-    # Whether rows name their own columns, so that a file may well lack one.
+    # Whether rows name their own columns, so that a file may lack a column.
     sparse: ClassVar[bool] = False
 
     def __init__(self, file: File, source: SourceOptions) -> None:
@@ -50,7 +70,7 @@ class Reader(ABC):
         self.source = source
 
     def follow(self, first: Self) -> None:  # noqa: B027
-        """Takes over from the dataset's first file what all its files must agree on."""
+        """Copies from the dataset's first file the decisions that all its files must share."""
 
     @abstractmethod
     def column_names(self) -> Sequence[str]: ...
@@ -60,12 +80,12 @@ class Reader(ABC):
         return Names(self.column_names(), self.file.name)
 
     def names_for(self, columns: Sequence[str]) -> Names:
-        """Names among which these columns can be looked up. May be cheaper than all names."""
+        """Returns enough names to look these columns up, which may be quicker than all names."""
         return self.names
 
     @abstractmethod
     def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
-        """The work of reading the file, in order. The jobs may run in any threads."""
+        """Yields the jobs that read the file, in order. They may run in any threads."""
 
     @abstractmethod
     def parts(self) -> Sequence[Part]: ...
@@ -77,11 +97,11 @@ class Reader(ABC):
     def estimated_rows(self) -> int | None: ...
 
     def details(self) -> dict[str, object]:
-        """What was detected."""
+        """Returns the settings that were detected."""
         return {}
 
     def with_nulls(self, table: pa.Table) -> pa.Table:
-        """The table with every cell among ``null_values`` missing."""
+        """Makes every cell that is among ``null_values`` missing."""
         if not (markers := self.source.null_values):
             return table
         columns = [

@@ -1,6 +1,5 @@
 """What JSON Lines and TFRecord share: rows that name their own columns."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -38,7 +37,7 @@ class RecordReader(BlockReader):
         return Names(self._sampled.keys, self.file.name)
 
     def column_names(self) -> Sequence[str]:
-        """Every key, though it first comes in the last row."""
+        """Reads the whole file, because a key may first appear in the last row."""
         keys: dict[str, bool] = {}
         with self._all_blocks() as blocks:
             for block in blocks:
@@ -60,19 +59,18 @@ class RecordReader(BlockReader):
     def _decode(self, block: ByteBlock, columns: Sequence[str]) -> Decoded:
         found, rows, skipped, keys = self._parse(block, columns, self.source.skip_bad_rows)
         seen = Names(keys)
-        for name, items in zip(columns, found, strict=True):
-            if items.lengths.min(initial=0) < 0 and (others := seen.other_spellings(name, columns)):
-                warnings.warn(
-                    f"{self.file.name} has the key {others[0]!r}, which is not read, beside "
-                    f"{str(name)!r}, which some rows lack. If they are one, spell them alike.",
-                    stacklevel=2,
-                )
+        warnings = [
+            f"{self.file.name} has the key {others[0]!r}, which is not read, beside "
+            f"{str(name)!r}, which some rows lack. If they are one, spell them alike."
+            for name, items in zip(columns, found, strict=True)
+            if items.lengths.min(initial=0) < 0 and (others := seen.other_spellings(name, columns))
+        ]
         built = [self._column(name, items) for name, items in zip(columns, found, strict=True)]
-        return Decoded(self.with_nulls(table_of(columns, built, rows)), skipped)
+        return Decoded(self.with_nulls(table_of(columns, built, rows)), skipped, warnings)
 
 
 def item_array(items: Items, kind: pa.DataType) -> pa.Array:
-    """All the items of a column, as strings or as numbers of fixed width."""
+    """Returns all the items of a column, as strings or as numbers of fixed width."""
     buffers = [pa.array(items.valid).buffers()[1], pa.py_buffer(items.offsets), items.data]
     if kind not in (pa.string(), pa.binary()):
         buffers[1:] = [pa.py_buffer(np.frombuffer(items.data, np.uint8).copy())]  # For alignment.
@@ -80,7 +78,7 @@ def item_array(items: Items, kind: pa.DataType) -> pa.Array:
 
 
 def by_row(values: pa.Array, lengths: np.ndarray, *, lists: bool) -> pa.Array:
-    """A list of the items of each row, or else its only item."""
+    """Groups the items into a list for each row, or else gives each row's only item."""
     if not lists and len(values) == len(lengths):
         return values
     offsets = np.zeros(len(lengths) + 1, np.int32)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pdp.errors import DataError
 from pdp.sources.formats.blocks import BlockReader, ByteBlock
+from pdp.sources.formats.reader import LONGEST_ROW
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -32,9 +33,10 @@ def count_lines(data: bytes | bytearray) -> int:
 
 
 class TextReader(BlockReader):
-    """Without a mark or an option, the first bytes beyond ASCII tell UTF-8 from cp1252.
+    """A text file. If nothing declares its encoding, it is taken for UTF-8 or cp1252.
 
-    They may come late in the file. Until then the two agree, so no block depends on the choice.
+    The first bytes beyond ASCII decide. They may come late in the file, but until then the two
+    encodings agree, so no earlier block depends on the choice.
     """
 
     _guessed: str | None = None
@@ -71,7 +73,11 @@ class TextReader(BlockReader):
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
         with self.file.open() as stream:
-            yield PieceStream.of(self._transcode(stream)) if self._transcoded else stream
+            yield (
+                io.BufferedReader(PieceStream(self._transcode(stream)))
+                if self._transcoded
+                else stream
+            )
 
     def _transcode(self, stream: BinaryIO) -> Iterator[bytes]:
         decoder, lines = codecs.getincrementaldecoder(self._declared or "")(), 1
@@ -99,7 +105,7 @@ class TextReader(BlockReader):
             return bytearray(stream.read(size))
 
     def _after_preamble(self) -> int:
-        """The offset past the byte order mark and ``skip_rows``."""
+        """Returns the offset just past the byte order mark and the lines of ``skip_rows``."""
         size, lines = 4096, self.source.skip_rows or 0
         while True:
             data = self._start(size)
@@ -108,7 +114,12 @@ class TextReader(BlockReader):
             found = skipped.match(data, start)
             if len(data) < size or (found and found.end() < size):
                 return found.end() if found else len(data)
-            size *= 4
+            if size > LONGEST_ROW:
+                raise DataError(
+                    f"{self.file.name}: the lines that skip_rows passes over have more than "
+                    f"{LONGEST_ROW >> 20} MiB, the limit. Check skip_rows, or remove them."
+                )
+            size = min(4 * size, LONGEST_ROW + 2)
 
     def _blocks(self, size: int) -> Generator[ByteBlock]:
         with closing(super()._blocks(size)) as blocks:
@@ -133,7 +144,7 @@ class TextReader(BlockReader):
             self._guessed = "cp1252"
 
     def _utf8(self, block: ByteBlock) -> bytearray:
-        """The block as valid UTF-8."""
+        """Converts a block to valid UTF-8."""
         data, encoding = block.data, self._block_encoding
         if self._transcoded or data.isascii() or (encoding == "utf-8" and _is_utf8(data)):
             return data
@@ -148,7 +159,7 @@ class TextReader(BlockReader):
             raise self._undecodable(place, problem) from None
 
     def _place(self, start: int, before: bytearray) -> str:
-        # Counting lines only now keeps it out of every read that goes well.
+        # Lines are counted only for an error, so that reading sound files does not pay for it.
         lines, last = 1 + count_lines(before), b""
         with self._open() as stream:
             while start > 0 and (piece := stream.read(min(start, _STEP))):
@@ -162,7 +173,7 @@ class TextReader(BlockReader):
 
 
 def _is_utf8(data: bytearray) -> bool:
-    """As decoding would tell, but without a copy or the interpreter's lock."""
+    """Checks for valid UTF-8 without copying the data or holding the interpreter's lock."""
     ends = pa.array([0, len(data)], pa.int64()).buffers()[1]
     try:
         text = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(data)])
@@ -178,18 +189,19 @@ class PieceStream(io.RawIOBase):
     def __init__(self, pieces: Iterator[Any]) -> None:
         self._pieces, self._rest = pieces, memoryview(b"")
 
-    @classmethod
-    def of(cls, pieces: Iterator[Any]) -> BinaryIO:
-        return io.BufferedReader(cls(pieces))
-
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def read(self, size: int = -1) -> Any:
+        """Returns up to ``size`` bytes of one piece, without copying them."""
         while not self._rest:
-            if (piece := next(self._pieces, None)) is None:
-                return 0
-            self._rest = memoryview(piece).cast("B")
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+            if not size or (piece := next(self._pieces, None)) is None:
+                return b""
+            self._rest = memoryview(piece)
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -15,6 +15,7 @@ from pdp.errors import DataError
 from pdp.sources.cells import Column, sized, table_of, to_column
 from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
 from pdp.sources.names import Names
+from pdp.sources.sizes import in_chunks
 
 _SPLIT_ROWS = 65_536
 
@@ -46,9 +47,8 @@ class Frame(Dataset):
         return name in self._names
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        table = self.select(columns)
-        for start in range(0, self.rows, CHUNK_ROWS):
-            yield Chunk(table.slice(start, min(CHUNK_ROWS, self.rows - start)), None, start)
+        for start, table in in_chunks(self.select(columns)):
+            yield Chunk(table, None, start)
 
     def splits(self) -> Sequence[Split]:
         return [
@@ -79,10 +79,11 @@ class Frame(Dataset):
         return self.select(names)
 
 
-def serialized(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
-    """The table in Arrow's stream format, without the rows that slicing cut off."""
+def serialized(table: pa.Table | pa.RecordBatch, compression: str | None = None) -> pa.Buffer:
+    """Writes a table in Arrow's stream format, without the rows that slicing cut off."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write(table)
     return sink.getvalue()
 

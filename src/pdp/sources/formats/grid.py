@@ -1,0 +1,148 @@
+"""What delimited text and sheets share: a grid of cells without types, below a header."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from pdp.background import Lock
+from pdp.errors import DataError
+from pdp.sources.dataset import Verbatim
+from pdp.sources.formats import parsers
+from pdp.sources.formats.headers import Shape
+from pdp.sources.formats.nulls import number_spellings, with_nulls
+from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
+from pdp.sources.formats.reader import Reader
+
+# How many rows are looked at to find the header.
+HEAD_ROWS = 200
+TOTAL_PATTERN = r"(?i:(?:grand )?(?:totals?|sum):?)"
+
+# The results of reading whole files, kept so that the reader of each split need not repeat that.
+_surveys: dict[Any, dict[int, Marks]] = {}
+_survey_lock = Lock()
+_MOST_SURVEYS = 1024
+
+Cells = list[pa.StringArray]
+
+
+class _Sampled(NamedTuple):
+    """What the first rows show: each column's marks, and which columns they change."""
+
+    rows: int
+    convention: Convention
+    marks: dict[int, Marks]
+    rewritten: list[int]
+
+
+class GridReader(Reader):
+    """Names the columns, and rewrites numbers that have decimal commas or thousands marks."""
+
+    _follows_commas = False
+
+    @property
+    @abstractmethod
+    def _shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def _delimiter(self) -> str: ...
+
+    @abstractmethod
+    def _sample_cells(self, positions: Sequence[int]) -> tuple[Cells, int, bool]:
+        """Returns these columns of the first rows, how many rows that is, and whether it is all."""
+
+    @abstractmethod
+    def _all_cells(self, positions: Sequence[int]) -> Generator[Cells]:
+        """Yields these columns of all good rows, some rows at a time."""
+
+    def follow(self, first: Self) -> None:
+        self._follows_commas = Marks.COMMA in first._sampled.convention.shown
+
+    def column_names(self) -> Sequence[str]:
+        return [name for name in self._shape.names if name is not None]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self._shape.names) if name is not None}
+
+    @cached_property
+    def _sampled(self) -> _Sampled:
+        positions, source = list(self._positions.values()), self.source
+        arrays, rows, whole = self._sample_cells(positions)
+        counts = count_forms(arrays)
+        convention = Convention(
+            self._delimiter, source.decimal, source.thousands, doubtful=self._follows_commas
+        ).having_seen(counts)
+        marks, rewritten = {}, []
+        for at, count in zip(positions, counts, strict=True):
+            marks[at] = convention.decide(count, whole=whole)
+            changed = count[parsers.Form.POINT_GROUPED :].sum()
+            if changed - (marks[at] is Marks.POINT) * count[parsers.Form.ONE_DOT]:
+                rewritten.append(at)
+        return _Sampled(rows, convention, marks, rewritten)
+
+    def _surveyed(self) -> dict[int, Marks]:
+        """Reads the whole file, to decide the columns that the sample left open."""
+        key = (self.file, self.source, self._follows_commas)
+        with _survey_lock:
+            if key not in _surveys:
+                _, convention, marks, _ = self._sampled
+                positions = [at for at in marks if marks[at] is Marks.OPEN]
+                with closing(self._all_cells(positions)) as all_cells:
+                    counts = np.sum([count_forms(cells) for cells in all_cells], axis=0)
+                if len(_surveys) >= _MOST_SURVEYS:
+                    del _surveys[next(iter(_surveys))]
+                _surveys[key] = {
+                    at: convention.decide(count, whole=True, late=True)
+                    for at, count in zip(positions, counts, strict=True)
+                }
+            return _surveys[key]
+
+    def _plain_numbers(self, cells: Any, name: str, place: Callable[[int], str]) -> Any:
+        """Rewrites a column's numbers with a decimal point only. ``place`` names a cell's row."""
+        if isinstance(name, Verbatim):
+            return cells
+        marks = self._sampled.marks[at := self._positions[name]]
+        if marks is Marks.OPEN and self._sampled.convention.needs_decision(cells):
+            marks = self._surveyed()[at]
+
+        def refusal(row: int, problem: str) -> DataError:
+            return DataError(
+                f"{self.file.name}, {place(row)}, column {name!r}: {problem} with "
+                "Source(..., decimal='.') or decimal=','."
+            )
+
+        if marks is Marks.AMBIGUOUS:
+            for row in np.flatnonzero(np.isin(parsers.number_forms(cells), AMBIGUOUS_FORMS))[:1]:
+                problem = f"{cells[row].as_py()!r} may have a decimal mark or a thousands mark"
+                raise refusal(int(row), f"{problem}. Say which is the decimal one")
+        elif marks in (Marks.POINT, Marks.COMMA) and parsers.has_number_marks(
+            cells, dots=marks is Marks.COMMA
+        ):
+            try:
+                cells = parsers.without_number_marks(cells, marks.value, self.source.thousands)
+            except parsers.ParseError as error:
+                problem = f"{error} among decimal commas. Mend it, or name the decimal mark"
+                raise refusal(error.position, problem) from None
+        return with_nulls(cells, number_spellings(self.source.null_values))
+
+    def _total_warning(self) -> str:
+        return (
+            f"The last row of {self.file.name} looks like a total, and is read as data. Remove it "
+            "if it is one."
+        )
+
+    def _grid_details(self, skip_rows: int) -> dict[str, object]:
+        shape, marks = self._shape, self._sampled.marks
+        decimals = {
+            shape.names[at]: marks[at].value
+            for at in self._sampled.rewritten
+            if marks[at] in (Marks.POINT, Marks.COMMA)
+        }
+        found = {"skip_rows": skip_rows, "decimal": decimals}
+        return {"header": shape.start > shape.top} | {k: v for k, v in found.items() if v}
