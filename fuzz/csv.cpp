@@ -1,5 +1,5 @@
 // Cutting delimited text into blocks must not change its cells, wherever the cut falls.
-#include "kernels/csv.h"
+#include "formats/csv.h"
 
 #include "driver.h"
 

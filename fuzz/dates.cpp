@@ -1,7 +1,7 @@
 // An input is a format, a tab, and a date.
+#include "base/spelling.h"
 #include "driver.h"
-#include "kernels/date_text.h"
-#include "kernels/spelling.h"
+#include "kernels/time/date_text.h"
 
 std::vector<std::string> seeds() {
   return {"iso\t2021-07-01T12:00:59.123456789+03:00",

@@ -1,10 +1,10 @@
 // Number text, with and without marks, and lists written as text.
 #include <cmath>
 
+#include "base/spelling.h"
 #include "driver.h"
-#include "kernels/list_text.h"
-#include "kernels/number_marks.h"
-#include "kernels/spelling.h"
+#include "formats/number_marks.h"
+#include "kernels/text/list_text.h"
 
 std::vector<std::string> seeds() {
   return {" +12.50 ",

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver.h"
-#include "kernels/records.h"
+#include "formats/records.h"
 
 template <class Read>
 void check_records(std::string_view input, Read read) {

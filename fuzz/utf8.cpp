@@ -3,9 +3,9 @@
 #include <cwchar>
 #include <utility>
 
+#include "base/errors.h"
 #include "driver.h"
-#include "kernels/errors.h"
-#include "kernels/tokenizer.h"
+#include "kernels/text/tokenizer.h"
 
 std::vector<std::string> seeds() {
   return {"Plain ASCII, with don't and e-mail and a_word_of_more_than_thirty_two_bytes 12.5!",

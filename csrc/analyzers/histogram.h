@@ -1,0 +1,44 @@
+// The quantile sketch. pdp/analyzers/histogram.py says what it guarantees, and merges sketches.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace pdp {
+
+constexpr int64_t kMostBuckets = 4096;
+
+struct Bucket {
+  double low, high, count;
+};
+
+// Groups values by their leading bits, and keeps as many bits as leave at most kMostBuckets groups.
+class Histogram {
+ public:
+  // Adds the finite ones among up to kTile values.
+  void add(std::span<const double> values);
+  void add(const Histogram& other);
+
+  // The buckets in rising order.
+  std::vector<Bucket> finish();
+  // How many trailing bits have been dropped.
+  int shift() const { return shift_; }
+
+ private:
+  static constexpr int kSlotBits = 15;
+  struct Entry {
+    uint64_t key;
+    Bucket bucket;
+  };
+
+  void add(const Bucket& part);
+  void regroup(int least_shift);
+
+  int shift_ = 0;
+  std::vector<Entry> entries_;
+  std::array<uint16_t, 1 << kSlotBits> slots_{};
+};
+
+}  // namespace pdp

@@ -1,0 +1,22 @@
+// Reads runs of an Arrow column's cells. Each function throws CellError for a bad cell, with its
+// index counted from `begin`.
+#pragma once
+
+#include "arrow/column.h"
+#include "program/reader.h"
+
+namespace pdp {
+
+void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count, Column& out);
+// Adds the exact value of each whole number to what read_numbers gave.
+void read_integers(const ArrowColumn& column, int64_t begin, Column& out);
+// Given a table, it may look the cells up in place of spelling them out.
+void read_text(const ArrowColumn& column, int64_t begin, int64_t count, const Table* table,
+               Column& out);
+void read_lists(const ArrowColumn& column, int64_t begin, int64_t rows, const Source& source,
+                Column& out);
+
+// About how many bytes the cells take once they are read.
+int64_t cell_bytes(const ArrowColumn& column, int64_t begin, int64_t count);
+
+}  // namespace pdp

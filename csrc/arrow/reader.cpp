@@ -1,0 +1,153 @@
+#include "arrow/reader.h"
+
+#include <unordered_map>
+
+#include "arrow/cells.h"
+#include "base/parallel.h"
+
+namespace pdp {
+namespace {
+
+constexpr int64_t kDictionaryTask = 16 * kTile;
+
+// Returns false if a code is out of range.
+bool look_up_codes(const ArrowColumn& column, int64_t begin, int64_t rows,
+                   std::span<const int64_t> known, int64_t* ids) try {
+  if (column.width() == 4) {
+    // What Parquet gives. A null's code may be anything.
+    const uint32_t* const codes = column.values<uint32_t>() + begin;
+    const uint32_t size = uint32_t(known.size());
+    uint32_t highest = 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      const uint32_t code = load<uint32_t>(codes + i);
+      ids[i] = known[code < size ? code : 0], highest = std::max(highest, code);
+    }
+    column.for_each_null(begin, rows, [&](int64_t i) { ids[i] = kMissingId; });
+    if (highest < size) return true;
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    ids[i] = column.present(begin + i) ? known[column.index(begin + i)] : kMissingId;
+  }
+  return true;
+} catch (const BadCell&) {
+  return false;
+}
+
+}  // namespace
+
+ArrowReader::ArrowReader(std::span<const Source> sources, ArrowArrayStream& stream,
+                         const ArrayView* positions)
+    : sources_(sources) {
+  const auto check = [&](int code) {
+    const char* message = code ? stream.get_last_error(&stream) : nullptr;
+    if (code) throw std::runtime_error(message ? message : "the Arrow stream failed");
+  };
+  check(stream.get_schema(&stream, &schema_));
+  require(std::string_view(schema_.format) == "+s", "the Arrow stream does not hold a table");
+  std::unordered_map<std::string_view, int64_t> places;
+  places.reserve(2 * schema_.n_children);
+  for (int64_t i = 0; i < schema_.n_children; ++i) places.emplace(schema_.children[i]->name, i);
+  while (check(stream.get_next(&stream, &arrays_.emplace_back())), arrays_.back().release) {
+    const ArrowArray& batch = arrays_.back();
+    for (const Source& source : sources) {
+      Part& part = parts_.emplace_back();
+      const auto place = places.find(source.name);
+      if (source.given || source.form == Form::kPosition || place == places.end()) continue;
+      try {
+        part.column.emplace(*schema_.children[place->second], *batch.children[place->second]);
+        if (part.column->size() < batch.offset + batch.length) ArrowColumn::damaged();
+      } catch (const BadCell& bad) {
+        throw CellError(rows, bad.problem).in(source.subject);
+      }
+    }
+    batches_.push_back({rows, rows + batch.length, batch.offset});
+    rows += batch.length;
+  }
+  if (positions) {
+    require(positions->dtype == Dtype::kInt64 && positions->shape.count() == rows,
+            "there must be an int64 position per row");
+    positions_ = static_cast<const int64_t*>(positions->data);
+  }
+  look_up_dictionaries();
+}
+
+void ArrowReader::look_up_dictionaries() {
+  struct Task {
+    const Table& table;
+    Part& part;
+    int64_t first;
+    bool done = false;
+  };
+  std::vector<Task> tasks;
+  int64_t values = 0;
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const Source& source = sources_[i % sources_.size()];
+    const RecordBatch& batch = batches_[i / sources_.size()];
+    Part& part = parts_[i];
+    if (source.form != Form::kText || !source.table || !part.column) continue;
+    if (part.column->layout() != Layout::kDictionary) continue;
+    const int64_t size = part.column->child().size();
+    if (2 * size > batch.end_row - batch.first_row || size > INT32_MAX) continue;
+    part.ids.resize(size), values += size;
+    for (int64_t at = 0; at < size; at += kDictionaryTask)
+      tasks.push_back({*source.table, part, at});
+  }
+  parallel_tasks(int64_t(tasks.size()), values, [&](int64_t i) {
+    auto& [table, part, first, done] = tasks[i];
+    const int64_t count = std::min<int64_t>(kDictionaryTask, part.ids.size() - first);
+    Column keys;
+    try {
+      read_text(part.column->child(), first, count, nullptr, keys);
+    } catch (const CellError&) {
+      return;
+    } catch (const BadCell&) {
+      return;
+    }
+    table.look_up(keys.text, &part.ids[first]), done = true;
+  });
+  // A bad value is an error only in a row that holds it.
+  for (const Task& task : tasks) {
+    if (!task.done) task.part.ids.clear();
+  }
+}
+
+size_t ArrowReader::batch_of(int64_t row) const {
+  return std::ranges::upper_bound(batches_, row, {}, &RecordBatch::end_row) - batches_.begin();
+}
+
+int64_t ArrowReader::run_end(int64_t row) const { return batches_[batch_of(row)].end_row; }
+
+int64_t ArrowReader::bytes(size_t source, int64_t first_row, int64_t count) const {
+  const size_t index = batch_of(first_row);
+  const Part& part = parts_[index * sources_.size() + source];
+  if (!part.column || !part.ids.empty()) return 0;
+  const RecordBatch& batch = batches_[index];
+  return cell_bytes(*part.column, batch.begin + first_row - batch.first_row, count);
+}
+
+void ArrowReader::read(size_t source_index, int64_t first_row, int64_t count, Column& out) const {
+  const size_t index = batch_of(first_row);
+  const Source& source = sources_[source_index];
+  const Part& part = parts_[index * sources_.size() + source_index];
+  out.size = count;
+  if (source.form == Form::kPosition && positions_)
+    return void(out.integers = positions_ + first_row);
+  if (!part.column) return read_absent(source, count, out);
+  const ArrowColumn& column = *part.column;
+  const int64_t begin = batches_[index].begin + first_row - batches_[index].first_row;
+  switch (source.form) {
+    case Form::kNumber:
+      return read_numbers(column, begin, count, out);
+    case Form::kExact:
+      return read_numbers(column, begin, count, out), read_integers(column, begin, out);
+    case Form::kText:
+      out.looked_up = !part.ids.empty() &&
+                      look_up_codes(column, begin, count, part.ids, out.new_integers(count));
+      if (out.looked_up) return;
+      return read_text(column, begin, count, source.table ? &*source.table : nullptr, out);
+    default:
+      return read_lists(column, begin, count, source, out);
+  }
+}
+
+}  // namespace pdp

@@ -1,0 +1,45 @@
+// Reads a program's columns from an Arrow table, without a copy where the layout allows.
+#pragma once
+
+#include <deque>
+
+#include "arrow/column.h"
+#include "program/reader.h"
+
+namespace pdp {
+
+class ArrowReader final : public Reader {
+ public:
+  // Takes the stream's record batches. A column that the table lacks is all missing: the caller
+  // has checked that it may be. `positions` holds one for each row, or is null if all are -1.
+  ArrowReader(std::span<const Source> sources, ArrowArrayStream& stream,
+              const ArrayView* positions);
+
+  void read(size_t source, int64_t first_row, int64_t rows, Column& out) const override;
+  int64_t bytes(size_t source, int64_t first_row, int64_t rows) const override;
+  int64_t run_end(int64_t row) const override;
+
+ private:
+  struct RecordBatch {
+    int64_t first_row, end_row;
+    int64_t begin;  // the first row's index within the columns
+  };
+  // One source in one record batch.
+  struct Part {
+    std::optional<ArrowColumn> column;
+    // If it is a dictionary that is worth looking up once, the id of each of its values.
+    std::vector<int64_t> ids;
+  };
+
+  void look_up_dictionaries();
+  size_t batch_of(int64_t row) const;
+
+  std::span<const Source> sources_;
+  const int64_t* positions_ = nullptr;
+  Owned<ArrowSchema> schema_;
+  std::deque<Owned<ArrowArray>> arrays_;
+  std::vector<RecordBatch> batches_;
+  std::vector<Part> parts_;  // by record batch, and then by source
+};
+
+}  // namespace pdp

@@ -1,0 +1,184 @@
+#include "base/spelling.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/calendar.h"
+#include "base/errors.h"
+
+namespace pdp {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+bool is_word(std::string_view text, std::string_view lower) {
+  return std::ranges::equal(text, lower, [](char a, char b) {
+    return (a >= 'A' && a <= 'Z' ? a + ('a' - 'A') : a) == b;
+  });
+}
+
+std::string_view without_plus(std::string_view text) {
+  return text.size() > 1 && text[0] == '+' && text[1] != '-' ? text.substr(1) : text;
+}
+
+// Whether a number that float64 cannot hold is too small, and not too large.
+bool is_tiny(std::string_view number) {
+  const size_t mark = std::min(number.find_first_of("eE"), number.size());
+  const std::string_view digits = number.substr(0, mark);
+  const std::string_view power = without_plus(number.substr(std::min(mark + 1, number.size())));
+  int32_t exponent = 0;
+  if (std::from_chars(power.data(), power.data() + power.size(), exponent).ec ==
+      std::errc::result_out_of_range) {
+    return power[0] == '-';
+  }
+  const int64_t point = int64_t(std::min(digits.find('.'), digits.size()));
+  return point - int64_t(digits.find_first_of("123456789")) + exponent < 0;
+}
+
+char* put_padded(char* at, uint64_t value, int width) {
+  for (int i = width; i-- > 0; value /= 10) at[i] = char('0' + value % 10);
+  return at + width;
+}
+
+int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+int64_t floor_remainder(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
+
+char* put_date(char* at, int64_t days) {
+  // The calendar repeats, which extends its range to any number of days.
+  const Civil date = civil_from_days(int32_t(floor_remainder(days, kEraDays)));
+  const int64_t year = date.year + 400 * floor_divide(days, kEraDays);
+  at = year >= 0 && year <= 9999 ? put_padded(at, year, 4) : std::to_chars(at, at + 24, year).ptr;
+  *at++ = '-';
+  at = put_padded(at, date.month, 2);
+  *at++ = '-';
+  return put_padded(at, date.day, 2);
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (!text.empty() && text.size() <= 15) {
+    uint64_t whole = 0;
+    size_t i = 0;
+    for (; i < text.size() && is_digit(text[i]); ++i) whole = whole * 10 + (text[i] - '0');
+    if (i == text.size()) return double(whole);
+  }
+  text = without_plus(trimmed(text));
+  double value = 0;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (stop == end && error == std::errc()) return value;
+  if (stop == end && error == std::errc::result_out_of_range && is_tiny(text)) return 0.0;
+  for (const std::string_view marker : {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}) {
+    if (is_word(text, marker)) return std::numeric_limits<double>::quiet_NaN();
+  }
+  if (is_word(text, "true")) return 1.0;
+  if (is_word(text, "false")) return 0.0;
+  return std::nullopt;
+}
+
+double number_from_text(std::string_view text) {
+  if (const auto value = parse_number(text)) return *value;
+  throw BadCell{quoted(text) +
+                " is not a number. Correct it, list it in Source(null_values=...) if it means "
+                "missing, or declare the column as another kind."};
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  text = without_plus(trimmed(text));
+  int64_t value = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::string_view rest = text.substr(stop - text.data());
+  const bool whole =
+      rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos);
+  return error == std::errc() && whole ? std::optional(value) : std::nullopt;
+}
+
+std::optional<std::string_view> respelled(std::string_view text) {
+  if (is_word(text, "true")) return "true";
+  if (is_word(text, "false")) return "false";
+  const size_t first = text.starts_with('-');
+  size_t point = first;
+  while (point < text.size() && is_digit(text[point])) ++point;
+  if (point == first || (text[first] == '0' && point > first + 1)) return std::nullopt;
+  if (point < text.size()) {
+    const std::string_view fraction = text.substr(point + 1);
+    if (text[point] != '.' || fraction.empty() || !std::ranges::all_of(fraction, is_digit)) {
+      return std::nullopt;
+    }
+    const size_t last = text.find_last_not_of('0');
+    text = text.substr(0, last == point ? point : last + 1);
+  }
+  return text == "-0" ? text.substr(1) : text;
+}
+
+std::string_view spell_real(double value, Spelling& room) {
+  const double size = std::abs(value);
+  if (size < 0x1p63 && value == std::trunc(value)) return spell_integer(int64_t(value), room);
+  const auto format =
+      size >= 1e-30 && size < 1e30 ? std::chars_format::fixed : std::chars_format::scientific;
+  char* end = std::to_chars(room.bytes, std::end(room.bytes), value, format).ptr;
+  // 0.1 as a float32, widened on its way here, is still "0.1".
+  if (end - room.bytes > 15 && size < 0x1p24 && double(float(value)) == value) {
+    end = std::to_chars(room.bytes, std::end(room.bytes), float(value), format).ptr;
+  }
+  return {room.bytes, end};
+}
+
+std::optional<std::string_view> spell_float_key(double value, int bytes, Spelling& room) {
+  if (!std::isfinite(value)) return std::nullopt;
+  const std::string_view text = spell_real(value, room);
+  if (std::abs(value) >= (bytes == 8 ? 0x1p53 : 0x1p24)) {
+    throw BadCell{quoted(text) +
+                  " came as a float, which cannot tell such large ids apart. Keep the column as "
+                  "integers (in pandas, dtype 'Int64') or as text."};
+  }
+  return text;
+}
+
+std::string_view spell_decimal(__int128 digits, int scale, Spelling& room) {
+  if (digits == 0) return "0";
+  using Unsigned = unsigned __int128;
+  Unsigned left = digits < 0 ? 0 - Unsigned(digits) : Unsigned(digits);
+  for (; scale > 0 && left % 10 == 0; --scale) left /= 10;
+  char* at = std::end(room.bytes);
+  for (; scale < 0; ++scale) *--at = '0';
+  for (int place = 0; left > 0 || place <= scale; ++place, left /= 10) {
+    if (place == scale && place > 0) *--at = '.';
+    *--at = char('0' + left % 10);
+  }
+  if (digits < 0) *--at = '-';
+  return {at, std::end(room.bytes)};
+}
+
+std::string_view spell_date(int64_t days, Spelling& room) {
+  return {room.bytes, put_date(room.bytes, days)};
+}
+
+std::string_view spell_timestamp(int64_t ticks, int64_t per_second, bool utc, Spelling& room) {
+  const int64_t seconds = floor_divide(ticks, per_second);
+  const int64_t in_day = floor_remainder(seconds, 86400);
+  char* at = put_date(room.bytes, floor_divide(seconds, 86400));
+  *at++ = 'T', at = put_padded(at, in_day / 3600, 2);
+  *at++ = ':', at = put_padded(at, in_day / 60 % 60, 2);
+  *at++ = ':', at = put_padded(at, in_day % 60, 2);
+  if (const int64_t fraction = floor_remainder(ticks, per_second)) {
+    *at++ = '.', at = put_padded(at, fraction * (1'000'000'000 / per_second), 9);
+    while (at[-1] == '0') --at;
+  }
+  if (utc) *at++ = 'Z';
+  return {room.bytes, at};
+}
+
+}  // namespace pdp

@@ -1,0 +1,13 @@
+// Runs a program on tensors.
+#pragma once
+
+#include "bindings/tensor.h"
+#include "program/description.h"
+
+namespace pdp {
+
+// Each thread keeps the programs that it has compiled last, so a repeated call compiles nothing.
+std::vector<Tensor> run_program(std::string_view description, const std::vector<Tensor>& constants,
+                                const std::vector<Tensor>& inputs);
+
+}  // namespace pdp

@@ -1,0 +1,135 @@
+// Operators that a fit makes a vocabulary with. Counted keys travel as three tensors: the distinct
+// keys as packed text (data and lengths), and a count for each.
+#include "analyzers/counter.h"
+#include "base/parallel.h"
+#include "base/spelling.h"
+#include "base/xxh64.h"
+#include "bindings/tensor.h"
+#include "kernels/keys/table.h"
+
+namespace pdp {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+struct CountedKeys {
+  explicit CountedKeys(const Tensor* parts)
+      : data(parts[0], 1, "data"),
+        lengths(parts[1], 1, "lengths"),
+        counts(parts[2], 1, "counts"),
+        text(data, lengths, 1, lengths.shape(0)) {
+    require(counts.size() == lengths.size(), "there must be a count per key");
+  }
+
+  Input<uint8_t> data;
+  Input<int32_t> lengths;
+  Input<int64_t> counts;
+  TextColumns text;
+};
+
+// Calls write(KeyCounts) to fill three new tensors.
+template <class Write>
+Tensors counted_keys(int64_t keys, int64_t bytes, Write&& write) {
+  const Output<uint8_t> data({bytes});
+  const Output<int32_t> lengths({keys});
+  const Output<int64_t> counts({keys});
+  write(KeyCounts{reinterpret_cast<char*>(data.data()), lengths.data(), counts.data()});
+  return {data.tensor, lengths.tensor, counts.tensor};
+}
+
+// Adds up several parts. Keys stay in the order in which they first appear.
+Tensors merge_counts(Tensors parts) {
+  require(parts.size() % 3 == 0, "counted keys come as three tensors");
+  int64_t keys = 0;
+  for (size_t i = 0; i < parts.size(); i += 3) keys += parts[i + 1].numel();
+  Counter counter(keys);
+  for (size_t i = 0; i < parts.size(); i += 3) {
+    const CountedKeys part(&parts[i]);
+    for (const Cells& tile : part.text.all()) {
+      counter.add(tile, part.counts.data() + (tile.lengths - part.lengths.data()));
+    }
+  }
+  return counted_keys(counter.keys(), counter.bytes(), [&](KeyCounts out) { counter.write(out); });
+}
+
+Tensors rank_counts(Tensors parts) {
+  require(parts.size() == 3, "counted keys come as three tensors");
+  const CountedKeys keys(parts.data());
+  const int64_t count = keys.counts.shape(0);
+  return counted_keys(count, total_length(keys.lengths.data(), count, -1),
+                      [&](KeyCounts out) { rank_keys(keys.text.all(), keys.counts.data(), out); });
+}
+
+// The keys in our spelling, or no keys at all unless each is a plain number or a truth value.
+std::tuple<Tensor, Tensor> respell_keys(const Tensor& data, const Tensor& lengths) {
+  const Input<uint8_t> bytes(data, 1, "data");
+  const Input<int32_t> cells(lengths, 1, "lengths");
+  const TextColumns text(bytes, cells, 1, cells.shape(0));
+  std::vector<uint8_t> new_bytes;
+  std::vector<int32_t> new_lengths;
+  bool plain = true;
+  for (const Cells& tile : text.all()) {
+    tile.for_each([&](int64_t, std::string_view key, bool) {
+      const auto spelled = respelled(key);
+      if (!(plain &= spelled.has_value())) return;
+      new_bytes.insert(new_bytes.end(), spelled->begin(), spelled->end());
+      new_lengths.push_back(int32_t(spelled->size()));
+    });
+    if (!plain) return {Output<uint8_t>({0}).tensor, Output<int32_t>({0}).tensor};
+  }
+  return {tensor_of(new_bytes), tensor_of(new_lengths)};
+}
+
+Tensor build_slots(const Tensor& key_data, const Tensor& key_offsets) {
+  const Input<uint8_t> data(key_data, 1, "key_data");
+  const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
+  const KeyStore keys{data, offsets};
+  const int64_t count = slots_for(keys.size());
+  Array slots(Dtype::kInt64, {2, {count, 2}});
+  build_table(keys, {slots.data<Slot>(), size_t(count)});
+  return tensor_of(slots);
+}
+
+// Throws unless the slots index these keys. Returns their number.
+int64_t check_slots(const Tensor& slots, const Tensor& key_data, const Tensor& key_offsets) {
+  const Input<uint8_t> data(key_data, 1, "key_data");
+  const Input<int64_t> offsets(key_offsets, 1, "key_offsets"), words(slots, 2, "slots");
+  const auto all = rows_as<Slot>(words, "slots must have 2 columns");
+  const KeyStore keys{data, offsets};
+  require(slots_for(keys.size()) == int64_t(all.size()), "the slots do not fit the keys");
+  return check_table(keys, all), keys.size();
+}
+
+Tensor hash_bytes(const Tensor& data, int64_t block, int64_t seed) {
+  const Input<uint8_t> bytes(data, 1, "data");
+  require(block > 0, "the block must be positive");
+  const int64_t size = bytes.shape(0);
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), size);
+  const Output<int64_t> hashes({size / block + 1});
+  parallel_tasks(int64_t(hashes.size()), size, [&](int64_t i) {
+    hashes[i] = int64_t(xxh64(all.substr(i * block, block), seed));
+  });
+  return hashes.tensor;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
+  m.def("merge_counts(Tensor[] parts) -> Tensor[]");
+  m.def("rank_counts(Tensor[] parts) -> Tensor[]");
+  m.def("respell_keys(Tensor data, Tensor lengths) -> (Tensor, Tensor)");
+  m.def("build_slots(Tensor key_data, Tensor key_offsets) -> Tensor");
+  m.def("check_slots(Tensor slots, Tensor key_data, Tensor key_offsets) -> int");
+  m.def("hash_bytes(Tensor data, int block, int seed) -> Tensor");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
+  m.impl("merge_counts", PDP_BOX(&merge_counts));
+  m.impl("rank_counts", PDP_BOX(&rank_counts));
+  m.impl("respell_keys", PDP_BOX(&respell_keys));
+  m.impl("build_slots", PDP_BOX(&build_slots));
+  m.impl("check_slots", PDP_BOX(&check_slots));
+  m.impl("hash_bytes", PDP_BOX(&hash_bytes));
+}
+
+}  // namespace pdp

@@ -1,0 +1,70 @@
+// Keys as the hash tables hold them. Saved tables depend on everything here.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/cells.h"
+#include "base/platform.h"
+#include "base/xxh64.h"
+
+namespace pdp {
+
+// A key of up to 11 bytes lies whole in a word and a tag, so comparing those compares the key. Of
+// a longer key they hold the hash and the length, and a match must be checked against its text.
+// A missing cell is all zeros, as is an empty slot.
+constexpr size_t kInlineBytes = 11;
+constexpr uint32_t kLongTag = 0xFF000000;
+
+struct Key {
+  uint64_t word;
+  uint32_t tag;
+};
+
+inline Key key_of(std::string_view text) {
+  if (text.size() > kInlineBytes) return {xxh64(text), kLongTag | uint32_t(text.size())};
+  char padded[12] = {};
+  copy_short(padded, text.data(), text.size());
+  return {load<uint64_t>(padded), load<uint32_t>(padded + 8) | uint32_t(text.size() + 1) << 24};
+}
+
+// Where probing starts, among `slots` slots. Mixing after each part keeps keys with common prefixes
+// or regular strides apart, and 32-bit arithmetic vectorises on every processor.
+PDP_INLINE uint32_t home_slot(uint64_t word, uint32_t tag, uint32_t slots) {
+  uint32_t hash = uint32_t(word) * 0x9E3779B1;
+  hash = ((hash ^ hash >> 15) + uint32_t(word >> 32)) * 0x85EBCA77;
+  hash = ((hash ^ hash >> 15) + tag) * 0xC2B2AE3D;
+  hash = (hash ^ hash >> 16) * 0x27D4EB2F;
+  return uint32_t(uint64_t(hash) * slots >> 32);
+}
+
+// The keys of up to kTile cells, as arrays that loops can vectorise over.
+struct KeyTile {
+  // Probing prefetches this many keys ahead.
+  static constexpr int64_t kAhead = 32;
+
+  int64_t count = 0;
+  bool has_long_keys = false;
+  uint64_t words[kTile];
+  uint32_t tags[kTile];
+  uint32_t homes[kTile + kAhead];
+  const char* starts[kTile];
+  const int32_t* lengths = nullptr;  // null if the words hold the keys
+
+  void read(const Cells& cells);
+  // Reads the spellings of integers. Returns false unless each has at most eight digits and no
+  // sign.
+  bool spell(const int64_t* values, int64_t size);
+  bool spell(const int32_t* values, int64_t size);
+  // Sets homes to 1 + home_slot(..., slots - 1), and to 0 for missing cells: slot 0 of a table
+  // stays empty, so that a missing cell matches it without a branch.
+  void place(uint32_t slots);
+
+  // Of a key that is not missing.
+  std::string_view text(int64_t i) const {
+    if (lengths) return {starts[i], size_t(lengths[i])};
+    return {reinterpret_cast<const char*>(words + i), (tags[i] >> 24) - 1};
+  }
+};
+
+}  // namespace pdp

@@ -1,0 +1,223 @@
+#include "kernels/keys/table.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/errors.h"
+#include "base/spelling.h"
+
+namespace pdp {
+namespace {
+
+constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
+// A table this small stays in the nearest caches, and needs no prefetching.
+constexpr size_t kCachedSlots = 16384 + 2;
+// For fewer cells, setting up a tile costs more than it saves.
+constexpr int64_t kLeastProbed = 4;
+
+uint32_t next_slot(uint32_t slot, size_t slots) { return slot + 1 == slots ? 1 : slot + 1; }
+
+// Writes the id that each key has if its fetched slot holds it, lists the keys whose slots do not,
+// and returns their number.
+PDP_VECTORISED int64_t compare_slots(const KeyTile& tile, const uint64_t* __restrict words,
+                                     const uint64_t* __restrict tails, int64_t base,
+                                     int64_t* __restrict ids, uint16_t* __restrict others) {
+  const int64_t count = tile.count;
+  uint8_t differs[kTile + 64];
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t tag = tile.tags[i];
+    differs[i] = ((words[i] ^ tile.words[i]) | ((tails[i] ^ tag) << 32)) != 0;
+    ids[i] = tag != 0 ? base + int64_t(tails[i] >> 32) : kMissingId;
+  }
+  std::fill_n(differs + count, 64, 0);
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += 64) {
+    uint64_t bits = 0;
+    for (int at = 0; at < 64; at += 8) {
+      bits |= load<uint64_t>(differs + first + at) * 0x0102040810204080 >> 56 << at;
+    }
+    for (; bits; bits &= bits - 1) others[found++] = uint16_t(first + std::countr_zero(bits));
+  }
+  return found;
+}
+
+// Calls visit(index, key, home) for each key, with the slots of later keys on their way to cache.
+template <class Visit>
+void for_each_key(const KeyStore& keys, std::span<const Slot> slots, Visit&& visit) {
+  constexpr int64_t kAhead = 32;
+  const int64_t count = keys.size();
+  Key waiting[kAhead];
+  uint32_t homes[kAhead];
+  for (int64_t i = 0; i < count + kAhead; ++i) {
+    const int64_t at = i % kAhead;
+    if (i >= kAhead) visit(i - kAhead, waiting[at], homes[at]);
+    if (i >= count) continue;
+    waiting[at] = key_of(keys[i]);
+    homes[at] = 1 + home_slot(waiting[at].word, waiting[at].tag, uint32_t(slots.size() - 1));
+    __builtin_prefetch(&slots[homes[at]]);
+  }
+}
+
+}  // namespace
+
+std::string_view KeyStore::operator[](int64_t index) const {
+  require(index >= 0 && size_t(index) + 1 < offsets.size(), "a key's index is out of bounds");
+  const int64_t begin = offsets[index], end = offsets[index + 1];
+  require(0 <= begin && begin <= end && size_t(end) <= data.size(),
+          "a key's offsets are out of bounds");
+  return {reinterpret_cast<const char*>(data.data()) + begin, size_t(end - begin)};
+}
+
+int64_t slots_for(int64_t keys) {
+  require(keys >= 0 && keys < kMostSlots / 2 - 2, "a vocabulary has over two billion keys");
+  // A small table can afford to be emptier, which saves mispredicted branches.
+  return std::max(2 * keys, std::min<int64_t>(4 * keys, 16384)) + 2;
+}
+
+void build_table(const KeyStore& keys, std::span<Slot> slots) {
+  std::ranges::fill(slots, Slot{});
+  for_each_key(keys, slots, [&](int64_t index, Key key, uint32_t at) {
+    for (; slots[at].tag != 0; at = next_slot(at, slots.size())) {
+      require(slots[at].word != key.word || slots[at].tag != key.tag ||
+                  keys[slots[at].number - 1] != keys[index],
+              "a vocabulary holds a key twice");
+    }
+    slots[at] = {key.word, key.tag, uint32_t(index + 1)};
+  });
+}
+
+void check_table(const KeyStore& keys, std::span<const Slot> slots) {
+  int64_t empty = 0;
+  for (const Slot& slot : slots) empty += (slot.word | slot.tag | slot.number) == 0;
+  require(empty == int64_t(slots.size()) - keys.size() && slots[0].tag == 0,
+          "a hash table has the wrong number of entries");
+  for_each_key(keys, slots, [&](int64_t index, Key key, uint32_t at) {
+    while (slots[at].tag != 0 && slots[at].number != index + 1) at = next_slot(at, slots.size());
+    require(slots[at].word == key.word && slots[at].tag == key.tag,
+            "a hash table does not match its keys");
+  });
+}
+
+Table::Table(const TableOptions& options, std::span<const Slot> slots, const KeyStore& keys)
+    : options_(options), slots_(slots), keys_(keys) {
+  require(slots.size() >= 2 && slots.size() <= kMostSlots, "a table has too few or too many slots");
+  require(options.unknown_buckets >= 0 && options.unknown_buckets <= int64_t(1) << 62,
+          "a table's number of buckets is out of range");
+  id_base_ = options.unknown_buckets ? kUnknownId + options.unknown_buckets - 1 : -1;
+}
+
+// The key's number, or 0.
+uint32_t Table::find(std::string_view text) const {
+  const Key key = key_of(text);
+  uint32_t at = 1 + home_slot(key.word, key.tag, uint32_t(slots_.size() - 1));
+  for (int64_t left = slots_.size(); left > 0 && slots_[at].tag != 0; --left) {
+    const Slot& slot = slots_[at];
+    if (slot.word == key.word && slot.tag == key.tag &&
+        (key.tag < kLongTag || keys_[slot.number - 1] == text)) {
+      return slot.number;
+    }
+    at = next_slot(at, slots_.size());
+  }
+  return 0;
+}
+
+// The id of text that is not a key as it stands; negative if the table has no unknown ids.
+int64_t Table::unknown_id(std::string_view text) const {
+  if (const auto plain = options_.respell ? respelled(text) : std::nullopt;
+      plain && *plain != text) {
+    text = *plain;
+    if (const uint32_t number = find(text)) return id_base_ + number;
+  }
+  if (options_.unknown_buckets <= 1) return options_.unknown_buckets ? kUnknownId : -1;
+  return kUnknownId + int64_t(xxh64(text, options_.seed) % uint64_t(options_.unknown_buckets));
+}
+
+// Probes in rounds with no branch on any key: a round looks at one slot for each key that is still
+// open, and fetches the slot for its next round. So neither collisions nor cache misses stall it.
+void Table::probe(KeyTile& tile, int64_t* __restrict out) const {
+  tile.place(uint32_t(slots_.size()));
+  const Slot* const slots = slots_.data();
+  const int64_t base = id_base_, count = tile.count;
+  const auto settle = [&](int64_t i, const Slot& slot) {
+    const uint32_t tag = tile.tags[i];
+    out[i] = kMissingId + ((base + slot.number - kMissingId) & -int64_t(tag != 0));
+    return ((slot.word ^ tile.words[i]) | (slot.tag ^ tag)) == 0;
+  };
+  // The first round only copies slots, and leaves comparing them to vector instructions.
+  uint64_t words[kTile], tails[kTile];
+  const auto fetch = [&](int64_t i) {
+    words[i] = slots[tile.homes[i]].word;
+    tails[i] = load<uint64_t>(reinterpret_cast<const char*>(slots + tile.homes[i]) + 8);
+  };
+  if (slots_.size() > kCachedSlots) {
+    for (int64_t i = 0; i < KeyTile::kAhead; ++i) __builtin_prefetch(slots + tile.homes[i]);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      __builtin_prefetch(slots + tile.homes[i + KeyTile::kAhead]);
+      fetch(i);
+    }
+  } else {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) fetch(i);
+  }
+  uint16_t open[kTile], unknown[kTile];
+  int64_t opened = compare_slots(tile, words, tails, base, out, open), unknowns = 0;
+  for (int64_t rounds_left = slots_.size(); opened > 0; --rounds_left) {
+    int64_t going = 0;
+    for (int64_t j = 0; j < opened; ++j) {
+      const uint16_t i = open[j];
+      const bool ends = (slots[tile.homes[i]].tag == 0) | (rounds_left == 0);
+      unknown[unknowns] = i, unknowns += ends;
+      open[going] = i, going += !ends;
+      tile.homes[i] = next_slot(tile.homes[i], slots_.size());
+      __builtin_prefetch(slots + tile.homes[i]);
+    }
+    opened = 0;
+    for (int64_t j = 0; j < going; ++j) {
+      const uint16_t i = open[j];
+      open[opened] = i, opened += !settle(i, slots[tile.homes[i]]);
+    }
+  }
+  for (int64_t j = 0; j < unknowns; ++j) {
+    const uint16_t i = unknown[j];
+    out[i] = tile.tags[i] ? unknown_id(tile.text(i)) : kMissingId;
+    tile.tags[i] = 0;
+  }
+  if (tile.has_long_keys) confirm_long_keys(tile, out);
+}
+
+// So far only their hashes have matched.
+void Table::confirm_long_keys(const KeyTile& tile, int64_t* out) const {
+  uint16_t found[kTile];
+  std::string_view keys[kTile];
+  int64_t count = 0;
+  for (int64_t i = 0; i < tile.count; ++i) {
+    found[count] = uint16_t(i), count += tile.tags[i] >= kLongTag;
+  }
+  for (int64_t j = 0; j < count; ++j) {
+    keys[j] = keys_[out[found[j]] - id_base_ - 1];
+    __builtin_prefetch(keys[j].data());
+  }
+  for (int64_t j = 0; j < count; ++j) {
+    const std::string_view text = tile.text(found[j]);
+    if (keys[j] == text) continue;
+    const uint32_t number = find(text);
+    out[found[j]] = number ? id_base_ + number : unknown_id(text);
+  }
+}
+
+void Table::look_up(const Cells& all, int64_t* out) const {
+  if (keys_.size() > 0 && all.count >= kLeastProbed) {
+    return all.for_each_tile([&](const Cells& cells, int64_t first) {
+      KeyTile tile;
+      tile.read(cells);
+      probe(tile, out + first);
+    });
+  }
+  all.for_each([&](int64_t i, std::string_view text, bool present) {
+    const uint32_t number = present && keys_.size() > 0 ? find(text) : 0;
+    out[i] = number ? id_base_ + number : present ? unknown_id(text) : kMissingId;
+  });
+}
+
+}  // namespace pdp

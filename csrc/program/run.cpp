@@ -1,0 +1,226 @@
+// Cuts the rows into tasks, runs the steps on their tiles, and gathers the results.
+#include <utility>
+
+#include "base/parallel.h"
+#include "program/program.h"
+
+namespace pdp {
+namespace {
+
+// Each thread gets about this many tasks, so that none is left with much at the end.
+constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kLeastTaskRows = 16, kMostTaskRows = 1 << 14;
+// A tile has fewer rows where its cells are long.
+constexpr int64_t kMostTileBytes = 1 << 17;
+constexpr size_t kMostKeptBytes = 1 << 19;
+
+// A thread's columns, which it keeps from call to call unless they have grown large.
+class Workspace {
+ public:
+  explicit Workspace(size_t slots) : columns_(std::move(kept())), slots_(slots) {
+    if (columns_.size() < slots) columns_.resize(slots);
+  }
+  ~Workspace() {
+    for (Column& column : std::span(columns_).first(slots_)) {
+      if (column.bytes_held() > kMostKeptBytes) column = Column();
+    }
+    kept() = std::move(columns_);
+  }
+  Column* columns() { return columns_.data(); }
+
+ private:
+  static std::vector<Column>& kept() {
+    thread_local std::vector<Column> columns;
+    return columns;
+  }
+
+  std::vector<Column> columns_;
+  size_t slots_;
+};
+
+PDP_VECTORISED void widen(const uint32_t* __restrict values, int64_t count,
+                          int64_t* __restrict out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = values[i];
+}
+
+}  // namespace
+
+class Program::Run {
+ public:
+  Run(const Program& program, const Reader& reader, const Reader& given)
+      : program_(program), reader_(reader), given_(given), rows_(reader.rows) {}
+
+  std::vector<Array> operator()() {
+    allocate();
+    program_.reducing_.empty() ? cut_by_rows() : cut_by_groups();
+    partials_.resize((program_.reducing_.size() + program_.appending_.size()) * ranges_);
+    arenas_.resize(tasks_.size());
+    parallel_tasks(int64_t(tasks_.size()), work_, [&](int64_t i) { run(tasks_[i], arenas_[i]); });
+    parallel_tasks(int64_t(program_.reducing_.size()), work_, [&](int64_t i) {
+      const Step& step = *program_.reducing_[i];
+      step.reduce(partials(step), outputs_.data());
+    });
+    gather_ragged();
+    for (const Array& output : outputs_) require(bool(output.buffer), "no step fills an output");
+    return std::move(outputs_);
+  }
+
+ private:
+  struct Task {
+    std::span<const Group> groups;
+    int64_t range, first_row, end_row, work;
+  };
+
+  Partials partials(const Step& step) {
+    return {partials_.data() + step.partial * ranges_, ranges_};
+  }
+
+  void allocate() {
+    outputs_.reserve(program_.outputs_.size());
+    for (const OutputSpec& spec : program_.outputs_) {
+      Shape shape;
+      if (spec.layout == OutputSpec::kRows) {
+        shape.add(rows_);
+        for (int64_t i = 0; i < spec.shape.dims; ++i) shape.add(spec.shape.sizes[i]);
+      } else if (spec.layout <= OutputSpec::kFlat) {
+        shape = {2, {spec.shape.count(), rows_}};
+        if (spec.layout == OutputSpec::kFlat) shape = {1, {shape.count()}};
+      }
+      shape.dims ? outputs_.emplace_back(spec.dtype, shape) : outputs_.emplace_back();
+    }
+  }
+
+  int64_t bytes(size_t source, int64_t first_row, int64_t rows) const {
+    return (program_.sources_[source].given ? given_ : reader_).bytes(source, first_row, rows);
+  }
+
+  // About how many cells or words a group has to process, judging by its first rows.
+  int64_t work_of(const Group& group) const {
+    const int64_t sample = std::min<int64_t>(reader_.run_end(0), 64);
+    int64_t total = 0;
+    for (const size_t source : group.sources) {
+      total += rows_ + (rows_ > 1 ? bytes(source, 0, sample) / 8 * (rows_ / sample) : 0);
+    }
+    return total;
+  }
+
+  void add_tasks(std::span<const Group> groups, int64_t rows, int64_t work) {
+    int64_t range = 0;
+    for (int64_t first = 0; first < rows_; first += rows) {
+      tasks_.push_back({groups, range++, first, std::min(first + rows, rows_), work});
+    }
+    ranges_ = std::max<size_t>(ranges_, range);
+  }
+
+  void cut_by_rows() {
+    if (rows_ <= kLeastTaskRows) return add_tasks(program_.groups_, kLeastTaskRows, 0);
+    for (const Group& group : program_.groups_) work_ += work_of(group);
+    const int64_t share = divide_up(rows_, kTasksPerThread * thread_count());
+    // Tiles that are not full cost more for each row, which only heavy rows make up for.
+    const int64_t least = work_ / rows_ > 64 ? kLeastTaskRows : kTile / 2;
+    add_tasks(
+        program_.groups_,
+        share < kTile ? std::max(share, least) : std::min(share / kTile * kTile, kMostTaskRows), 0);
+  }
+
+  // Merging partial counts takes time, so only a group that outweighs the others is cut.
+  void cut_by_groups() {
+    if (rows_ == 0) return;
+    std::vector<int64_t> works;
+    for (const Group& group : program_.groups_) work_ += works.emplace_back(work_of(group));
+    const int64_t threads = thread_count(), share = threads > 1 ? work_ / (2 * threads) : work_;
+    for (size_t i = 0; i < works.size(); ++i) {
+      const int64_t count = std::max<int64_t>(divide_up(works[i], share + 1), 1);
+      add_tasks({&program_.groups_[i], 1}, divide_up(rows_, count * kTile) * kTile,
+                works[i] / count);
+    }
+    std::ranges::stable_sort(tasks_, std::greater(), &Task::work);
+  }
+
+  int64_t tile_rows(const Group& group, int64_t first_row, int64_t end_row) const {
+    int64_t rows = std::min(end_row - first_row, kTile);
+    if (rows == 1) return rows;
+    rows = std::min(rows, reader_.run_end(first_row) - first_row);
+    for (const size_t source : group.sources) {
+      while (rows > 1 && bytes(source, first_row, rows) > kMostTileBytes) rows /= 2;
+    }
+    return rows;
+  }
+
+  void run(const Task& task, Arena& arena) {
+    Workspace workspace(program_.slots_);
+    Tile tile{0, 0, rows_, reader_, given_, workspace.columns(), outputs_.data(), arena};
+    try {
+      for (const Group& group : task.groups) {
+        for (int64_t row = task.first_row; row < task.end_row; row += tile.rows) {
+          tile.first_row = row, tile.rows = tile_rows(group, row, task.end_row);
+          for (const Step* step : group.steps) {
+            tile.step = step;
+            if (step->partial >= 0) tile.own_partial = &partials(*step)[task.range];
+            step->kernel(tile);
+          }
+        }
+      }
+    } catch (const CellError& error) {
+      throw error.in(tile.step->subject, tile.first_row);
+    } catch (const BadCell& bad) {
+      throw CellError(0, bad.problem).in(tile.step->subject, tile.first_row);
+    }
+  }
+
+  // A ragged output holds what its first step appended, row by row, then what the next one did.
+  void gather_ragged() {
+    struct Copy {
+      const Appended& from;
+      int64_t output, first;
+    };
+    if (program_.appending_.empty()) return;
+    std::vector<Copy> copies;
+    copies.reserve(partials_.size());
+    int64_t total = 0;
+    for (const Step* step : program_.appending_) {
+      int64_t& size = outputs_[step->appends_to].shape.sizes[0];
+      for_each_partial<Appended>(partials(*step), [&](const Appended& own) {
+        copies.push_back({own, step->appends_to, size});
+        for (const auto& piece : own.pieces) size += piece.count, total += piece.count;
+      });
+    }
+    for (const Step* step : program_.appending_) {
+      Array& output = outputs_[step->appends_to];
+      const Dtype dtype = program_.outputs_[step->appends_to].dtype;
+      if (!output.buffer) output = Array(dtype, {1, {output.shape.sizes[0]}});
+    }
+    parallel_tasks(int64_t(copies.size()), total / 8, [&](int64_t i) {
+      const Array& output = outputs_[copies[i].output];
+      const size_t size = size_of(output.dtype);
+      char* to = output.data<char>() + copies[i].first * size;
+      for (const auto& [data, count, narrowed] : copies[i].from.pieces) {
+        narrowed
+            ? widen(reinterpret_cast<const uint32_t*>(data), count, reinterpret_cast<int64_t*>(to))
+            : void(std::memcpy(to, data, count * size));
+        to += count * size;
+      }
+    });
+  }
+
+  const Program& program_;
+  const Reader &reader_, &given_;
+  const int64_t rows_;
+  int64_t work_ = 0;
+  size_t ranges_ = 0;  // the most ranges of rows that any group is cut into
+  std::vector<Task> tasks_;
+  std::vector<Arena> arenas_;
+  std::vector<std::unique_ptr<Partial>> partials_;  // by step, and then by range
+  std::vector<Array> outputs_;
+};
+
+std::vector<Array> Program::run(const Reader& reader, std::span<const ArrayView> given) const {
+  return Run(*this, reader, PackedReader(sources_, given, reader.rows))();
+}
+
+std::vector<Array> Program::run(std::span<const ArrayView> packed) const {
+  const PackedReader reader(sources_, packed, std::nullopt);
+  return Run(*this, reader, reader)();
+}
+
+}  // namespace pdp

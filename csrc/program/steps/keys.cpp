@@ -1,0 +1,180 @@
+// Steps from text to ids, and from ids to fitted values. pdp/program/steps.py says what each does.
+#include "base/spelling.h"
+#include "base/xxh64.h"
+#include "kernels/numbers/functions.h"
+#include "program/step.h"
+#include "program/steps/tables.h"
+
+namespace pdp {
+namespace {
+
+// Class labels have no ids for a missing or an unknown value.
+void refuse_other_classes(const Column& in, const int64_t* ids) {
+  in.text.for_each([&](int64_t i, std::string_view text, bool present) {
+    if (!present) {
+      throw CellError(in.row_of(i),
+                      "the label is missing. Drop such rows, or leave out the whole column.");
+    }
+    if (ids[i] < 0) {
+      throw CellError(in.row_of(i), quoted(text) +
+                                        " is not a class that was seen at fit. Correct it, add it "
+                                        "with partial_fit, or leave out the whole column.");
+    }
+  });
+}
+
+void lookup(StepBuilder& b) {
+  b.maps(kText, kIntegers);
+  const Table table = table_of(b.line);
+  const bool strict = b.line.integer("unknown_buckets") == 0;
+  const int64_t source = b.input(0).source;
+  const bool offered = source >= 0 && b.is_only_reader && !strict;
+  if (offered) b.sources[source].table = table;
+  b.step.kernel = [=](const Tile& tile) {
+    const Column& in = tile.in();
+    if (offered && in.looked_up) return tile.out().borrow(in);
+    tile.out().shape_like(in);
+    int64_t* const ids = tile.out().new_integers(in.size);
+    table.look_up(in.text, ids);
+    if (strict) refuse_other_classes(in, ids);
+  };
+}
+
+void respell(StepBuilder& b) {
+  b.maps(kText, kText);
+  b.step.kernel = [](const Tile& tile) {
+    Column& out = tile.out();
+    out.shape_like(tile.in()), out.start_text();
+    tile.in().text.for_each([&](int64_t, std::string_view text, bool present) {
+      out.add_text(present ? std::optional(respelled(text).value_or(text)) : std::nullopt);
+    });
+    out.finish_text();
+  };
+}
+
+void spell_bin(StepBuilder& b) {
+  b.maps(kIntegers, kText);
+  b.step.kernel = [](const Tile& tile) {
+    const Column& in = tile.in();
+    Column& out = tile.out();
+    out.shape_like(in), out.start_text();
+    Spelling room;
+    for (const int64_t id : std::span(in.integers, in.size)) {
+      out.add_text(id > kUnknownId ? std::optional(spell_integer(id - kUnknownId - 1, room))
+                                   : std::nullopt);
+    }
+    out.finish_text();
+  };
+}
+
+// pdp/features/joint_keys.py takes keys apart again. Hashed ids and saved tables depend on these.
+constexpr char kEscape = 0x1D, kAbsent = 0x1E, kSeparator = 0x1F;
+
+void join_keys(StepBuilder& b) {
+  const size_t parts = b.step.inputs.size();
+  for (size_t part = 0; part < std::max<size_t>(parts, 2); ++part) b.input(part, kText, kList);
+  b.step.type = kText;
+  b.step.kernel = [=](const Tile& tile) {
+    Column& out = tile.out();
+    out.shape_like(tile.in()), out.start_text();
+    int64_t* const read =
+        out.own_integers.refill(parts);  // the bytes of each part that are used up
+    std::fill_n(read, parts, 0);
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      const size_t start = out.own_bytes.size;
+      for (size_t part = 0; part < parts; ++part) {
+        const Cells& cells = tile.in(part).text;
+        const std::string_view text(cells.data + read[part], std::max(cells.lengths[row], 0));
+        read[part] += int64_t(text.size());
+        char* to = out.own_bytes.room(2 * text.size() + 2);
+        if (part > 0) *to++ = kSeparator;
+        if (cells.lengths[row] < 0) *to++ = kAbsent;
+        for (const char byte : text) {
+          if (uint8_t(byte - kEscape) < 3) *to++ = kEscape;
+          *to++ = byte;
+        }
+        out.own_bytes.size = to - out.own_bytes.data();
+      }
+      const size_t length = out.own_bytes.size - start;
+      if (length > INT32_MAX) throw CellError(row, "the key is longer than 2 GiB. Shorten it.");
+      out.own_lengths.push(int32_t(length));
+    }
+    out.finish_text();
+  };
+}
+
+// `width` is a constant for the common ones, which makes each copy one move.
+template <class T>
+void copy_rows(const Tile& tile, std::span<const T> table, int64_t slots, auto width, T* out) {
+  const int64_t* const ids = tile.in().integers;
+  const int64_t* const second = slots > 1 ? tile.in(1).integers : nullptr;
+  const uint64_t count = table.size() / width / slots;
+  for (int64_t i = 0; i < tile.rows; ++i) {
+    const uint64_t slot = second ? second[i] : 0;
+    require(uint64_t(ids[i]) < count && slot < uint64_t(slots), "an id is out of range");
+    std::memcpy(out + i * width, &table[(ids[i] * slots + slot) * width], width * sizeof(T));
+  }
+}
+
+void gather(StepBuilder& b) {
+  constexpr std::integral_constant<int, 1> kOne;
+  const int64_t slots = b.line.integer("slots", 1, 1 << 20);
+  b.input(0, kIntegers, kList), b.input(slots > 1, kIntegers, kList);
+  if (b.line.has("integers")) {
+    b.step.type = kIntegers;
+    b.step.kernel = [=, table = b.line.array<int64_t>("integers")](const Tile& tile) {
+      tile.out().shape_like(tile.in());
+      copy_rows(tile, table, slots, kOne, tile.out().new_integers(tile.rows));
+    };
+    return;
+  }
+  const int64_t width = b.step.width = b.line.integer("width", 1, 1 << 30);
+  b.step.type = kFloats;
+  b.step.kernel = [=, table = b.line.array<float>("floats")](const Tile& tile) {
+    tile.out().shape_like(tile.in()), tile.out().stride = width;
+    float* const out = tile.out().new_floats(tile.rows * width);
+    if (width == 1) return copy_rows(tile, table, slots, kOne, out);
+    if (width == 2) return copy_rows(tile, table, slots, std::integral_constant<int, 2>(), out);
+    copy_rows(tile, table, slots, width, out);
+  };
+}
+
+// Each run of `folds` rows is dealt to all folds, starting at a random one. So the folds are equal
+// in size, and do not follow any period of the data.
+int64_t random_fold(uint64_t position, uint64_t folds, int64_t seed) {
+  const auto run = std::bit_cast<std::array<char, 8>>(position / folds);
+  return int64_t((position + xxh64({run.data(), run.size()}, seed) % folds) % folds);
+}
+
+int64_t given_fold(double fold, int64_t folds, int64_t row) {
+  if (fold >= 0 && fold < double(folds) && fold == std::floor(fold)) return int64_t(fold);
+  Spelling room;
+  const std::string found(finite(fold) ? spell_real(fold, room) : "missing");
+  throw CellError(row, "the fold of a training row must be a whole number from 0 to " +
+                           std::to_string(folds - 1) + ", but is " + found +
+                           ". Correct it, or set folds=.");
+}
+
+void fold(StepBuilder& b) {
+  b.input(0, kIntegers, kList), b.step.type = kIntegers;
+  const bool given = b.step.inputs.size() > 1;
+  if (given) b.step.subject = b.input(1, kReals, kList).subject;
+  const int64_t folds = b.line.integer("folds", 1), seed = b.line.integer("seed");
+  b.step.kernel = [=](const Tile& tile) {
+    const int64_t* const positions = tile.in().integers;
+    tile.out().shape_like(tile.in());
+    int64_t* const out = tile.out().new_integers(tile.rows);
+    for (int64_t i = 0; i < tile.rows; ++i) {
+      out[i] = positions[i] < 0 ? folds
+               : given          ? given_fold(tile.in(1).reals[i], folds, i)
+                                : random_fold(positions[i], folds, seed);
+    }
+  };
+}
+
+const RegisterSteps registered{{"lookup", lookup},       {"respell", respell},
+                               {"spell_bin", spell_bin}, {"join_keys", join_keys},
+                               {"gather", gather},       {"fold", fold}};
+
+}  // namespace
+}  // namespace pdp

@@ -1,0 +1,235 @@
+// The extension module pdp.ops._native. It uses only Python's limited API, so one build serves
+// every Python from 3.11 on. pdp/ops/_native.pyi describes its functions.
+#include <ATen/dlpack.h>
+
+#include <deque>
+#include <utility>
+
+#include "arrow/reader.h"
+#include "base/parallel.h"
+#include "program/program.h"
+#include "python/row_reader.h"
+
+namespace pdp {
+namespace {
+
+// Torch's functions for exchanging tensors, which cost no call into Python.
+const DLPackExchangeAPI* exchange = nullptr;
+
+// In the order of Dtype.
+constexpr DLDataType kDataTypes[] = {{kDLUInt, 8, 1}, {kDLBool, 8, 1},   {kDLInt, 32, 1},
+                                     {kDLInt, 64, 1}, {kDLFloat, 32, 1}, {kDLFloat, 64, 1}};
+
+Reference tensor_of(Array& array) {
+  struct Exported : DLManagedTensorVersioned {
+    Array array;
+    std::array<int64_t, 3> strides;
+  };
+  const auto strides = array.shape.strides();
+  Exported* const out = new Exported{{}, std::move(array), strides};
+  out->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  out->deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self); };
+  out->dl_tensor = {out->array.buffer.get(),
+                    {kDLCPU, 0},
+                    int32_t(out->array.shape.dims),
+                    kDataTypes[size_t(out->array.dtype)],
+                    out->array.shape.sizes,
+                    out->strides.data(),
+                    0};
+  void* tensor = nullptr;
+  if (exchange->managed_tensor_to_py_object_no_sync(out, &tensor) != 0) throw PythonError();
+  return Reference(static_cast<PyObject*>(tensor));
+}
+
+// The tensor must outlive the view.
+ArrayView view_of(PyObject* object) {
+  DLTensor tensor;
+  if (exchange->dltensor_from_py_object_no_sync(object, &tensor) != 0) throw PythonError();
+  const auto dtype = std::ranges::find_if(kDataTypes, [&](const DLDataType& own) {
+    return own.code == tensor.dtype.code && own.bits == tensor.dtype.bits;
+  });
+  require(tensor.device.device_type == kDLCPU && dtype != std::end(kDataTypes),
+          "a program takes CPU tensors of the types that pack() returns");
+  ArrayView view{
+      Dtype(dtype - kDataTypes), {}, static_cast<char*>(tensor.data) + tensor.byte_offset};
+  for (int32_t i = 0; i < tensor.ndim; ++i) view.shape.add(tensor.shape[i]);
+  for (int32_t i = 0; i < tensor.ndim && view.shape.count() > 0; ++i) {
+    require(tensor.data && (tensor.shape[i] == 1 || tensor.strides[i] == view.shape.strides()[i]),
+            "a program takes contiguous tensors");
+  }
+  return view;
+}
+
+// A tuple cannot change while other threads run.
+std::vector<ArrayView> views_of(PyObject* tensors) {
+  require(PyTuple_Check(tensors), "the tensors must come in a tuple");
+  std::vector<ArrayView> views;
+  for (Py_ssize_t i = 0; i < Py_SIZE(tensors); ++i)
+    views.push_back(view_of(PyTuple_GetItem(tensors, i)));
+  return views;
+}
+
+Reference tensors_of(std::vector<Array> arrays) {
+  Reference list = own(PyList_New(Py_ssize_t(arrays.size())));
+  for (size_t i = 0; i < arrays.size(); ++i)
+    PyList_SetItem(list.get(), i, tensor_of(arrays[i]).release());
+  return list;
+}
+
+Reference none() { return Reference(Py_NewRef(Py_None)); }
+
+Reference string_of(std::string_view text) {
+  return own(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "replace"));
+}
+
+template <class T>
+T& contents(PyObject* capsule, const char* name) {
+  void* const pointer = PyCapsule_GetPointer(capsule, name);
+  return pointer ? *static_cast<T*>(pointer) : throw PythonError();
+}
+
+// Lets other Python threads run during the work.
+template <class Work>
+auto unlocked(Work&& work) {
+  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> saved(PyEval_SaveThread(),
+                                                                              PyEval_RestoreThread);
+  return work();
+}
+
+struct Compiled {
+  std::deque<HeldBuffer> constants;
+  std::optional<Program> program;
+  std::vector<Reference> names;
+};
+constexpr const char* kCompiled = "pdp.program";
+
+using Arguments = PyObject* const*;
+
+Reference compile(Arguments arguments) {
+  auto compiled = std::make_unique<Compiled>();
+  const HeldBuffer description(arguments[0], PyBUF_SIMPLE);
+  std::vector<Constant> constants;
+  require(PyTuple_Check(arguments[1]), "the constants must come in a tuple");
+  for (Py_ssize_t i = 0; i < Py_SIZE(arguments[1]); ++i) {
+    const HeldBuffer& held =
+        compiled->constants.emplace_back(PyTuple_GetItem(arguments[1], i), PyBUF_C_CONTIGUOUS);
+    constants.emplace_back(static_cast<const char*>(held.buf), size_t(held.len));
+  }
+  compiled->program.emplace(
+      std::string_view(static_cast<const char*>(description.buf), description.len), constants);
+  for (const Source& source : compiled->program->sources()) {
+    // Interned names match a row's keys by their address.
+    PyObject* name = string_of(source.name).release();
+    PyUnicode_InternInPlace(&name), compiled->names.emplace_back(name);
+  }
+  Reference capsule = own(PyCapsule_New(compiled.get(), kCompiled, [](PyObject* self) {
+    delete static_cast<Compiled*>(PyCapsule_GetPointer(self, kCompiled));
+  }));
+  return compiled.release(), std::move(capsule);
+}
+
+Reference run_row(Arguments arguments) try {
+  const Compiled& compiled = contents<Compiled>(arguments[0], kCompiled);
+  require(PyDict_Check(arguments[1]), "a row must be a dict");
+  const RowReader reader(compiled.program->sources(), compiled.names, arguments[1]);
+  return tensors_of(compiled.program->run(reader, views_of(arguments[2])));
+} catch (const NeedsArrow&) {
+  return none();
+}
+
+Reference run_table(Arguments arguments) {
+  const Program& program = *contents<Compiled>(arguments[0], kCompiled).program;
+  ArrowArrayStream& stream = contents<ArrowArrayStream>(arguments[1], "arrow_array_stream");
+  require(stream.release, "the Arrow stream has been used");
+  const std::vector<ArrayView> given = views_of(arguments[2]);
+  const auto positions =
+      arguments[3] == Py_None ? std::nullopt : std::optional(view_of(arguments[3]));
+  return tensors_of(unlocked([&] {
+    return program.run(ArrowReader(program.sources(), stream, positions ? &*positions : nullptr),
+                       given);
+  }));
+}
+
+Reference run_packed(Arguments arguments) {
+  const Program& program = *contents<Compiled>(arguments[0], kCompiled).program;
+  const std::vector<ArrayView> packed = views_of(arguments[1]);
+  return tensors_of(unlocked([&] { return program.run(packed); }));
+}
+
+Reference run_tasks(Arguments arguments) {
+  const int64_t count = PyLong_AsLongLong(arguments[0]);
+  if (PyErr_Occurred()) throw PythonError();
+  unlocked([&] {
+    parallel_tasks(count, INT64_MAX, [&](int64_t i) {
+      const PyGILState_STATE state = PyGILState_Ensure();
+      PyObject* const result = PyObject_CallFunction(arguments[1], "L", static_cast<long long>(i));
+      result ? Py_DECREF(result) : PyErr_WriteUnraisable(arguments[1]);
+      PyGILState_Release(state);
+    });
+  });
+  return none();
+}
+
+Reference take_cell_error(Arguments) {
+  const std::optional<CellError> error = std::exchange(last_cell_error(), std::nullopt);
+  if (!error) return none();
+  return own(Py_BuildValue("OLOi", string_of(error->subject).get(),
+                           static_cast<long long>(error->row), string_of(error->problem).get(),
+                           int(error->cause)));
+}
+
+Reference make_serial(Arguments arguments) {
+  return own(PyBool_FromLong(set_serial(arguments[0] == Py_True)));
+}
+
+Reference count_threads(Arguments) { return own(PyLong_FromLongLong(thread_count())); }
+
+// Checks the number of arguments, and raises for C++ exceptions what a torch operator would.
+template <Reference (*function)(Arguments), Py_ssize_t count>
+PyMethodDef method(const char* name) {
+  const auto call = [](PyObject*, Arguments arguments, Py_ssize_t given) -> PyObject* {
+    try {
+      require(given == count, "the number of arguments is wrong");
+      return function(arguments).release();
+    } catch (const PythonError&) {
+    } catch (const CellError& error) {
+      last_cell_error() = error, PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+    } catch (const std::invalid_argument& error) {
+      PyErr_Format(PyExc_ValueError, "%s", error.what());
+    } catch (const std::exception& error) {
+      PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+    }
+    return nullptr;
+  };
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)), METH_FASTCALL,
+          nullptr};
+}
+
+PyMethodDef methods[] = {method<compile, 2>("compile"),
+                         method<run_row, 3>("run_row"),
+                         method<run_table, 4>("run_table"),
+                         method<run_packed, 2>("run_packed"),
+                         method<run_tasks, 2>("run_tasks"),
+                         method<take_cell_error, 0>("take_cell_error"),
+                         method<make_serial, 1>("set_serial"),
+                         method<count_threads, 0>("thread_count"),
+                         {}};
+
+PyModuleDef module = {
+    PyModuleDef_HEAD_INIT, "_native", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace pdp
+
+PyMODINIT_FUNC PyInit__native() try {
+  using namespace pdp;
+  RowReader::import_types();
+  const Reference tensor = imported("torch", "Tensor");
+  const Reference api = own(PyObject_GetAttrString(tensor.get(), "__dlpack_c_exchange_api__"));
+  exchange = &contents<DLPackExchangeAPI>(api.get(), "dlpack_exchange_api");
+  return PyModule_Create(&module);
+} catch (const pdp::PythonError&) {
+  return nullptr;
+}

@@ -1,0 +1,178 @@
+// Each value is read as Arrow would convert it, so that a row gives the same alone and in a table.
+#include "python/row_reader.h"
+
+#include "base/spelling.h"
+#include "kernels/numbers/functions.h"
+
+namespace pdp {
+namespace {
+
+struct {
+  PyTypeObject *numpy_scalar, *numpy_array, *date, *datetime;
+} types;
+
+// A value that is not a list.
+struct Scalar {
+  enum { kNone, kBool, kInteger, kReal, kString } kind = kNone;
+  int64_t integer = 0;
+  double real = 0;
+  int bytes = 8;  // of a real
+  std::string_view string = {};
+
+  double number() const {
+    if (kind == kString) return number_from_text(string);
+    return kind == kReal ? real : kind == kNone ? kMissing : double(integer);
+  }
+
+  std::optional<std::string_view> text(Spelling& room) const {
+    if (kind == kString) return string;
+    if (kind == kInteger) return spell_integer(integer, room);
+    if (kind == kReal) return spell_float_key(real, bytes, room);
+    if (kind == kBool) return integer ? "true" : "false";
+    return std::nullopt;
+  }
+};
+
+// One element of NumPy's memory.
+Scalar element(const Py_buffer& buffer, const char* at) {
+  const auto whole = [](int64_t value) {
+    return Scalar{.kind = Scalar::kInteger, .integer = value};
+  };
+  switch (buffer.format && buffer.format[0] && !buffer.format[1] ? buffer.format[0] : 0) {
+    case '?':
+      return {.kind = Scalar::kBool, .integer = *at != 0};
+    case 'd':
+      return {.kind = Scalar::kReal, .real = load<double>(at)};
+    case 'f':
+      return {.kind = Scalar::kReal, .real = load<float>(at), .bytes = 4};
+    case 'b':
+      return whole(load<int8_t>(at));
+    case 'B':
+      return whole(load<uint8_t>(at));
+    case 'h':
+      return whole(load<int16_t>(at));
+    case 'H':
+      return whole(load<uint16_t>(at));
+    case 'i':
+      return whole(load<int32_t>(at));
+    case 'I':
+      return whole(load<uint32_t>(at));
+    case 'L':
+    case 'Q':
+      if (load<int64_t>(at) < 0) break;
+      [[fallthrough]];
+    case 'l':
+    case 'q':
+      if (buffer.itemsize == 8) return whole(load<int64_t>(at));
+  }
+  throw NeedsArrow();
+}
+
+Scalar scalar_of(PyObject* value) {
+  if (value == Py_None) return {};
+  if (PyUnicode_CheckExact(value) || (!PyFloat_CheckExact(value) && PyUnicode_Check(value))) {
+    Py_ssize_t size = 0;
+    const char* const text = PyUnicode_AsUTF8AndSize(value, &size);
+    if (!text) throw PythonError();
+    return {.kind = Scalar::kString, .string = {text, size_t(size)}};
+  }
+  if (PyBool_Check(value)) return {.kind = Scalar::kBool, .integer = value == Py_True};
+  if (PyLong_CheckExact(value)) {
+    int overflow = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow) throw NeedsArrow();
+    return {.kind = Scalar::kInteger, .integer = integer};
+  }
+  if (PyFloat_Check(value)) return {.kind = Scalar::kReal, .real = PyFloat_AsDouble(value)};
+  if (!PyObject_TypeCheck(value, types.numpy_scalar)) throw NeedsArrow();
+  const HeldBuffer buffer(value, PyBUF_RECORDS_RO);
+  if (buffer.ndim != 0) throw NeedsArrow();
+  return element(buffer, static_cast<const char*>(buffer.buf));
+}
+
+// A date, or a datetime without a zone, in ISO 8601.
+void add_date(PyObject* value, Column& out) {
+  const Reference spelled = own(PyObject_CallMethod(value, "isoformat", nullptr));
+  std::string_view text = scalar_of(spelled.get()).string;
+  if (text.size() != 10 && text.size() != 19 && text.size() != 26) throw NeedsArrow();
+  if (text.size() == 26) text = text.substr(0, text.find_last_not_of('0') + 1);
+  out.add_text(text);
+}
+
+int32_t add_list(PyObject* value, const Source& source, Column& out) {
+  Spelling room;
+  const auto add = [&](const Scalar& item) {
+    source.form == Form::kTextList ? out.add_text(item.text(room))
+                                   : out.own_reals.push(item.number());
+  };
+  const bool is_list = PyList_CheckExact(value);
+  int64_t count = 0;
+  if (is_list || PyTuple_CheckExact(value)) {
+    for (; count < Py_SIZE(value); ++count) {
+      add(scalar_of(is_list ? PyList_GetItem(value, count) : PyTuple_GetItem(value, count)));
+    }
+  } else if (Py_TYPE(value) == types.numpy_array) {
+    const HeldBuffer buffer(value, PyBUF_RECORDS_RO);
+    if (buffer.ndim != 1) throw NeedsArrow();
+    for (; count < buffer.shape[0]; ++count) {
+      add(element(buffer, static_cast<const char*>(buffer.buf) + count * buffer.strides[0]));
+    }
+  } else if (const Scalar cell = scalar_of(value); cell.kind == Scalar::kString) {
+    count = add_items(cell.string, source, out);
+  } else if (cell.kind != Scalar::kNone) {
+    throw NeedsArrow();
+  }
+  return count <= INT32_MAX ? int32_t(count) : throw NeedsArrow();
+}
+
+void read_value(PyObject* value, const Source& source, Column& out) {
+  out.size = 1;
+  if (source.form == Form::kText) {
+    Spelling room;
+    out.start_text();
+    const bool is_date = Py_TYPE(value) == types.datetime || Py_TYPE(value) == types.date;
+    is_date ? add_date(value, out) : out.add_text(scalar_of(value).text(room));
+    return out.finish_text();
+  }
+  if (source.form == Form::kTextList || source.form == Form::kNumberList) {
+    out.start_text(), out.own_reals.size = 0;
+    *out.new_counts(1) = add_list(value, source, out);
+    return finish_items(source, out);
+  }
+  const Scalar cell = scalar_of(value);
+  const double real = *out.new_reals(1) = cell.number();
+  if (source.form != Form::kExact) return;
+  // Below 2^53 the float is exact. Above, 0 says that no integer is known.
+  *out.new_integers(1) = std::abs(real) < 0x1p53        ? int64_t(real)
+                         : cell.kind == Scalar::kString ? parse_integer(cell.string).value_or(0)
+                                                        : cell.integer;
+}
+
+}  // namespace
+
+void RowReader::import_types() {
+  const auto type = [](const char* module, const char* name) {
+    return reinterpret_cast<PyTypeObject*>(imported(module, name).release());
+  };
+  types = {type("numpy", "generic"), type("numpy", "ndarray"), type("datetime", "date"),
+           type("datetime", "datetime")};
+}
+
+RowReader::RowReader(std::span<const Source> sources, std::span<const Reference> names,
+                     PyObject* row)
+    : sources_(sources), names_(names), row_(row) {
+  rows = 1;
+}
+
+void RowReader::read(size_t index, int64_t, int64_t, Column& out) const try {
+  const Source& source = sources_[index];
+  const bool is_column = source.form != Form::kPosition;
+  PyObject* const value = is_column ? PyDict_GetItem(row_, names_[index].get()) : nullptr;
+  if (!value && is_column && !source.optional) throw NeedsArrow();
+  value ? read_value(Reference(Py_NewRef(value)).get(), source, out) : read_absent(source, 1, out);
+} catch (const PythonError&) {
+  PyErr_Clear();
+  throw NeedsArrow();
+}
+
+}  // namespace pdp
