@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +12,6 @@ import torch
 import pdp
 from benchmarks.peers import POOL
 from benchmarks.tables import table_path
-from pdp.ops.library import empty_output
 
 BATCH = 4096
 
@@ -36,8 +36,8 @@ def each_on_two_threads(call: Callable, inputs: Sequence) -> Callable[[], object
 
 def writing(batch: pdp.Batch) -> Callable[[], object]:
     """Only allocates tensors like the batch's, and fills them with a constant."""
-    forms = [(t.shape, t.dtype) for t in (batch.dense, batch.ids, batch.jagged.values())]
-    return lambda: [empty_output(*form).fill_(1) for form in forms]
+    forms = [(t.shape, t.numpy().dtype) for t in (batch.dense, batch.ids, batch.jagged.values())]
+    return lambda: [torch.from_numpy(np.empty(*form)).fill_(1) for form in forms]
 
 
 def assert_same_ids(ours: torch.Tensor, theirs: torch.Tensor) -> None:

@@ -96,7 +96,7 @@ int64_t box_cox(Writer& w, int64_t log, double power) {
 int64_t transformed(Writer& w, int64_t x, std::string_view name, double power) {
   const auto within = [&](double low, double high) {
     return w.map("check", x, "low=", low, " high=", high,
-                 " problem=is%20outside%20the%20range%20of%20the%20transform.");
+                 " problem={}%20is%20outside%20the%20range%20of%20the%20transform.");
   };
   if (name == "log" || name == "box_cox") {
     const int64_t log = w.map("unary", within(0x1p-1074, HUGE_VAL), "function=log");
@@ -175,7 +175,7 @@ Tensor check_exact(const Tensor& values, const Tensor& integers, const Tensor& r
   for (const Rule& rule : rows_of<Rule, int64_t>(rules)) {
     const int64_t x =
         w.map("check", w.read("exact", 0, index++), "low=-inf high=inf required=", !rule.may_lack,
-              " problem=is%20missing%20or%20infinite.");
+              " problem={}%20is%20missing%20or%20infinite.");
     if (rule.whole) w.map("to_integer", x, "fill=0");
   }
   w.run({values, integers});

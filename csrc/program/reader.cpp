@@ -101,6 +101,7 @@ void PackedReader::check(const Source& source) {
             "the cells' lengths add up to more than their bytes");
   };
   const int64_t first = source.tensor;
+  require(first >= 0, kNotPacked);
   if (is_list(source.form)) has_cells(first, Dtype::kInt32);
   switch (source.form) {
     case Form::kExact:
@@ -117,6 +118,7 @@ void PackedReader::check(const Source& source) {
     case Form::kIdList:
       return has_items(first + 1, Dtype::kInt64);
     case Form::kPosition:
+    case Form::kIntegers:
       return has_rows(tensor(first, Dtype::kInt64, 1).shape.sizes[0]);
     case Form::kMatrix:
       const Shape& shape = tensor(first, Dtype::kFloat32, 2).shape;
@@ -152,6 +154,7 @@ void PackedReader::read(size_t index, int64_t first_row, int64_t count, Column& 
       out.integers = data_of<int64_t>(own) + first;
       return;
     case Form::kPosition:
+    case Form::kIntegers:
       out.integers = data_of<int64_t>(own) + first_row;
       return;
     case Form::kMatrix:

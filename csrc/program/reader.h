@@ -12,7 +12,17 @@
 namespace pdp {
 
 // The first six are pdp.program.layout.Form. Only tensors can be read in the others.
-enum class Form { kNumber, kExact, kText, kTextList, kNumberList, kPosition, kIdList, kMatrix };
+enum class Form {
+  kNumber,
+  kExact,
+  kText,
+  kTextList,
+  kNumberList,
+  kPosition,
+  kIntegers,
+  kIdList,
+  kMatrix
+};
 
 // A column that a program reads.
 struct Source {

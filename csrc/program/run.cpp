@@ -1,4 +1,5 @@
 // Cuts the rows into tasks, runs the steps on their tiles, and gathers the results.
+#include <atomic>
 #include <utility>
 
 #include "base/parallel.h"
@@ -55,13 +56,18 @@ class Program::Run {
     program_.reducing_.empty() ? cut_by_rows() : cut_by_groups();
     partials_.resize((program_.reducing_.size() + program_.appending_.size()) * ranges_);
     arenas_.resize(tasks_.size());
-    parallel_tasks(int64_t(tasks_.size()), work_, [&](int64_t i) { run(tasks_[i], arenas_[i]); });
-    parallel_tasks(int64_t(program_.reducing_.size()), work_, [&](int64_t i) {
-      const Step& step = *program_.reducing_[i];
-      step.reduce(partials(step), outputs_.data());
+    parallel_tasks(int64_t(tasks_.size()), work_, [&](int64_t i) {
+      const Task& task = tasks_[i];
+      run(task, arenas_[i]);
+      // Reducing at once frees the partials, which for a wide table would add up.
+      if (task.unfinished && --*task.unfinished == 0) reduce(task.groups[0]);
     });
+    if (rows_ == 0)
+      std::ranges::for_each(program_.groups_, [&](const Group& group) { reduce(group); });
     gather_ragged();
-    for (const Array& output : outputs_) require(bool(output.buffer), "no step fills an output");
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (!outputs_[i].buffer) outputs_[i] = Array(program_.outputs_[i].dtype, {1, {0}});
+    }
     return std::move(outputs_);
   }
 
@@ -69,7 +75,16 @@ class Program::Run {
   struct Task {
     std::span<const Group> groups;
     int64_t range, first_row, end_row, work;
+    std::atomic<int64_t>* unfinished;  // the tasks of its group, if the program has reductions
   };
+
+  void reduce(const Group& group) {
+    for (const Step* step : group.steps) {
+      if (!step->reduce) continue;
+      step->reduce(partials(*step), outputs_.data());
+      for (auto& partial : partials(*step)) partial.reset();
+    }
+  }
 
   Partials partials(const Step& step) {
     return {partials_.data() + step.partial * ranges_, ranges_};
@@ -104,35 +119,37 @@ class Program::Run {
     return total;
   }
 
-  void add_tasks(std::span<const Group> groups, int64_t rows, int64_t work) {
+  void add_tasks(std::span<const Group> groups, int64_t rows, int64_t work = 0,
+                 std::atomic<int64_t>* unfinished = nullptr) {
     int64_t range = 0;
     for (int64_t first = 0; first < rows_; first += rows) {
-      tasks_.push_back({groups, range++, first, std::min(first + rows, rows_), work});
+      tasks_.push_back({groups, range++, first, std::min(first + rows, rows_), work, unfinished});
     }
+    if (unfinished) *unfinished = range;
     ranges_ = std::max<size_t>(ranges_, range);
   }
 
   void cut_by_rows() {
-    if (rows_ <= kLeastTaskRows) return add_tasks(program_.groups_, kLeastTaskRows, 0);
+    if (rows_ <= kLeastTaskRows) return add_tasks(program_.groups_, kLeastTaskRows);
     for (const Group& group : program_.groups_) work_ += work_of(group);
     const int64_t share = divide_up(rows_, kTasksPerThread * thread_count());
     // Tiles that are not full cost more for each row, which only heavy rows make up for.
     const int64_t least = work_ / rows_ > 64 ? kLeastTaskRows : kTile / 2;
-    add_tasks(
-        program_.groups_,
-        share < kTile ? std::max(share, least) : std::min(share / kTile * kTile, kMostTaskRows), 0);
+    add_tasks(program_.groups_, share < kTile ? std::max(share, least)
+                                              : std::min(share / kTile * kTile, kMostTaskRows));
   }
 
   // Merging partial counts takes time, so only a group that outweighs the others is cut.
   void cut_by_groups() {
     if (rows_ == 0) return;
+    unfinished_ = std::vector<std::atomic<int64_t>>(program_.groups_.size());
     std::vector<int64_t> works;
     for (const Group& group : program_.groups_) work_ += works.emplace_back(work_of(group));
     const int64_t threads = thread_count(), share = threads > 1 ? work_ / (2 * threads) : work_;
     for (size_t i = 0; i < works.size(); ++i) {
       const int64_t count = std::max<int64_t>(divide_up(works[i], share + 1), 1);
       add_tasks({&program_.groups_[i], 1}, divide_up(rows_, count * kTile) * kTile,
-                works[i] / count);
+                works[i] / count, &unfinished_[i]);
     }
     std::ranges::stable_sort(tasks_, std::greater(), &Task::work);
   }
@@ -209,6 +226,7 @@ class Program::Run {
   int64_t work_ = 0;
   size_t ranges_ = 0;  // the most ranges of rows that any group is cut into
   std::vector<Task> tasks_;
+  std::vector<std::atomic<int64_t>> unfinished_;
   std::vector<Arena> arenas_;
   std::vector<std::unique_ptr<Partial>> partials_;  // by step, and then by range
   std::vector<Array> outputs_;

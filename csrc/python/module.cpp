@@ -150,12 +150,6 @@ Reference run_table(Arguments arguments) {
   }));
 }
 
-Reference run_packed(Arguments arguments) {
-  const Program& program = *contents<Compiled>(arguments[0], kCompiled).program;
-  const std::vector<ArrayView> packed = views_of(arguments[1]);
-  return tensors_of(unlocked([&] { return program.run(packed); }));
-}
-
 Reference run_tasks(Arguments arguments) {
   const int64_t count = PyLong_AsLongLong(arguments[0]);
   if (PyErr_Occurred()) throw PythonError();
@@ -210,7 +204,7 @@ PyMethodDef method(const char* name) {
 PyMethodDef methods[] = {method<compile, 2>("compile"),
                          method<run_row, 3>("run_row"),
                          method<run_table, 4>("run_table"),
-                         method<run_packed, 2>("run_packed"),
+
                          method<run_tasks, 2>("run_tasks"),
                          method<take_cell_error, 0>("take_cell_error"),
                          method<make_serial, 1>("set_serial"),

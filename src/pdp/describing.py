@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from torch import nn
 
+from pdp.engine.pipeline import Pipeline
 from pdp.nn.encoder import Encoder
 from pdp.nn.tokens import Group
-from pdp.pipeline import Pipeline
 from pdp.printing import escaped, printable
 
 # The diagram's measures, in pixels, for a 12-pixel monospace font.
@@ -34,7 +34,7 @@ class Svg(str):
 
 
 def _feature_rows(encoder: Encoder, pipeline: Pipeline) -> list[_FeatureRow]:
-    read = [c for stage in pipeline.stages for block in stage.inputs for c in block.columns]
+    read = [c for block in pipeline.packer.blocks for c in block.columns]
     methods = encoder.dense.methods | encoder.ids.methods
     for pooled, names in encoder.dense.pooled.items():
         methods |= {name: f"{methods[name]} into {pooled!r}" for name in names}

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from pdp import describing, extra_state, file_format
+from pdp.engine import fitting, reading
+from pdp.engine.snapshots import snapshot
 from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
@@ -20,7 +22,6 @@ from pdp.nn.encoder import Encoder, check_encoder_options
 from pdp.nn.layer import from_json, to_json
 from pdp.nn.placement import PlacedModule, build_like, is_sharded
 from pdp.nn.schemas import unpack_schemas
-from pdp.pipeline import fitting, reading
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
@@ -209,7 +210,7 @@ class PreprocessingModel(PlacedModule):
                 "state_dict into a model that is not sharded, and save that one."
             )
         config["dtype"] = str(self.encoder._placement.dtype).removeprefix("torch.")
-        fit = pipeline_of(self.preprocessor).snapshot()
+        fit = snapshot(pipeline_of(self.preprocessor))
         tensors = {f"preprocessor.{name}": tensor for name, tensor in fit.items()}
         tensors |= self.encoder.state_dict(prefix="encoder.")
         saved = file_format.Saved(kind, config, tensors)

@@ -1,27 +1,29 @@
 """The fitted half: raw rows in, tensors out."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from pdp import extra_state, file_format
+from pdp.backends.cpu import NeedsTableError
+from pdp.backends.packing import Packer
+from pdp.engine import fitting, inverting, reading
+from pdp.engine.display import pipeline_html
+from pdp.engine.pipeline import Pipeline
+from pdp.engine.snapshots import restored, snapshot
+from pdp.engine.stream import Stream
 from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
-from pdp.packing.packer import Packer
-from pdp.pipeline import Pipeline, fitting, inverting, reading
 from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
 from pdp.writing import FilePath, Input, local_inputs
-
-if TYPE_CHECKING:
-    from pdp.pipeline.stream import Stream
 
 _CPU = torch.device("cpu")
 
@@ -72,15 +74,13 @@ class Preprocessor(torch.nn.Module):
         self._pipeline: Pipeline | None = None
         if not self._infers:
             draft = fitting.draft(self._declared, self._labels)
-            self._packer = Packer([block for stage in draft.stages for block in stage.inputs])
-            decided = all(label.task != "auto" for label in self._labels.values())
-            if decided and all(stage.fitted for stage in draft.all_stages):
-                draft.seal()
-                self._pipeline = draft
+            self._packer = Packer(draft.blocks("features"))
+            if not draft.lacking and all(label.task != "auto" for label in self._labels.values()):
+                self._pipeline = Pipeline(draft)
 
     def _open(self, data: Any) -> Dataset:
         if self._pipeline is not None:
-            return reading.open_rows(data, self._pipeline.runner.packer)
+            return reading.open_rows(data, self._pipeline.packer)
         return reading.open_rows(data, Packer([]) if self._infers else self._packer)
 
     def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
@@ -97,8 +97,7 @@ class Preprocessor(torch.nn.Module):
             from pdp.inference.advice import infer_features
 
             features, notes = infer_features(dataset, self._declared, list(self._labels))
-        pipeline = fitting.fit(features, self._labels, dataset, _checked(service))
-        pipeline.notes = notes
+        pipeline = fitting.fit(features, self._labels, dataset, _checked(service), notes=notes)
         self._pipeline, self._fit_inputs = pipeline, local_inputs(dataset)
         return self
 
@@ -110,8 +109,15 @@ class Preprocessor(torch.nn.Module):
         """
         if self._pipeline is None:
             return self.fit(data, service=service)
-        dataset = self._open(data)
-        self._pipeline = fitting.extend(self._pipeline, dataset, _checked(service))
+        dataset, old = self._open(data), self._pipeline
+        self._pipeline = fitting.fit(
+            old.features,
+            old.labels,
+            dataset,
+            _checked(service),
+            notes=old.notes,
+            earlier=old.fitted,
+        )
         self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
         return self
 
@@ -128,17 +134,21 @@ class Preprocessor(torch.nn.Module):
             return self._from_raw(pipeline, data)
         if isinstance(data, Tensor):
             data = (data, *packed)
-        if isinstance(data, tuple) and data and isinstance(data[0], Tensor):
-            pipeline.runner.packer.check(data)
-            return self._placed(pipeline.run(data))
+        if reading.is_packed(data):
+            program, data = pipeline.unlabelled, pipeline.packer.checked(data)
+            tensors = program.program.traced(data) if is_compiling() else program.program(data)
+            return self._placed(program.batch(tensors))
         if is_dynamo_compiling():
             return self._outside_graph(self._from_raw, pipeline, data)
         return self._from_raw(pipeline, data)
 
     def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
-        one_row = type(data) is dict and pipeline.runner.packer.is_row(data)
-        batch = pipeline.transform_row(data) if one_row else None
-        return self._placed(reading.transform(pipeline, data) if batch is None else batch)
+        if type(data) is dict and pipeline.packer.is_row(data):
+            try:
+                return self._placed(pipeline.run(data, pipeline.has_labels(data.__contains__)))
+            except NeedsTableError:
+                pass
+        return self._placed(reading.transform(pipeline, data))
 
     # Unlike torch.compiler.disable, this imports the compiler only when it is called.
     @staticmethod
@@ -155,15 +165,13 @@ class Preprocessor(torch.nn.Module):
 
         This is what an exported program takes, and ``forward`` takes it too.
         """
-        packer = pipeline_of(self).runner.packer
+        packer = pipeline_of(self).packer
         if is_dynamo_compiling():
-            return self._outside_graph(reading.pack, packer, data)
-        return reading.pack(packer, data)
+            return self._outside_graph(reading.on_all_rows, packer.pack, data, packer)
+        return reading.on_all_rows(packer.pack, data, packer)
 
-    def stream(self) -> "Stream":
+    def stream(self) -> Stream:
         """A stream, which remembers each entity's earlier rows for time series features."""
-        from pdp.pipeline.stream import Stream
-
         return Stream(pipeline_of(self), self._device)
 
     def inverse_transform(self, batch: Batch | Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -190,27 +198,27 @@ class Preprocessor(torch.nn.Module):
 
     def vocabulary(self, name: str) -> dict[Any, int]:
         """The id of each value of a feature, or the index of each class of a label."""
-        found = pipeline_of(self).stage_of(name).vocabulary(name)
+        found = pipeline_of(self).lowered(name).ids
         if found is None:
             raise OptionError(
                 f"{name!r} has no vocabulary. Only categories, lists, text and class labels that "
                 "are not hashed have one."
             )
-        return found
+        return found()
 
     def statistics(self, name: str) -> dict[str, Any]:
         """What the fit found out about a feature, such as its mean or its chosen transform."""
-        return pipeline_of(self).stage_of(name).describe(name)
+        return pipeline_of(self).lowered(name).facts()
 
     def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
         config = {"declared": list(self._declared), "infers": self._infers}
-        saved = file_format.Saved("Preprocessor", config, pipeline_of(self).snapshot())
+        saved = file_format.Saved("Preprocessor", config, snapshot(pipeline_of(self)))
         file_format.write(path, saved, self._fit_inputs)
 
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:
-        pipeline = Pipeline.restored(saved.tensors)
+        pipeline = restored(saved.tensors)
         new = cls(label={name: label.task for name, label in pipeline.labels.items()})
         with file_format.refusing_damage():
             new._declared = {name: pipeline.features[name] for name in saved.config["declared"]}
@@ -224,8 +232,6 @@ class Preprocessor(torch.nn.Module):
         return "\n".join(map(printable, lines + ["not fitted"] * (self._pipeline is None)))
 
     def _repr_html_(self) -> str | None:
-        from pdp.pipeline.display import pipeline_html
-
         return None if self._pipeline is None else pipeline_html(self._pipeline)
 
     # The fitted tensors are not buffers: casts must not round them, moves must not take them from
@@ -237,12 +243,12 @@ class Preprocessor(torch.nn.Module):
 
     def get_extra_state(self) -> Tensor:
         """A copy of the specs and the fit, as one tensor of bytes. It is empty before a fit."""
-        return extra_state.from_tensors({} if self._pipeline is None else self._pipeline.snapshot())
+        return extra_state.from_tensors({} if self._pipeline is None else snapshot(self._pipeline))
 
     def set_extra_state(self, state: Tensor) -> None:
         """Replaces the fit with a saved one. If that fails, nothing changes."""
         with file_format.loading("this state_dict"), file_format.refusing_damage():
-            pipeline = Pipeline.restored(extra_state.to_tensors(state), self._declared)
+            pipeline = restored(extra_state.to_tensors(state), self._declared)
             self._check_twin(pipeline)
         self._pipeline = pipeline
 

@@ -120,8 +120,11 @@ void check(StepBuilder& b) {
       const double x = in.reals[i];
       if (finite(x) ? x >= low && x <= high : !required) continue;
       Spelling room;
-      const std::string value(finite(x) ? spell_real(x, room) : "the value");
-      throw CellError(in.row_of(i), value + " " + problem);
+      std::string worded = problem;
+      if (const size_t at = worded.find("{}"); at != worded.npos) {
+        worded.replace(at, 2, finite(x) ? spell_real(x, room) : "the value");
+      }
+      throw CellError(in.row_of(i), worded);
     }
     tile.out().borrow(in);
   };

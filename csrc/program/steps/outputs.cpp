@@ -146,7 +146,7 @@ struct ColumnPart {
 
   explicit ColumnPart(const StepBuilder& b)
       : name(Name(b.line.choice("part",
-                                {"reals", "integers", "lengths", "bytes", "counts", "weights"}))) {
+                                {"values", "integers", "lengths", "bytes", "counts", "weights"}))) {
     constexpr Type kNeeded[] = {kReals, kIntegers, kText, kText, kList, kList};
     constexpr Dtype kDtypes[] = {Dtype::kFloat64, Dtype::kInt64, Dtype::kInt32,
                                  Dtype::kUint8,   Dtype::kInt32, Dtype::kFloat32};

@@ -39,22 +39,24 @@ void moments(StepBuilder& b) {
   };
 }
 
-// Gives the buckets (low, high, count), and the number of bits that were dropped.
+// Gives the buckets (low, high, count), and then the number of dropped bits and of rows.
 void histogram(StepBuilder& b) {
   struct Sketch : Partial, Histogram {
-    void merge(const Sketch& other) { add(other); }
+    void merge(const Sketch& other) { add(other), rows += other.rows; }
+    int64_t rows = 0;
   };
   b.input(0, kReals, kList);
   b.step.kernel = [](const Tile& tile) {
-    tile.partial<Sketch>().add(std::span(tile.in().reals, tile.rows));
+    Sketch& sketch = tile.partial<Sketch>();
+    sketch.add(std::span(tile.in().reals, tile.rows)), sketch.rows += tile.rows;
   };
   b.step.reduce = [output = b.reduced_output(2)](Partials partials, Array* outputs) {
     std::unique_ptr<Sketch> spare;
     Sketch& total = merged(partials, spare);
     const std::vector<Bucket> buckets = total.finish();
-    const int64_t shift = total.shift();
+    const int64_t shift_and_rows[] = {total.shift(), total.rows};
     outputs[output] = array_of(Dtype::kFloat64, {2, {int64_t(buckets.size()), 3}}, buckets.data());
-    outputs[output + 1] = array_of(Dtype::kInt64, {1, {1}}, &shift);
+    outputs[output + 1] = array_of(Dtype::kInt64, {1, {2}}, shift_and_rows);
   };
 }
 

@@ -6,19 +6,20 @@ namespace {
 
 void read(StepBuilder& b) {
   // In the order of the forms.
-  constexpr Type kTypes[] = {kReals,    kReals | kIntegers, kText,  kText | kList, kReals | kList,
-                             kIntegers, kIntegers | kList,  kFloats};
+  constexpr Type kTypes[] = {kReals,        kReals | kIntegers, kText,
+                             kText | kList, kReals | kList,     kIntegers,
+                             kIntegers,     kIntegers | kList,  kFloats};
   const Line& line = b.line;
   const size_t form = line.choice("form", {"number", "exact", "text", "text_list", "number_list",
-                                           "position", "id_list", "matrix"});
+                                           "position", "integers", "id_list", "matrix"});
   const auto text = [&](const char* key) { return line.has(key) ? line.text(key) : ""; };
   const auto number = [&](const char* key) {
     return line.has(key) ? line.integer(key, 0, 1 << 30) : 0;
   };
   const Source& source = b.sources.emplace_back(
       Source{Form(form), text("name"), text("separator"), text("subject"), line.flag("optional"),
-             line.flag("given") || Form(form) > Form::kPosition, number("tensor"), number("index"),
-             number("width"), std::nullopt});
+             line.flag("given") || Form(form) > Form::kPosition,
+             line.integer("tensor", -1, 1 << 30), number("index"), number("width"), std::nullopt});
   b.step.type = kTypes[form], b.step.subject = source.subject;
   b.step.width = source.form == Form::kMatrix ? source.width : 1;
   b.step.source = int64_t(b.sources.size()) - 1;

@@ -38,23 +38,33 @@ void time_part(StepBuilder& b) {
   };
 }
 
-// A reduction, which lies here because it reads dates as parse_time does.
+// A reduction, which gives the tallies of DateParser::survey and the start of the longest cell.
 void survey_dates(StepBuilder& b) {
-  struct Tallies : Partial, std::vector<Tally> {};
+  struct Tallies : Partial, std::vector<Tally> {
+    std::string example;
+  };
   b.input(0, kText, kList);
   const DateParser parser = parser_of(b.line);
   const int64_t size = 2 + int64_t(parser.formats.size());
   b.step.kernel = [=](const Tile& tile) {
     Tallies& tallies = tile.partial<Tallies>();
     tallies.resize(size), parser.survey(tile.in().text, tallies);
+    tile.in().text.for_each([&](int64_t, std::string_view text, bool) {
+      if (std::min<size_t>(text.size(), 60) > tallies.example.size())
+        tallies.example = text.substr(0, 60);
+    });
   };
-  b.step.reduce = [=, output = b.reduced_output(1)](Partials partials, Array* outputs) {
+  b.step.reduce = [=, output = b.reduced_output(2)](Partials partials, Array* outputs) {
     outputs[output] = Array(Dtype::kInt64, {2, {size, sizeof(Tally) / sizeof(int64_t)}});
     Tally* const totals = outputs[output].data<Tally>();
     std::uninitialized_fill_n(totals, size, Tally());
+    std::string_view example;
     for_each_partial<Tallies>(partials, [&](const Tallies& own) {
       for (int64_t i = 0; i < size; ++i) totals[i].merge(own[i]);
+      if (own.example.size() > example.size()) example = own.example;
     });
+    outputs[output + 1] = Array(Dtype::kUint8, {1, {int64_t(example.size())}});
+    std::ranges::copy(example, outputs[output + 1].data<char>());
   };
 }
 

@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from pdp.engine import reading
 from pdp.errors import FileError, OptionError
 from pdp.loading.loader import Loader
 from pdp.loading.service import DataService
-from pdp.pipeline import reading
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.progress import tracked
 from pdp.sources.dataset import CHUNK_ROWS, Dataset

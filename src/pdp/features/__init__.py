@@ -1,4 +1,4 @@
-"""The feature kinds: for each, its options, its statistic and its transform."""
+"""The feature kinds: for each, its options and how it lowers to steps and analyzers."""
 
 # The module that registers each kind, imported when the kind is first named. A higher layer with
 # kinds of its own adds them, so that its saved files load in a new process.

@@ -1,10 +1,13 @@
 """Categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from pdp.features import options
-from pdp.features.lookup import LookupFeature
-from pdp.packing.inputs import Form
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.vocabularies import LookupFeature, column_type
+from pdp.program import steps
+from pdp.program.layout import Form
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +28,22 @@ class CategoricalFeature(LookupFeature, kind="categorical"):
         output: ``"id"``, or ``"one_hot"`` for a dense column per id from 1 on.
     """
 
-    form = Form.TEXT
+    verbatim: ClassVar[bool] = False
     output: str = "id"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         options.check_choice(self, "output", ("id", "one_hot"))
+        if self.output == "one_hot":
+            self.check_dense_size()
 
-    def is_dense(self) -> bool:
-        return self.output == "one_hot"
+    def lower(self, scope: Scope) -> Lowered:
+        dense = self.output == "one_hot"
+        place = Place("lookup", slot=(Form.TEXT, dense))
+        keys = scope.read(Form.TEXT, scope.column(verbatim=self.verbatim), place)
+        vocabulary = self.find_vocabulary(scope, keys, column_type(scope, keys)).result
+        ids = steps.lookup(keys, vocabulary.table)
+        return replace(self.lowered(scope.name, vocabulary, ids, dense=dense, kind="id"), keys=keys)
+
+    def key_part(self, name: str) -> tuple[Form, str]:
+        return Form.TEXT, self.column or name

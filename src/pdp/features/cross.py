@@ -1,23 +1,18 @@
 """Combinations of categories and bins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-import torch
 from torch import Tensor
 
-from pdp.errors import DataError, OptionError
+from pdp.errors import OptionError
 from pdp.features import options
-from pdp.features.base import Context, Parts, Stage
-from pdp.features.joint_keys import JointKeys, Several, check_columns
-from pdp.features.lookup import TableFeature
-from pdp.features.one_hot import one_hot, one_hot_output
-from pdp.features.state import State
-from pdp.packing.inputs import Input
-from pdp.schema import MISSING_ID, Output
-from pdp.stats.counts import KeyCounts
+from pdp.features.joint_keys import JointKey, check_columns
+from pdp.features.outputs import one_hot, one_hot_ids
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.vocabularies import TableFeature
+from pdp.schema import Output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,83 +39,39 @@ class CrossFeature(TableFeature, kind="cross"):
         super().__post_init__()
         check_columns(self)
         options.check_choice(self, "output", ("id", "one_hot"))
+        if self.output == "one_hot":
+            self.check_dense_size()
 
-    def stage(self) -> type[Stage[Any]]:
-        return CrossStage
+    def key_part(self, name: str) -> None:
+        return None
 
+    def key_names(self, name: str) -> Sequence[str]:
+        return self.columns
 
-class CrossStage(Stage[CrossFeature]):
-    def __init__(self, features: Mapping[str, CrossFeature], context: Context) -> None:
-        ordered = dict(sorted(features.items(), key=lambda item: item[1].output == "one_hot"))
-        super().__init__(ordered, context)
-        names = {name: feature.columns for name, feature in ordered.items()}
-        self._keys = JointKeys(names, [feature.rule() for feature in ordered.values()], context)
-        self.inputs, self.vocabularies = self._keys.inputs, self._keys.vocabularies
-        self._table_of = {name: table for table, name in enumerate(ordered)}
-        self._plain = sum(feature.output == "id" for feature in features.values())
-        self.fitted = not self._keys.needs_pass
+    def lower(self, scope: Scope) -> Lowered:
+        name, rule, dense = scope.name, self.rule(), self.output == "one_hot"
+        key = JointKey(scope, self.columns, Place(last=dense))
+        ids, vocabulary = key.lookup(rule)
+        if dense:
+            output, node = one_hot(name, ids, rule.oov_buckets, key.values(vocabulary))
+        else:
+            size, buckets, node = vocabulary.cardinality, rule.oov_buckets * rule.learns, ids
+            output = Output(name=name, kind="id", cardinality=size, table=name, oov_buckets=buckets)
 
-    @property
-    def fit_inputs(self) -> Sequence[Input]:
-        return self.inputs if self._keys.needs_pass else ()
+        def numbered() -> dict[Any, int]:
+            return {own: id_ for id_, own in enumerate(key.values(vocabulary), vocabulary.first_id)}
 
-    def prepare(self, sample: pa.Table) -> None:
-        self._keys.prepare(sample)
+        def invert(given: Tensor) -> list[Any]:
+            """Returns a tuple per row, with a bin as its index, or None for an unknown one."""
+            indexes = vocabulary.indexes_of_ids(one_hot_ids(given) if dense else given)
+            values = key.values(vocabulary)
+            return [None if index < 0 else values[index] for index in indexes.tolist()]
 
-    def summarize(self, *tensors: Tensor) -> Any:
-        return self._keys.summarize(tensors)
-
-    def absorb(self, statistic: Several | KeyCounts) -> bool:
-        return self._keys.absorb(statistic)
-
-    def outputs(self) -> list[Output]:
-        return [self._output(name, table) for name, table in self._table_of.items()]
-
-    def _output(self, name: str, table: int) -> Output:
-        rule = self.vocabularies.rules[table]
-        if self.features[name].output == "one_hot":
-            return one_hot_output(name, rule.oov_buckets, self._keys.values(table))
-        return Output(
-            name=name,
-            kind="id",
-            cardinality=self.vocabularies.cardinality(table),
-            table=name,
-            oov_buckets=rule.oov_buckets * rule.learns,
+        return Lowered(
+            output=output,
+            nodes=[node],
+            value=ids,
+            facts=vocabulary.facts,
+            invert=invert if rule.learns else None,
+            ids=numbered if rule.learns else None,
         )
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        ids, plain, count = self._keys.ids(tensors), self._plain, len(self.features)
-        if plain == count:
-            return Parts(ids=ids)
-        dense = one_hot(
-            ids[:, plain:], list(map(self.vocabularies.cardinality, range(plain, count)))
-        )
-        own = ids[:, :plain].clone(memory_format=torch.contiguous_format) if plain else None
-        return Parts(dense, own)
-
-    def state(self) -> dict[str, Any]:
-        return self._keys.state()
-
-    def restore(self, state: State) -> None:
-        self._keys.restore(state)
-
-    def vocabulary(self, name: str) -> dict[Any, int] | None:
-        table = self._table_of[name]
-        if not self.vocabularies.rules[table].learns:
-            return None
-        numbered = enumerate(self._keys.values(table), self.vocabularies.first_id(table))
-        return {values: id_ for id_, values in numbered}
-
-    def invert(self, name: str, output: Tensor) -> list[Any] | None:
-        """A tuple per row, with a bin as its index, or None for an unknown combination."""
-        if (vocabulary := self.vocabulary(name)) is None:
-            return None
-        ids = output if self.features[name].output == "id" else output.argmax(1) + MISSING_ID
-        size = self.vocabularies.cardinality(self._table_of[name])
-        if ((ids < 0) | (ids >= size)).any():
-            raise DataError(f"ids must be from 0 to {size - 1}. Pass ids that this feature gave.")
-        values_of = {id_: values for values, id_ in vocabulary.items()}
-        return [values_of.get(id_) for id_ in ids.tolist()]
-
-    def describe(self, name: str) -> dict[str, Any]:
-        return self.vocabularies.describe(self._table_of[name])

@@ -9,10 +9,21 @@ from typing import Any, Self, dataclass_transform
 from torch import Tensor
 
 from pdp.errors import OptionError
-from pdp.features import HOMES
-from pdp.features.base import Feature, Stage
-from pdp.features.custom_stage import CustomStage
+from pdp.features import HOMES, options
+from pdp.features.base import Feature
+from pdp.features.custom_calls import FORMS, Summarize, UserMethods
 from pdp.features.kinds import FeatureType
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.program import steps
+from pdp.program.nodes import Call
+
+_MOST_DESCRIBED_VALUES = 100
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | bool) or options.is_number(value)
 
 
 @dataclass_transform(kw_only_default=True)
@@ -97,5 +108,40 @@ class CustomFeature(Feature):
         """The raw values behind an output, as a tensor or a list, or None if there are none."""
         return None
 
-    def stage(self) -> type[Stage[Any]]:
-        return CustomStage
+    def lower(self, scope: Scope) -> Lowered:
+        # The class's own __post_init__ may not have called this one.
+        Feature.__post_init__(self)
+        for option, value in self.saved_options().items():
+            if not _is_plain(value):
+                wanted = "a finite number, text, a truth value, None or a list of these"
+                options.refuse(self, option, wanted, "Nothing else can be saved.")
+        methods, arguments = UserMethods(scope.name, self), []
+        for name, form in methods.forms.items():
+            column = scope.column(name, verbatim=form == "text")
+            place = Place("custom", slot=(scope.name, name))
+            arguments.append((FORMS[form], [scope.read(FORMS[form], column, place)]))
+        statistic = {}
+        if self._fits():
+            statistic = scope.analyze("statistic", Summarize(methods, arguments)).result.entries
+        state, output = methods.settle(statistic)
+        call = Call(methods.transform, arguments, scope.name)
+        is_id = output.kind == "id"
+        node = (
+            steps.returned(call, "integers")
+            if is_id
+            else steps.returned(call, "matrix", width=output.width)
+        )
+
+        def invert(given: Tensor) -> list[Any] | None:
+            found = self.inverse(state, given.clone())
+            if isinstance(found, Tensor):
+                return (found.squeeze(1) if found.dim() == 2 else found).tolist()
+            return None if found is None else list(found)
+
+        def facts() -> dict[str, Any]:
+            return {n: t.tolist() for n, t in state.items() if t.numel() <= _MOST_DESCRIBED_VALUES}
+
+        return Lowered(output=output, nodes=[node], facts=facts, invert=invert)
+
+    def _fits(self) -> bool:
+        return type(self).summarize is not CustomFeature.summarize

@@ -1,31 +1,50 @@
 """Dates and times, as calendar parts."""
 
 import math
-import warnings
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import torch
-from torch import Tensor
 
+from pdp.analyzers.base import Floats
+from pdp.analyzers.dates import Dates, SurveyDates, format_list
+from pdp.analyzers.moments import FindMoments, Moments
 from pdp.errors import OptionError, suggest
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
-from pdp.features.date_formats import Survey, Years, check_format, rules_for
-from pdp.features.state import State
+from pdp.features.base import Feature
+from pdp.features.outputs import dense_output, id_output
+from pdp.features.scope import Analysis, Lowered, Scope
 from pdp.features.zones import transitions
-from pdp.ops.dates import PARTS, DateRules, PartPlan, date_numbers, date_parts
-from pdp.ops.numbers import NumberPlan, moments, plan_tensor
-from pdp.ops.program import Kernel, Step
-from pdp.packing.inputs import Column, Form, Input
-from pdp.schema import UNKNOWN_ID, Output
-from pdp.stats.moments import Floats, Moments
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Node
+from pdp.schema import MISSING_ID, UNKNOWN_ID
 
-_CODES = {name: code for code, name in enumerate(PARTS)}
-_NAMED = [name for name in PARTS if name not in ("since", "missing")]
+# Each part's least value and its number of values, which is 0 for a number without bounds.
+PARTS = {
+    "year": (0, 0),
+    "timestamp": (0, 0),
+    "since": (0, 0),
+    "month": (1, 12),
+    "day": (1, 31),
+    "weekday": (0, 7),
+    "hour": (0, 24),
+    "minute": (0, 60),
+    "second": (0, 60),
+    "day_of_year": (1, 366),
+    "week_of_year": (1, 53),
+    "quarter": (1, 4),
+    "season": (0, 4),
+    "is_weekend": (0, 2),
+    "is_month_start": (0, 2),
+    "is_month_end": (0, 2),
+    "is_quarter_start": (0, 2),
+    "is_quarter_end": (0, 2),
+    "is_year_start": (0, 2),
+    "is_year_end": (0, 2),
+}
+_NAMED = [name for name in PARTS if name != "since"]
 _FORMS = ("cyclical", "plain", "one_hot")
 _SEASONS = ("winter", "spring", "summer", "autumn")
 
@@ -72,7 +91,7 @@ class DateFeature(Feature, kind="date"):
         options.check_flag(self, "indicator")
         for option in ("since", "timezone", "source_timezone"):
             options.check_text(self, option, optional=True)
-        check_format(self, "format")
+        options.check_date_format(self, "format")
         if isinstance(self.parts, str):
             object.__setattr__(self, "parts", (self.parts,))
         texts = isinstance(self.parts, tuple) and all(isinstance(p, str) for p in self.parts)
@@ -107,8 +126,134 @@ class DateFeature(Feature, kind="date"):
             forms.append((part, form or (self.output if chosen else "plain")))
         return forms + [("since", "plain")] * bool(self.since)
 
-    def stage(self) -> type[Stage[Any]]:
-        return DateStage
+    def lower(self, scope: Scope) -> Lowered:
+        name, zone = scope.name, self.timezone or self.source_timezone or "UTC"
+        how = (self.format, zone, self.source_timezone or zone, self.errors)
+        # Features that read a column alike share one survey and one parse of it.
+        columns = [self.column or name, *filter(None, [self.since])]
+        surveys = [
+            scope.shared((column, *how), partial(self._survey, scope, column, role, zone))
+            for column, role in zip(columns, ("dates", "since_dates"), strict=False)
+        ]
+        found = [survey.analysis.result for survey in surveys]
+        time, *since = (survey.parsed() for survey in surveys)
+
+        def facts() -> dict[str, Any]:
+            years = found[0].years
+            known = {"format": found[0].format, "timezone": zone, "dates": years.dates}
+            known |= {"first_year": years.least, "last_year": years.most} if years.dates else {}
+            return known | ({"since_format": found[1].format} if len(set(columns)) > 1 else {})
+
+        if self.output == "id":
+            least, size = PARTS[self.parts[0]]
+            ids = {least + index: UNKNOWN_ID + 1 + index for index in range(size)}
+            node = steps.gather(
+                np.array([MISSING_ID, *ids.values()]), steps.time_part(self.parts[0], time)
+            )
+            return Lowered(
+                output=id_output(name, UNKNOWN_ID + 1 + size),
+                nodes=[node],
+                value=node,
+                facts=facts,
+                invert=lambda given: list(map({i: v for v, i in ids.items()}.get, given.tolist())),
+                ids=ids.copy,
+                time=time,
+            )
+
+        values = {
+            part: steps.time_part(part, time, *since * (part == "since"))
+            for part, _ in self._forms()
+        }
+        spans: dict[str, Analysis[Moments]] = {
+            part: scope.analyze(f"{part}_moments", FindMoments(values[part]))
+            for part in ("timestamp", "since")
+            if part in values
+        }
+        nodes, scalings = [], dict[str, tuple[float, float]]()
+        for part, form in self._forms():
+            if PARTS[part][1]:
+                endings, table = _table(part, form, self.scale)
+                nodes.append(steps.gather(table.astype(np.float32), values[part]))
+                scalings |= {part + ending: (0.0, 1.0) for ending in endings}
+                continue
+            if part == "year":
+                mean, spread, low, high = _year_statistics(found[0])
+            else:
+                moments = spans[part].result
+                mean, spread, low, high = (
+                    moments.mean,
+                    moments.std or 1.0,
+                    moments.low,
+                    moments.high,
+                )
+            choices = {
+                "standard": (mean, spread),
+                "minmax": (low, high - low or 1.0),
+                None: (0.0, 1.0),
+            }
+            center, divisor = scalings[part] = choices[self.scale]
+            nodes.append((steps.fill_missing(values[part], mean) - center) / divisor)
+        if self.indicator:
+            flags = {"missing": time} | ({"since.missing": values["since"]} if since else {})
+            nodes += map(steps.is_missing, flags.values())
+            scalings |= dict.fromkeys(flags, (0.0, 1.0))
+        names = (f"{name}.{label}" for label in scalings)
+        output = dense_output(
+            name, names, knots=((),) * len(scalings), scaling=tuple(scalings.values())
+        )
+        return Lowered(output=output, nodes=nodes, facts=facts, time=time)
+
+    def _survey(self, scope: Scope, column: str, role: str, zone: str) -> "_Survey":
+        text = scope.read(Form.TEXT, scope.column(column, verbatim=True))
+        names = {"zone": zone, "source_zone": self.source_timezone or zone}
+        # The offsets are saved, so that serving needs no database of zones.
+        zones = scope.decide(
+            f"{role}_zones",
+            lambda: {
+                key: np.array(transitions(own), np.int64).reshape(-1, 2)
+                for key, own in names.items()
+            },
+        )
+        own, source = (zones.array(key, np.int64, None, 2) for key in names)
+        rules = steps.TimeRules(
+            "", own, None if names["source_zone"] == zone else source, self.errors == "missing"
+        )
+        earlier, who = scope.earlier(role), f"Column {column!r}"
+        format = earlier.format if earlier else self.format
+        survey = _Survey(text, rules, scope.analyze(role, SurveyDates(text, rules, format, who)))
+        if (found := survey.analysis.known) and found.unread:
+            if not rules.lenient:
+                # Reading in the settled format names the first bad row.
+                scope.check(survey.parsed(), f"{role}_check")
+            scope.warn(
+                f"{who}: {found.unread:,} of {found.cells:,} values are not dates in the format "
+                f"{found.format!r}, and count as missing."
+            )
+        elif found and not found.years.dates:
+            scope.warn(f"{who} has no dates to fit on.")
+        return survey
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """A column of dates as text, and what the fit finds out about it."""
+
+    text: Node
+    rules: steps.TimeRules
+    analysis: Analysis[Dates]
+
+    def parsed(self) -> Node:
+        formats = format_list(self.analysis.result.format)
+        return steps.parse_time(self.text, self.rules._replace(formats=formats))
+
+
+def _year_statistics(found: Dates) -> tuple[float, float, float, float]:
+    """The mean, the spread, the least and the greatest."""
+    dates, total, squares, *ends = found.years
+    low, high = map(float, ends if dates else (1970, 1970))
+    # Under a year's spread, the next year would lie far outside all that was fitted.
+    spread = max(math.sqrt(squares * dates - total**2) / max(dates, 1), 1.0)
+    return total / dates if dates else low, spread, low, high
 
 
 def _repeats(part: str) -> bool:
@@ -127,7 +272,7 @@ def _table(part: str, form: str, scale: str | None) -> tuple[list[str], Floats]:
         pairs = np.stack([np.sin(angles), np.cos(angles)], 1).round(15) + 0.0
         return [".sin", ".cos"], np.vstack([np.zeros(2), pairs])
     if not _repeats(part):
-        return [""], np.array([[0.0], [0.0], [1.0]] if size == 2 else [[1.0], [0.0]])
+        return [""], np.array([[0.0], [0.0], [1.0]])
     scalings = {
         "standard": (values.mean(), values.std()),
         "minmax": (least, size - 1),
@@ -135,254 +280,3 @@ def _table(part: str, form: str, scale: str | None) -> tuple[list[str], Floats]:
     }
     center, divisor = scalings[scale]
     return [""], (np.append(values.mean(), values)[:, None] - center) / divisor
-
-
-class _Source(NamedTuple):
-    """A column and how it is read. Features that agree on these share one parse."""
-
-    column: str
-    format: str | None
-    timezone: str
-    source_timezone: str
-    lenient: bool
-
-
-class DateStage(Stage[DateFeature]):
-    """One pass settles formats and years. Another follows for spans of time or to find a fault."""
-
-    def __init__(self, features: Mapping[str, DateFeature], context: Context) -> None:
-        super().__init__(features, context)
-        readers: dict[_Source, str] = {}
-        self._columns: dict[str, tuple[int, int]] = {}
-        for name, feature in features.items():
-            zone = feature.timezone or feature.source_timezone or "UTC"
-            how = (
-                feature.format,
-                zone,
-                feature.source_timezone or zone,
-                feature.errors == "missing",
-            )
-            own = _Source(feature.column or name, *how)
-            other = own._replace(column=feature.since or own.column)
-            readers.setdefault(own, name), readers.setdefault(other, name)
-            self._columns[name] = (list(readers).index(own), list(readers).index(other))
-        self._sources = list(readers)
-        columns = (Column(s.column, name, verbatim=True) for s, name in readers.items())
-        self.inputs = [Input(Form.TEXT, tuple(columns))]
-        self._formats = [source.format for source in self._sources]
-        self._years = [Years() for _ in self._sources]
-        self._zones = list(dict.fromkeys(zone for source in self._sources for zone in source[2:4]))
-        self._spans = [
-            (name, part)
-            for name, feature in features.items()
-            for part, _ in feature._forms()
-            if part in ("timestamp", "since")
-        ]
-        self._moments = Moments.from_rows(np.zeros((len(self._spans), 6)))
-        self._surveyed = False
-
-    def prepare(self, sample: pa.Table) -> None:
-        if not self.fitted:
-            tables = [transitions(zone) for zone in self._zones]
-            self._zone_ends = np.cumsum([0, *map(len, tables)]).tolist()
-            rows = [row for table in tables for row in table]
-            self._transitions = torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(-1, 2)
-            self._set_rules()
-        self._surveyed = False
-
-    def _set_rules(self) -> None:
-        formats, rules, _ = rules_for(self._formats)
-        for rule, source in zip(rules.numpy(), self._sources, strict=True):
-            for at, zone in ((2, source.timezone), (4, source.source_timezone)):
-                first, end = self._zone_ends[self._zones.index(zone) :][:2]
-                rule[at : at + 2] = first, end - first
-            rule[6] = source.lenient
-        self._rules = DateRules(formats, rules, self._transitions)
-
-    def summarize(self, *tensors: Tensor) -> Survey | Moments:
-        data, lengths = tensors
-        if not self._surveyed:
-            return Survey.of(data, lengths, self._rules)
-        plans = [PartPlan(_CODES[part], *self._reads(name, part)) for name, part in self._spans]
-        values = date_numbers(data, lengths, self._rules, _plan_tensor(plans))
-        plain = plan_tensor([NumberPlan()] * len(plans)).reshape(-1, len(NumberPlan()))
-        return Moments.from_rows(moments(values, plain, values.new_empty(0)).numpy())
-
-    def absorb(self, statistic: Survey | Moments) -> bool:
-        again = False
-        if isinstance(statistic, Moments):
-            self._moments = self._moments.merge(statistic)
-        else:
-            guessed = [index for index, text in enumerate(self._formats) if text is None]
-            years = [self._settle(index, statistic) for index in range(len(self._sources))]
-            self._set_rules()
-            if any(years[index].dates < statistic.cells(index) for index in guessed):
-                # Reading in the settled format names the row of a bad cell.
-                return True
-            for index, found in enumerate(years):
-                self._count(index, found, statistic.cells(index))
-            again = bool(self._spans)
-        self._surveyed = again
-        self._set_plan()
-        return again
-
-    def _settle(self, index: int, survey: Survey) -> Years:
-        if self._formats[index] is not None:
-            return survey.years(index, 0)
-        who = f"Column {self._sources[index].column!r}"
-        self._formats[index], years = survey.settle(index, who, "format")
-        return years
-
-    def _count(self, index: int, years: Years, cells: int) -> None:
-        who = f"Column {self._sources[index].column!r}"
-        self._years[index] = self._years[index].merge(years)
-        if years.dates < cells:
-            warnings.warn(
-                f"{who}: {cells - years.dates:,} of {cells:,} values are not dates in the format "
-                f"{self._formats[index]!r}, and count as missing.",
-                stacklevel=2,
-            )
-        elif not self._years[index].dates:
-            warnings.warn(f"{who} has no dates to fit on.", stacklevel=2)
-
-    def _reads(self, name: str, part: str) -> tuple[int, int]:
-        own, other = self._columns[name]
-        return own, other if part == "since" else own
-
-    def _scaling(self, name: str, part: str) -> tuple[float, float, float]:
-        """The centre, the divisor and the stand-in of a part that has no bounds."""
-        if part == "year":
-            dates, total, squares, *ends = self._years[self._columns[name][0]]
-            low, high = map(float, ends if dates else (1970, 1970))
-            mean = total / dates if dates else low
-            # Under a year's spread, the next year would lie far outside all that was fitted.
-            spread = max(math.sqrt(squares * dates - total**2) / max(dates, 1), 1.0)
-        else:
-            index = self._spans.index((name, part))
-            _, _, mean, _, low, high = self._moments.column(index)
-            spread = float(self._moments.std[index]) if low < high else 1.0
-        scalings = {
-            "standard": (mean, spread),
-            "minmax": (low, high - low or 1.0),
-            None: (0.0, 1.0),
-        }
-        return (*scalings[self.features[name].scale], mean)
-
-    def _pieces(self, name: str) -> Iterator[tuple[PartPlan, list[str], Floats]]:
-        """Per part of a feature: its plan, the names of its columns, and its table."""
-        feature = self.features[name]
-        for part, form in feature._forms():
-            plan = PartPlan(_CODES[part], *self._reads(name, part))
-            if form == "id":
-                yield plan._replace(width=0), [], np.empty(0)
-            elif PARTS[part][1]:
-                endings, table = _table(part, form, feature.scale)
-                yield plan._replace(width=len(endings)), [part + end for end in endings], table
-            else:
-                yield PartPlan(*plan[:5], *self._scaling(name, part)), [part], np.empty(0)
-        flags = {"missing": "missing"} | ({"since": "since.missing"} if feature.since else {})
-        for part, label in flags.items() if feature.indicator else ():
-            plan = PartPlan(_CODES["missing"], *self._reads(name, part))
-            yield plan, [label], _table("missing", "plain", None)[1]
-
-    def _set_plan(self) -> None:
-        plans, tables, first = [], [], 0
-        for name in self.features:
-            for plan, _, table in self._pieces(name):
-                plans.append(plan._replace(table=first))
-                tables.append(table.ravel())
-                first += table.size
-        self._plan = _plan_tensor(plans)
-        self._tables = torch.from_numpy(np.concatenate(tables).astype(np.float32))
-        self._widths = sum(plan.width for plan in plans), sum(not plan.width for plan in plans)
-
-    def outputs(self) -> list[Output]:
-        outputs = []
-        for name, feature in self.features.items():
-            if feature.output == "id":
-                size = UNKNOWN_ID + 1 + PARTS[feature.parts[0]][1]
-                outputs.append(
-                    Output(name=name, kind="id", cardinality=size, table=name, oov_buckets=0)
-                )
-                continue
-            pairs = [(plan, label) for plan, labels, _ in self._pieces(name) for label in labels]
-            outputs.append(
-                Output(
-                    name=name,
-                    kind="dense",
-                    width=len(pairs),
-                    columns=tuple(f"{name}.{label}" for _, label in pairs),
-                    knots=((),) * len(pairs),
-                    scaling=tuple((plan.center, plan.divisor) for plan, _ in pairs),
-                )
-            )
-        return outputs
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        data, lengths = tensors
-        return Parts(
-            *date_parts(data, lengths, self._rules, self._plan, self._tables, *self._widths)
-        )
-
-    def steps(self) -> dict[str, Step]:
-        steps = {}
-        sizes = [sum(1 for _ in self._pieces(name)) for name in self.features]
-        for name, plan in zip(self.features, self._plan.clone().split(sizes), strict=True):
-            # A step numbers just its own columns.
-            read = list(dict.fromkeys(self._columns[name]))
-            plan[:, 1:3] = plan[:, 1:3] != read[0]
-            rules = self._rules._replace(rules=self._rules.rules[read])
-            columns = [self.inputs[0].columns[index] for index in read]
-            steps[name] = Step(Kernel.DATE, columns, (*rules, plan, self._tables))
-        return steps
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "formats": self._formats,
-            "years": torch.tensor(self._years, device="cpu"),
-            "moments": torch.from_numpy(self._moments.to_rows()),
-            "transitions": self._transitions,
-            "zone_ends": torch.tensor(self._zone_ends, device="cpu"),
-        }
-
-    def restore(self, state: State) -> None:
-        count = len(self._sources)
-        self._formats = state.values("formats", str, count)
-        state.require(all(text and "\0" not in text for text in self._formats), "formats")
-        self._years = list(map(Years._make, state.tensor("years", torch.int64, count, 5).tolist()))
-        rows = state.tensor("moments", torch.float64, len(self._spans), 6)
-        self._moments = Moments.from_rows(rows.numpy())
-        self._transitions = state.tensor("transitions", torch.int64, None, 2)
-        self._zone_ends = state.offsets(
-            "zone_ends", len(self._zones), len(self._transitions)
-        ).tolist()
-        self._set_rules()
-        self._set_plan()
-        state.require(self._plan.isfinite().all() and (self._plan[:, 6] > 0).all(), "moments")
-
-    def vocabulary(self, name: str) -> dict[Any, int] | None:
-        feature = self.features[name]
-        if feature.output != "id":
-            return None
-        least, size = PARTS[feature.parts[0]]
-        return {least + index: UNKNOWN_ID + 1 + index for index in range(size)}
-
-    def invert(self, name: str, output: Tensor) -> list[Any] | None:
-        if (ids := self.vocabulary(name)) is None:
-            return None
-        return list(map({id_: value for value, id_ in ids.items()}.get, output.tolist()))
-
-    def describe(self, name: str) -> dict[str, Any]:
-        own, other = self._columns[name]
-        years = self._years[own]
-        facts = {
-            "format": self._formats[own],
-            "timezone": self._sources[own].timezone,
-            "dates": years.dates,
-        }
-        facts |= {"first_year": years.least, "last_year": years.most} if years.dates else {}
-        return facts | ({"since_format": self._formats[other]} if other != own else {})
-
-
-def _plan_tensor(plans: list[PartPlan]) -> Tensor:
-    return torch.tensor(plans, dtype=torch.float64, device="cpu").reshape(-1, len(PartPlan._fields))

@@ -1,17 +1,12 @@
 """Lists of categories or of numbers, without padding."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import torch
-from torch import Tensor
+from dataclasses import dataclass, replace
 
 from pdp.features import options
-from pdp.features.base import Context, Parts, Stage
-from pdp.features.lookup import TABLE_OPTIONS, LookupFeature
-from pdp.ops.lists import trim_lists
-from pdp.packing.inputs import Column, Form, Input
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.vocabularies import TABLE_OPTIONS, LookupFeature, column_type
+from pdp.program import steps
+from pdp.program.layout import Column, Form
 from pdp.schema import Output
 from pdp.tensors.jagged import JaggedTensor
 
@@ -33,7 +28,6 @@ class ListFeature(LookupFeature, kind="list"):
             if the id occurs, or the sum of its weights.
     """
 
-    form = Form.TEXT_LIST
     separator: str | None = None
     max_length: int | None = None
     keep: str = "first"
@@ -54,48 +48,34 @@ class ListFeature(LookupFeature, kind="list"):
         if self.numeric:
             unused = (*TABLE_OPTIONS, "shared", "weights", "output")
             options.check_unset(self, unused, "with numeric=True")
+        if self.output == "multi_hot":
+            self.check_dense_size()
 
-    def source(self, name: str) -> Column:
-        return Column(self.column or name, name, self.separator)
+    def columns_read(self, name: str) -> list[Column]:
+        names = filter(None, [self.column or name, self.weights])
+        return [Column(own, name, self.separator) for own in names]
 
-    def weights_source(self, name: str) -> Column | None:
-        return Column(self.weights, name, self.separator) if self.weights else None
-
-    def is_dense(self) -> bool:
-        return self.output == "multi_hot"
-
-    def limit(self) -> int:
-        return (self.max_length or 0) * (1 if self.keep == "first" else -1)
-
-    def stage(self) -> type[Stage[Any]]:
-        return SequenceStage if self.numeric else super().stage()
-
-
-class SequenceStage(Stage[ListFeature]):
-    """Each sequence is a tensor of its own, so each is packed on its own."""
-
-    def __init__(self, features: Mapping[str, ListFeature], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.NUMBER_LIST, [name]) for name in features]
-        self.fitted = True
-
-    @property
-    def fit_inputs(self) -> Sequence[Input]:
-        return ()
-
-    def outputs(self) -> list[Output]:
-        return [Output(name=name, kind="sequence", width=0) for name in self.features]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        extras, largest = {}, torch.finfo(torch.float32).max
-        for index, (name, feature) in enumerate(self.features.items()):
-            counts, values = tensors[2 * index : 2 * index + 2]
-            if feature.limit():
-                counts, kept = trim_lists(counts, values, [feature.limit()])
-                values = values.index_select(0, kept)
-            values = values.nan_to_num(0.0, 0.0, 0.0).clamp(-largest, largest).float()
-            extras[name] = JaggedTensor._trusted(values, counts[0])
-        return Parts(extras=extras)
-
-    def invert(self, name: str, output: JaggedTensor) -> list[Any]:
-        return output.tolist()
+    def lower(self, scope: Scope) -> Lowered:
+        column = scope.column()
+        limit = (self.max_length or 0) * (1 if self.keep == "first" else -1)
+        if self.numeric:
+            numbers = scope.read(Form.NUMBER_LIST, column, Place("sequence", slot=scope.name))
+            return Lowered(
+                output=Output(name=scope.name, kind="sequence", width=0),
+                nodes=[steps.fill_missing(steps.trim(numbers, limit), 0)],
+                invert=JaggedTensor.tolist,
+            )
+        dense, weights = self.output == "multi_hot", None
+        place = Place("lookup", slot=(Form.TEXT_LIST, dense, dense and bool(self.weights)))
+        keys = scope.read(Form.TEXT_LIST, column, place)
+        if self.weights:
+            weights = scope.read(Form.NUMBER_LIST, replace(column, name=self.weights), place)
+        vocabulary = self.find_vocabulary(scope, keys, column_type(scope, keys)).result
+        ids = steps.lookup(keys, vocabulary.table)
+        if weights:
+            ids = steps.weigh(ids, steps.fill_missing(weights, 0))
+        layout = {"kind": "jagged", "width": 0, "weighted": bool(weights)}
+        lowered = self.lowered(
+            scope.name, vocabulary, steps.trim(ids, limit), dense=dense, **layout
+        )
+        return replace(lowered, keys=keys)

@@ -1,32 +1,32 @@
-"""Numbers: imputed, transformed and scaled."""
+"""Numbers: imputed, transformed and scaled, or put into bins."""
 
 import math
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from pdp.analyzers.base import Floats
+from pdp.analyzers.histogram import FindHistogram, Histogram
+from pdp.analyzers.moments import FindMoments, Moments
+from pdp.backends.cpu import evaluate
 from pdp.errors import DataError
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
-from pdp.features.binned import BinnedStage
-from pdp.features.state import State, histogram_state
-from pdp.ops.numbers import TRANSFORMS, NumberPlan, moments, plan_tensor, transform_numbers
-from pdp.ops.program import Kernel, Step
-from pdp.packing.inputs import Form
-from pdp.schema import Output
-from pdp.stats.distribution import diagnose
-from pdp.stats.histogram import Histogram, Histograms
-from pdp.stats.moments import Floats, Moments
-from pdp.stats.transforms import Transform, quantile_knots, rank, unrank
+from pdp.features.base import Feature
+from pdp.features.distribution import diagnose
+from pdp.features.outputs import dense_output, id_output, one_hot, one_hot_ids
+from pdp.features.scope import Analysis, Lowered, Place, Scope
+from pdp.features.transforms import TRANSFORMS, Transform, quantile_knots, value_at_share
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Node
+from pdp.schema import UNKNOWN_ID
 
-_LEARNED_TRANSFORMS = ("box_cox", "yeo_johnson", "quantile_normal", "auto")
 _MOST_KNOTS = 129
+_FIRST_BIN = UNKNOWN_ID + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +71,8 @@ class NumericalFeature(Feature, kind="numerical"):
         if self.impute not in ("mean", "median"):
             if not options.is_number(self.impute):
                 options.refuse(self, "impute", "'mean', 'median' or a finite number")
-            fixed = {"box_cox": "log", "yeo_johnson": None, "quantile_normal": None, "auto": None}
-            name, value = fixed.get(self.transform or "", self.transform), float(self.impute)
-            outside = name == "logit" and not 0 <= value <= 1
-            if outside or not np.isfinite(Transform(name)(np.array([value]))[0]):
+            low, high = TRANSFORMS[None if self.transform == "auto" else self.transform].domain
+            if not low <= self.impute <= high:
                 options.refuse(self, "impute", f"a value that {self.transform} can take")
         if self.period is not None and not (options.is_number(self.period) and self.period > 0):
             options.refuse(self, "period", "a positive number, or None")
@@ -100,8 +98,180 @@ class NumericalFeature(Feature, kind="numerical"):
             return -math.inf, math.inf
         return (-self.clip, self.clip) if options.is_number(self.clip) else self.clip
 
-    def stage(self) -> type[Stage[Any]]:
-        return NumberStage if self.bins is None else BinnedStage
+    def key_part(self, name: str) -> tuple[Form, str] | None:
+        return super().key_part(name) if self.bins is None else (Form.NUMBER, self.column or name)
+
+    def lower(self, scope: Scope) -> Lowered:
+        place = Place() if self.bins is None else Place("bins", last=self.output == "one_hot")
+        raw = scope.read(Form.NUMBER, place=place)
+        seen = scope.analyze("histogram", FindHistogram(raw))
+        return (
+            self._scaled(scope, raw, seen) if self.bins is None else self._binned(scope, raw, seen)
+        )
+
+    def _scaled(self, scope: Scope, raw: Node, seen: Analysis[Histogram]) -> Lowered:
+        name, raw_moments = scope.name, scope.analyze("moments", FindMoments(raw))
+        transform, reason = self._transform(scope, seen)
+        moments = raw_moments
+        if transform.name is not None:
+            present = steps.fill_missing(transform.checked(raw), math.nan)
+            moments = scope.analyze("transformed_moments", FindMoments(transform.apply(present)))
+        histogram, mean = seen.result, raw_moments.result.mean
+        if not histogram.count:
+            scope.warn(f"Feature {name!r} has no values to fit on.")
+        ranked = self.scale in ("robust", "quantile") or transform.name == "quantile_normal"
+        if (ranked or self.impute == "median") and (doubt := histogram.doubt()):
+            scope.warn(f"Feature {name!r}: {doubt}")
+        fit = partial(self._scaling, name, transform, histogram, mean, moments.result)
+        scaling = scope.decide("scaling", fit, again=True)
+        impute, center, spread = (
+            scaling.value(key, float) for key in ("impute", "center", "spread")
+        )
+        scaling.require(spread > 0 and math.isfinite(impute + center), "spread")
+        knots = quantile_knots(histogram) if self.scale == "quantile" else None
+
+        def scaled(x: Node) -> Node:
+            x = transform.apply(x) if knots is None else steps.interpolate(x, knots)
+            x = (x - center) / spread
+            return x if self.clip is None else steps.clip(x, *self._clip_bounds())
+
+        columns = {name: scaled(transform.checked(steps.fill_missing(raw, impute)))}
+        if self.period:
+            # A missing value has no direction. Its NaN is written as 0, the centre of the circle.
+            angle = raw % self.period / self.period * math.tau
+            columns |= {f"{name}.{part}": steps.unary(part, angle) for part in ("sin", "cos")}
+        if self.indicator:
+            columns[f"{name}.missing"] = steps.is_missing(raw)
+        cuts = evaluate(scaled, histogram.spread_knots(_MOST_KNOTS)).clip(-3e38, 3e38)
+        others = len(columns) - 1
+
+        def invert(given: Tensor) -> list[Any]:
+            rows = given.double().numpy()
+            values = rows[:, 0] * spread + center
+            values = transform.inverse(values if knots is None else value_at_share(values, knots))
+            return np.where(self.indicator & (rows[:, -1] > 0.5), None, values).tolist()  # type: ignore[call-overload]
+
+        def facts() -> dict[str, Any]:
+            low, median, high = histogram.quantiles([0, 0.5, 1]).tolist()
+            found = {"rows": histogram.rows, "missing": histogram.rows - histogram.count}
+            found |= {"min": low, "median": median, "mean": mean, "max": high}  # type: ignore[dict-item]
+            return {
+                **found,
+                "rank_error": histogram.rank_error,
+                "distribution": diagnose(histogram).distribution,
+                "impute": impute,
+                "transform": transform.name,
+                "center": center,
+                "spread": spread,
+                **(
+                    {"power": transform.power}
+                    if transform.name in ("box_cox", "yeo_johnson")
+                    else {}
+                ),
+                **({"reason": reason} if reason else {}),
+            }
+
+        return Lowered(
+            output=dense_output(
+                name,
+                columns,
+                knots=(tuple(np.unique(cuts.astype(np.float32)).tolist()), *[()] * others),
+                scaling=((center, spread), *[(0.0, 1.0)] * others),
+            ),
+            nodes=list(columns.values()),
+            value=columns[name],
+            facts=facts,
+            invert=invert,
+            histogram=histogram,
+        )
+
+    def _transform(self, scope: Scope, seen: Analysis[Histogram]) -> tuple[Transform, str]:
+        """Returns the transform, and why it was chosen. One that is learned takes a pass."""
+        if self.transform != "auto" and not TRANSFORMS[self.transform].fit:
+            return Transform(self.transform), ""
+
+        def choose() -> dict[str, Any]:
+            name, reason = self.transform, ""
+            if name == "auto":
+                name, reason = (found := diagnose(seen.result)).transform, found.reason
+            return vars(Transform.fitted(name, seen.result)) | {"reason": reason}
+
+        chosen = scope.decide("transform", choose)
+        chosen.require((name := chosen.value("name", str | None)) in TRANSFORMS, "name")
+        knots = chosen.array("knots", np.float64, None)
+        return Transform(name, chosen.value("power", float), knots), chosen.value("reason", str)
+
+    def _scaling(
+        self, name: str, transform: Transform, histogram: Histogram, mean: float, moments: Moments
+    ) -> dict[str, float]:
+        center, spread, impute = 0.0, 1.0, self.impute
+        if self.scale == "standard":
+            center, spread = moments.mean, moments.std
+        elif self.scale == "minmax":
+            center, spread = moments.low, moments.high - moments.low
+        elif self.scale == "robust":
+            first, center, third = histogram.mapped(transform).quantiles([0.25, 0.5, 0.75])
+            spread = third - first
+        if isinstance(impute, str) and not histogram.count:
+            impute = transform.inverse(np.zeros(1))[0]
+        elif isinstance(impute, str):
+            impute = mean if impute == "mean" else histogram.quantiles([0.5])[0]
+        scaling = {"impute": float(impute), "center": float(center), "spread": float(spread or 1)}
+        if not all(map(math.isfinite, scaling.values())):
+            raise DataError(
+                f"Feature {name!r} has values from {histogram.low[0]:.3g} to "
+                f"{histogram.high[-1]:.3g}, too large for float64 statistics. Remove them, or use "
+                "transform='log1p'."
+            )
+        return scaling
+
+    def _binned(self, scope: Scope, raw: Node, seen: Analysis[Histogram]) -> Lowered:
+        def fit() -> dict[str, Floats]:
+            assert isinstance(self.bins, int)
+            return {"edges": _fitted_edges(seen.result, self.bins, self.binning)}
+
+        if isinstance(self.bins, tuple):
+            edges = np.array(self.bins, np.float64)
+        else:
+            decided = scope.decide("bins", fit)
+            edges = decided.array("edges", np.float64, None)
+            decided.require((edges[1:] >= edges[:-1]).all(), "edges", "does not rise")
+            if self.binning == "quantile" and (doubt := seen.result.doubt()):
+                scope.warn(f"Feature {scope.name!r}: {doubt}")
+        ids, histogram = steps.bucketize(raw, edges), seen.known
+        output, node = id_output(scope.name, _FIRST_BIN + len(edges) + 1), ids
+        if self.output == "one_hot":
+            ranges = pairwise(
+                [
+                    -math.inf,
+                    *(self.bins if isinstance(self.bins, tuple) else edges.tolist()),
+                    math.inf,
+                ]
+            )
+            output, node = one_hot(scope.name, ids, 1, [f"[{low}, {high})" for low, high in ranges])
+
+        def invert(given: Tensor) -> list[Any]:
+            """Returns the middle of each bin, whose outer ends are the fitted extremes."""
+            ends = histogram.quantiles([0, 1]).tolist() if histogram and histogram.count else []
+            known = edges.tolist() + ends or [0.0]
+            bounds = pairwise([min(known), *edges.tolist(), max(known)])
+            middles = {id_: (a + b) / 2 for id_, (a, b) in enumerate(bounds, _FIRST_BIN)}
+            return list(map(middles.get, (given if node is ids else one_hot_ids(given)).tolist()))
+
+        def facts() -> dict[str, Any]:
+            if histogram is None:
+                return {"edges": edges.tolist()}
+            rows, error = histogram.rows, histogram.rank_error
+            return {
+                "edges": edges.tolist(),
+                "rows": rows,
+                "missing": rows - histogram.count,
+                "rank_error": error,
+            }
+
+        return Lowered(
+            output=output, nodes=[node], value=ids, facts=facts, invert=invert, histogram=histogram
+        )
 
 
 def _rises(values: Any, count: int) -> bool:
@@ -109,208 +279,13 @@ def _rises(values: Any, count: int) -> bool:
     return numbers and len(values) == count and all(a < b for a, b in pairwise(values))
 
 
-@dataclass(frozen=True)
-class NumberSummary:
-    moments: Moments
-    histograms: Histograms
-
-    def merge(self, other: "NumberSummary") -> "NumberSummary":
-        histograms = self.histograms.merge(other.histograms)
-        return NumberSummary(self.moments.merge(other.moments), histograms)
-
-
-class NumberStage(Stage[NumericalFeature]):
-    """A transform that is learned takes a pass of its own, and ``partial_fit`` keeps it."""
-
-    def __init__(self, features: Mapping[str, NumericalFeature], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.NUMBER)]
-        self._index = {name: index for index, name in enumerate(features)}
-        self._width = sum(len(self._columns(name)) for name in features)
-        names = [feature.transform for feature in features.values()]
-        self._choosing = any(name in _LEARNED_TRANSFORMS for name in names)
-        self._reasons = [""] * len(features)
-        self._summary: NumberSummary | None = None
-        self._transforms = [
-            Transform(None if name in ("quantile_normal", "auto") else name) for name in names
-        ]
-        self._set_plans([(NumberPlan(), transform.knots) for transform in self._transforms])
-
-    def _columns(self, name: str) -> tuple[str, ...]:
-        feature = self.features[name]
-        added = ["sin", "cos"] * bool(feature.period) + ["missing"] * feature.indicator
-        return name, *(f"{name}.{part}" for part in added)
-
-    def _set_plans(self, columns: list[tuple[NumberPlan, Floats]]) -> None:
-        plans, first = [], 0
-        for (plan, knots), transform in zip(columns, self._transforms, strict=True):
-            code, power = TRANSFORMS.index(transform.name), transform.power
-            plans.append(
-                plan._replace(transform=code, power=power, first_knot=first, knots=len(knots))
-            )
-            first += len(knots)
-        self.plan = plan_tensor(plans)
-        self.knots = torch.from_numpy(np.concatenate([knots for _, knots in columns]))
-
-    def _planned(self, name: str) -> tuple[NumberPlan, Floats]:
-        plan = NumberPlan(*self.plan[self._index[name]].tolist())
-        return plan, self.knots.numpy()[int(plan.first_knot) :][: int(plan.knots)]
-
-    def summarize(self, *tensors: Tensor) -> NumberSummary:
-        (values,) = tensors
-        rows = moments(values, self.plan, self.knots).numpy()
-        return NumberSummary(Moments.from_rows(rows), Histograms.of(values))
-
-    def absorb(self, statistic: NumberSummary) -> bool:
-        if self._choosing:
-            self._choose(statistic.histograms)
-            return True
-        self._summary = statistic if self._summary is None else self._summary.merge(statistic)
-        self._set_plans([self._fit_column(name, self._summary) for name in self.features])
-        return False
-
-    def _choose(self, histograms: Histograms) -> None:
-        for index, feature in enumerate(self.features.values()):
-            name, histogram = feature.transform, histograms.columns[index]
-            if name == "auto":
-                found = diagnose(histogram)
-                name, self._reasons[index] = found.transform, found.reason
-            self._transforms[index] = Transform.fitted(name, histogram)
-        self._set_plans([(NumberPlan(), transform.knots) for transform in self._transforms])
-        self._choosing = False
-
-    def _fit_column(self, name: str, summary: NumberSummary) -> tuple[NumberPlan, Floats]:
-        feature, index = self.features[name], self._index[name]
-        transform, histogram = self._transforms[index], summary.histograms.columns[index]
-        count, raw_mean, mean, m2, low, high = summary.moments.column(index)
-        if count == 0:
-            warnings.warn(f"Feature {name!r} has no values to fit on.", stacklevel=2)
-        ranked = feature.scale in ("robust", "quantile") or transform.name == "quantile_normal"
-        if (ranked or feature.impute == "median") and (doubt := histogram.doubt()):
-            warnings.warn(f"Feature {name!r}: {doubt}", stacklevel=2)
-        center, divisor = 0.0, 1.0
-        if feature.scale == "standard":
-            center, divisor = mean, math.sqrt(m2 / count) if low < high else 1.0
-        elif feature.scale == "minmax":
-            center, divisor = low, high - low
-        elif feature.scale == "robust":
-            first, center, third = histogram.mapped(transform).quantiles([0.25, 0.5, 0.75])
-            divisor = third - first
-        impute = feature.impute
-        if isinstance(impute, str) and count == 0:
-            impute = float(transform.inverse(np.zeros(1))[0])
-        elif isinstance(impute, str):
-            impute = raw_mean if impute == "mean" else float(histogram.quantiles([0.5])[0])
-        if not all(map(math.isfinite, (impute, center, divisor))):
-            raise DataError(
-                f"Feature {name!r} has values from {histogram.low[0]:.3g} to "
-                f"{histogram.high[-1]:.3g}, too large for float64 statistics. Remove them, or use "
-                "transform='log1p'."
-            )
-        clip_low, clip_high = feature._clip_bounds()
-        plan = NumberPlan(
-            impute=impute,
-            center=center,
-            divisor=divisor or 1.0,
-            low=clip_low,
-            high=clip_high,
-            period=feature.period or 0,
-            indicator=feature.indicator,
-        )
-        return plan, quantile_knots(histogram) if feature.scale == "quantile" else transform.knots
-
-    def histogram(self, name: str) -> Histogram:
-        """The raw values that the feature was fitted on."""
-        assert self._summary is not None
-        return self._summary.histograms.columns[self._index[name]]
-
-    def outputs(self) -> list[Output]:
-        outputs = []
-        for name, feature in self.features.items():
-            plan, quantiles = self._planned(name)
-            cuts = self.histogram(name).spread_knots(_MOST_KNOTS)
-            if feature.scale == "quantile":
-                cuts = rank(cuts, quantiles)
-            cuts = (self._transforms[self._index[name]](cuts) - plan.center) / plan.divisor
-            cuts = np.clip(cuts, max(plan.low, -3e38), min(plan.high, 3e38)).astype(np.float32)
-            columns = self._columns(name)
-            outputs.append(
-                Output(
-                    name=name,
-                    kind="dense",
-                    width=len(columns),
-                    columns=columns,
-                    knots=(tuple(np.unique(cuts).tolist()), *[()] * (len(columns) - 1)),
-                    scaling=((plan.center, plan.divisor), *[(0.0, 1.0)] * (len(columns) - 1)),
-                )
-            )
-        return outputs
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        return Parts(transform_numbers(tensors[0], self.plan, self.knots, self._width))
-
-    def steps(self) -> dict[str, Step]:
-        return {
-            column.feature: Step(Kernel.NUMBER, [column], (plan, self.knots))
-            for column, plan in zip(self.inputs[0].columns, self.plan, strict=True)
-        }
-
-    def state(self) -> dict[str, Any]:
-        assert self._summary is not None
-        return {
-            "plan": self.plan,
-            "knots": self.knots,
-            "moments": torch.from_numpy(self._summary.moments.to_rows()),
-            "reasons": self._reasons,
-            **histogram_state(self._summary.histograms),
-        }
-
-    def restore(self, state: State) -> None:
-        count = len(self.features)
-        self.plan = state.tensor("plan", torch.float64, count, len(NumberPlan()), finite=False)
-        self.knots = state.tensor("knots", torch.float64, None)
-        state.require(not self.plan.isnan().any(), "plan")
-        # The operator checks the plan's codes, bounds and width.
-        self.transform(self.plan.new_empty((count, 0)))
-        rows = state.tensor("moments", torch.float64, count, 6, finite=False).numpy()
-        state.require(not (rows[:, [0, 3]] < 0).any(), "moments")
-        self._summary = NumberSummary(Moments.from_rows(rows), state.histograms(count))
-        self._reasons = state.values("reasons", str, count)
-        self._transforms = []
-        for name in self.features:
-            plan, knots = self._planned(name)
-            state.require(plan.divisor > 0 and math.isfinite(plan.impute + plan.center), "plan")
-            self._transforms.append(Transform(TRANSFORMS[int(plan.transform)], plan.power, knots))
-        self._choosing = False
-
-    def invert(self, name: str, output: Tensor) -> list[Any]:
-        feature, (plan, knots) = self.features[name], self._planned(name)
-        columns = output.double().numpy()
-        values = columns[:, 0] * plan.divisor + plan.center
-        if feature.scale == "quantile":
-            values = unrank(values, knots)
-        values = self._transforms[self._index[name]].inverse(values)
-        return np.where(feature.indicator & (columns[:, -1] > 0.5), None, values).tolist()  # type: ignore[call-overload]
-
-    def describe(self, name: str) -> dict[str, Any]:
-        assert self._summary is not None
-        index, histogram = self._index[name], self.histogram(name)
-        transform, (plan, _) = self._transforms[index], self._planned(name)
-        low, median, high = histogram.quantiles([0, 0.5, 1]).tolist()
-        facts = {
-            "rows": self._summary.histograms.rows,
-            "missing": self._summary.histograms.rows - histogram.count,
-            "min": low,
-            "median": median,
-            "mean": float(self._summary.moments.raw_mean[index]),
-            "max": high,
-            "rank_error": histogram.rank_error,
-            "distribution": diagnose(histogram).distribution,
-            "impute": plan.impute,
-            "transform": transform.name,
-            "center": plan.center,
-            "spread": plan.divisor,
-        }
-        if transform.name in ("box_cox", "yeo_johnson"):
-            facts["power"] = transform.power
-        return facts | ({"reason": self._reasons[index]} if self._reasons[index] else {})
+def _fitted_edges(histogram: Histogram, bins: int, binning: str) -> Floats:
+    if len(histogram.counts) < 2:
+        return np.empty(0)
+    if binning == "uniform":
+        return np.unique(np.linspace(histogram.low[0], histogram.high[-1], bins + 1)[1:-1])
+    edges = histogram.quantiles(np.arange(bins) / bins)
+    # A value that fills several bins gets one to itself, which ends at the next value.
+    repeated = edges[1:][np.diff(edges) == 0]
+    after = np.searchsorted(histogram.low, repeated, side="right")
+    return np.union1d(edges, histogram.low[after[after < len(histogram.low)]])[1:]

@@ -1,10 +1,15 @@
 """Checks of a spec's options, with one wording for all kinds."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeGuard
 
+from pdp.analyzers.dates import CODES, EPOCHS, ISO, SHORTHANDS, expanded
 from pdp.errors import OptionError, suggest
+
+# The most dense or padded columns of one feature.
+MOST_COLUMNS = 2**24
 
 
 def refuse(spec: object, option: str, wanted: str, hint: str = "") -> NoReturn:
@@ -58,3 +63,26 @@ def check_unset(spec: object, options: Iterable[str], because: str) -> None:
             raise OptionError(
                 f"{type(spec).__name__}: {option} has no effect {because}. Remove one of the two."
             )
+
+
+def check_date_format(spec: object, option: str) -> None:
+    check_text(spec, option, optional=True)
+    given = getattr(spec, option)
+    if given in (None, ISO, "epoch_d", *EPOCHS):
+        return
+    pattern = expanded(given)
+    codes = re.findall("%(.?)", pattern)
+    if "\0" in pattern or not set(codes) - {"%"} or not set(codes) <= set(CODES):
+        wanted = f"'iso', 'epoch_d', {', '.join(map(repr, EPOCHS))}, or a pattern of "
+        codes = [*(f"%{code}" for code in CODES), *SHORTHANDS]
+        refuse(spec, option, wanted + " ".join(codes), "An example: '%d/%m/%Y'.")
+    if ("I" in codes) != ("p" in codes):
+        refuse(spec, option, "a pattern with both %I and %p, or neither")
+    starts = ("%Y-%m-%d", "%Y-%b", "%Y-%B", "%Y-%j")
+    if re.match(r"%Y-%.(-%.|$)", pattern) and not pattern.startswith(starts) and pattern != "%Y-%m":
+        refuse(spec, option, "a pattern that cannot be taken for ISO 8601, which is always read")
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """An option that is a list, one value or None."""
+    return value if isinstance(value, tuple) else () if value is None else (value,)

@@ -1,19 +1,19 @@
 """Numbers that are carried along as they are."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from pdp.analyzers.keys import key_type
+from pdp.analyzers.moments import FindMoments
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
-from pdp.features.keys import key_type
-from pdp.features.state import State
-from pdp.ops.numbers import check_exact
-from pdp.packing.inputs import Form
+from pdp.features.base import Feature
+from pdp.features.scope import Lowered, Pending, Scope
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Node
 from pdp.schema import Output
 
 _DTYPES = {name: getattr(torch, name) for name in ("int64", "float32", "float64", "bool")}
@@ -46,79 +46,35 @@ class PassthroughFeature(Feature, kind="passthrough"):
         if self.dtype == "int64" and (self.impute or 0) % 1:
             options.refuse(self, "impute", "a whole number for dtype='int64'")
 
-    def stage(self) -> type[Stage[Any]]:
-        return PassthroughStage
+    def lower(self, scope: Scope) -> Lowered:
+        x, fill = scope.read(Form.EXACT), self.impute or 0
+        if self.impute is None:
+            x = steps.check(
+                x, "the value is missing or infinite. Fill it, or set impute=.", required=True
+            )
+        dtype = self.dtype
+        if dtype is None:
+            decided = scope.decide("dtype", lambda: {"dtype": self._own_dtype(scope, x)})
+            decided.require((dtype := decided.value("dtype", str)) in _DTYPES, "dtype")
+        value = steps.to_integer(x, int(fill)) if dtype == "int64" else steps.fill_missing(x, fill)
+        scope.check(value)
+        return Lowered(
+            output=Output(name=scope.name, kind="tensor", passthrough=True),
+            nodes=[value],
+            dtype=_DTYPES[dtype],
+            facts=lambda: {"dtype": dtype},
+            invert=Tensor.tolist,
+        )
 
-
-@dataclass(frozen=True)
-class Fractions:
-    """Whether each column holds a number that is not whole."""
-
-    found: Tensor
-
-    def merge(self, other: "Fractions") -> "Fractions":
-        return Fractions(self.found | other.found)
-
-
-class PassthroughStage(Stage[PassthroughFeature]):
-    def __init__(self, features: Mapping[str, PassthroughFeature], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.EXACT)]
-        self._set_dtypes([feature.dtype for feature in features.values()])
-        self.fitted = all(self.dtypes)
-
-    def _set_dtypes(self, dtypes: list[Any]) -> None:
-        self.dtypes = dtypes
-        pairs = zip(self.features.values(), dtypes, strict=True)
-        rules = [(feature.impute is not None, dtype == "int64") for feature, dtype in pairs]
-        self.rules = torch.tensor(rules, dtype=torch.int64, device="cpu")
-
-    def prepare(self, sample: pa.Table) -> None:
-        dtypes = []
-        for (name, feature), dtype in zip(self.features.items(), self.dtypes, strict=True):
-            field = sample.schema.field(feature.source(name).name)
-            own = {"bool": "bool", "float": "float64"}.get(key_type(field))
-            if field.type == pa.float32():
-                own = "float32"
-            dtypes.append(dtype or own or ("float64" if (feature.impute or 0) % 1 else None))
-        self._set_dtypes(dtypes)
-
-    def summarize(self, *tensors: Tensor) -> Fractions:
-        present = check_exact(tensors[0], tensors[1], self.rules)
-        return Fractions((present & (tensors[0].frac() != 0)).any(1))
-
-    def absorb(self, statistic: Fractions) -> bool:
-        pairs = zip(self.dtypes, statistic.found.tolist(), strict=True)
-        self._set_dtypes([dtype or ("float64" if found else "int64") for dtype, found in pairs])
-        return False
-
-    def outputs(self) -> list[Output]:
-        return [Output(name=name, kind="tensor", passthrough=True) for name in self.features]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        values, integers = tensors
-        present, extras = check_exact(values, integers, self.rules), {}
-        for index, (name, feature) in enumerate(self.features.items()):
-            dtype, fill = _DTYPES[self.dtypes[index]], feature.impute or 0
-            if dtype == torch.int64:
-                extras[name] = torch.where(present[index], integers[index], int(fill))
-                continue
-            filled = torch.where(present[index], values[index], float(fill))
-            if dtype == torch.float32:
-                filled = filled.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-            extras[name] = filled.to(dtype)
-        return Parts(extras=extras)
-
-    def state(self) -> dict[str, Any]:
-        return {"dtypes": self.dtypes}
-
-    def restore(self, state: State) -> None:
-        dtypes = state.values("dtypes", str, len(self.features))
-        state.require(set(dtypes) <= set(_DTYPES), "dtypes")
-        self._set_dtypes(dtypes)
-
-    def invert(self, name: str, output: Tensor) -> list[Any]:
-        return output.tolist()
-
-    def describe(self, name: str) -> dict[str, Any]:
-        return {"dtype": self.dtypes[list(self.features).index(name)]}
+    def _own_dtype(self, scope: Scope, x: Node) -> str:
+        if (field := scope.field(scope.column().name)) is None:
+            raise Pending
+        kind = key_type(field)
+        if kind == "bool" or field.type == pa.float32():
+            return "bool" if kind == "bool" else "float32"
+        if kind == "float" or (self.impute or 0) % 1:
+            return "float64"
+        if pa.types.is_integer(field.type):
+            return "int64"
+        fractions = scope.analyze("fractions", FindMoments(x % 1), saved=False).result
+        return "float64" if fractions.low or fractions.high else "int64"

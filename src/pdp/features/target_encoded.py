@@ -1,32 +1,33 @@
 """Categories as the mean of a label, or as their own counts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from pdp.errors import OptionError, suggest
+from pdp.analyzers.base import Floats
+from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.sums import LabelSums, SumLabel
+from pdp.analyzers.vocabulary import Rule, Vocabulary
+from pdp.errors import DataError, OptionError, suggest
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
-from pdp.features.joint_keys import JointKeys, Several, check_columns
-from pdp.features.label import Label
-from pdp.features.state import State, prefixed
-from pdp.features.target_means import TargetMeans
-from pdp.features.vocabulary import Rule
-from pdp.ops.cross import FoldPlan, assign_folds
-from pdp.ops.faults import after_columns
-from pdp.packing.inputs import Column, Form, Input
-from pdp.schema import MISSING_ID, Output
-from pdp.stats.histogram import Histograms
+from pdp.features.base import Feature
+from pdp.features.joint_keys import JointKey, check_columns
+from pdp.features.outputs import dense_output
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.schema import MISSING_ID
 
 _MEAN_OPTIONS = ("label", "smoothing", "folds", "fold_column", "seed", "scale")
 # Few, so that a model cannot tell the folds of one category apart.
 _MOST_KNOTS = 17
-_LARGEST = torch.finfo(torch.float32).max
+_LARGEST = float(np.finfo(np.float32).max)
+# Each takes 12 bytes, for every key, fold and class, whether or not any row has that combination.
+_MOST_CLASS_MEANS = 2**26
+_MEANS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,181 +78,112 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
         if self.fold_column is not None:
             options.check_unset(self, ["seed"], "with fold_column")
 
-    def stage(self) -> type[Stage[Any]]:
-        return TargetStage
+    def lower(self, scope: Scope) -> Lowered:
+        name, column = scope.name, self.column or scope.name
+        named = scope.features.get(column, self)
+        key = JointKey(scope, self.columns or named.key_names(column), Place())
+        if self.output != "mean":
+            ids, vocabulary = key.lookup(Rule())
+            table = self._counts(vocabulary)
+            output = dense_output(name, [name], knots=_knots(table))
+            return Lowered(output=output, nodes=[steps.gather(table, ids)], facts=vocabulary.facts)
 
-
-def _target_means(name: str, feature: TargetEncodedFeature, context: Context) -> TargetMeans:
-    labels = context.labels
-    if not labels:
-        raise OptionError(
-            f"Feature {name!r} averages a label, but there is none. Pass label= to the "
-            "preprocessor, or set output='count'."
-        )
-    chosen = feature.label or (next(iter(labels)) if len(labels) == 1 else None)
-    label = labels.get(chosen or "")
-    if chosen is None or not isinstance(label, Label):
-        raise OptionError(
-            f"Feature {name!r}: label must name one of the preprocessor's labels, got "
-            f"{feature.label!r}. {suggest(feature.label, labels)}"
-        )
-    return TargetMeans(name, chosen, label, feature.folds)
-
-
-def _names(name: str, feature: TargetEncodedFeature, context: Context) -> Sequence[str]:
-    """What the key is made of. A cross stands for its columns."""
-    named = context.features.get(feature.column or name)
-    crossed = getattr(named, "columns", None) if named and named.kind == "cross" else None
-    return feature.columns or crossed or [feature.column or name]
-
-
-class TargetStage(Stage[TargetEncodedFeature]):
-    """Once the keys and the classes have ids, one more pass adds up the labels by id and fold.
-
-    All encodings are then worked out into one flat table, so that a row costs one read of it.
-    """
-
-    def __init__(self, features: Mapping[str, TargetEncodedFeature], context: Context) -> None:
-        super().__init__(features, context)
-        names = {name: _names(name, feature, context) for name, feature in features.items()}
-        self._keys = JointKeys(names, [Rule()] * len(features), context)
-        self.vocabularies = self._keys.vocabularies
-        self._table_of = {name: table for table, name in enumerate(features)}
-        self._means = {
-            name: _target_means(name, feature, context)
-            for name, feature in features.items()
-            if feature.output == "mean"
-        }
-        self._given = {name: f.fold_column for name, f in features.items() if f.fold_column}
-        plans = [
-            FoldPlan(f.folds * (name in self._means), f.seed, self._given_index(name))
-            for name, f in features.items()
-        ]
-        self._fold_plans = torch.tensor(plans, dtype=torch.int64, device="cpu")
-        self.inputs = self._inputs(optional=True)
-        self._adding = False
-
-    def _given_index(self, name: str) -> int:
-        return list(self._given).index(name) if name in self._given else -1
-
-    def _inputs(self, optional: bool) -> list[Input]:
-        given = tuple(Column(c, name, optional=optional) for name, c in self._given.items())
-        folds = [Input(Form.POSITION)] * bool(self._means)
-        return self._keys.inputs + folds + [Input(Form.NUMBER, given)] * bool(given)
-
-    @property
-    def fit_inputs(self) -> Sequence[Input]:
-        labels = [means.label.inputs[0] for means in self._means.values()]
-        return self._inputs(optional=False) + labels
-
-    def _folds(self, tensors: Sequence[Tensor]) -> Tensor:
-        first = self._keys.tensor_count
-        if not self._given:
-            return assign_folds(tensors[first], None, self._fold_plans)
-        with after_columns(sum(len(block.columns) for block in self._keys.inputs)):
-            return assign_folds(tensors[first], tensors[first + 1], self._fold_plans)
-
-    def prepare(self, sample: pa.Table) -> None:
-        self._keys.prepare(sample)
-        for means in self._means.values():
-            means.label.prepare(sample)
-
-    def summarize(self, *tensors: Tensor) -> Several:
-        rest = tensors[sum(block.tensor_count for block in self.inputs) :]
-        statistics: list[Any] = [None if self._adding else self._keys.summarize(tensors)]
-        if self._adding:
-            ids, folds = self._keys.ids(tensors), self._folds(tensors)
-        column = sum(len(block.columns) for block in self.inputs)
-        for index, (name, means) in enumerate(self._means.items()):
-            count, table = means.label.inputs[0].tensor_count, self._table_of[name]
-            label, rest = rest[:count], rest[count:]
-            with after_columns(column + index):
-                if self._adding:
-                    statistics.append(means.summarize(ids[:, table], folds[:, table], *label))
-                else:
-                    statistics.append(means.label.summarize(*label) if self._keys.settled else None)
-        return Several(tuple(statistics))
-
-    def absorb(self, statistic: Several) -> bool:
-        keys, *labels = statistic.statistics
-        if keys is not None and self._keys.absorb(keys):
-            return True
-        for (name, means), found in zip(self._means.items(), labels, strict=True):
-            if self._adding:
-                means.absorb(found, self.vocabularies.cardinality(self._table_of[name]))
-            else:
-                means.label.absorb(found)
-        self._adding = bool(self._means) and not self._adding
-        if not self._adding:
-            self._lay_out()
-        return self._adding
-
-    def _encodings(self, name: str) -> Tensor:
-        """float32 ``[ids, folds + 1, columns]``."""
-        feature, table = self.features[name], self._table_of[name]
-        if name in self._means:
-            values = self._means[name].table(feature.smoothing, feature.scale == "standard")
-            return values.clamp(-_LARGEST, _LARGEST).float()
-        facts, first = self.vocabularies.describe(table), self.vocabularies.first_id(table)
-        counts = torch.nn.functional.pad(self.vocabularies.counts(table), (first, 0)).double()
-        counts[MISSING_ID] = facts["missing"]
-        if feature.output != "count":
-            counts = counts.log1p() if feature.output == "log_count" else counts / facts["cells"]
-        return counts.float()[:, None, None]
-
-    def _lay_out(self) -> None:
-        tables = [self._encodings(name) for name in self.features]
-        self._values = torch.cat([table.reshape(-1) for table in tables])
-        # Per output column: its feature, its first cell, and its steps per id and per fold.
-        columns, first = [], 0
-        for index, table in enumerate(tables):
-            _, slots, width = table.shape
-            columns += [(index, first + k, slots * width, width) for k in range(width)]
-            first += table.numel()
-        layout = torch.tensor(columns, dtype=torch.int64, device="cpu").reshape(-1, 4)
-        self._features, self._firsts, self._id_steps, self._fold_steps = map(torch.clone, layout.T)
-        self._widened = any(table.shape[2] != 1 for table in tables)
-        self._knots = [self._spread(table[MISSING_ID:, -1]) for table in tables]
-
-    @staticmethod
-    def _spread(values: Tensor) -> tuple[tuple[float, ...], ...]:
-        histograms = Histograms.of(values.T.double()).columns
-        cuts = (h.spread_knots(_MOST_KNOTS).astype(np.float32) for h in histograms)
-        return tuple(tuple(np.unique(own).tolist()) for own in cuts)
-
-    def outputs(self) -> list[Output]:
-        outputs = []
-        for name, knots in zip(self.features, self._knots, strict=True):
-            columns = self._means[name].columns() if name in self._means else (name,)
-            width = len(columns)
-            outputs.append(
-                Output(name=name, kind="dense", width=width, columns=columns, knots=knots)
+        chosen = self._label_name(scope)
+        scope.pack(Form.POSITION, [], Place(rank=2))
+        given = scope.column(self.fold_column, optional=True) if self.fold_column else None
+        node = scope.read(Form.NUMBER, given, Place(rank=3)) if given else None
+        folds = steps.fold(steps.read(Form.POSITION), self.folds, self.seed, node)
+        ids, vocabulary = key.lookup(Rule())
+        label, task = scope.label(chosen), scope.labels[chosen].task
+        classes = list(label.ids()) if label.ids else []
+        shape = (vocabulary.cardinality, self.folds, 1 + (1 if task == "number" else len(classes)))
+        assert label.value is not None
+        # Only a fit needs the column of folds.
+        node = steps.read(Form.NUMBER, replace(given, optional=False)) if given else None
+        fitted_folds = steps.fold(steps.read(Form.POSITION), self.folds, self.seed, node)
+        found = scope.analyze("sums", SumLabel(ids, fitted_folds, label.value, task, shape))
+        if not found.known and len(classes) > 2 and np.prod(shape, dtype=float) > _MOST_CLASS_MEANS:
+            raise DataError(
+                f"Feature {name!r} would keep a mean for each of {vocabulary.size:,} keys, "
+                f"{self.folds} folds and {len(classes):,} classes, and the limit is "
+                f"{_MOST_CLASS_MEANS:,} means. Use a CategoricalFeature, or output='count'."
             )
-        return outputs
+        totals = found.result.sums.sum((0, 1))
+        if not np.isfinite(totals).all():
+            raise DataError(
+                f"Feature {name!r}: the label {chosen!r} is too large to add up in float64. Scale "
+                "it down."
+            )
+        # Of two classes, the first says nothing that the second does not.
+        skipped = int(task == "class" and len(classes) == 2)
+        table = self._means(found.result, 1 + skipped)
+        columns = [name] if task == "number" else [f"{name}={own}" for own in classes[skipped:]]
+        return Lowered(
+            output=dense_output(name, columns, knots=_knots(table[:, -1])),
+            nodes=[steps.gather(table, ids, folds)] if columns else [],
+            facts=lambda: (
+                vocabulary.facts() | {"prior": (totals[1 + skipped :] / totals[0]).tolist()}
+            ),
+        )
 
-    def _per_column(self, per_feature: Tensor) -> Tensor:
-        return per_feature.index_select(1, self._features) if self._widened else per_feature
+    def _label_name(self, scope: Scope) -> str:
+        labels = scope.labels
+        if not labels:
+            raise OptionError(
+                f"Feature {scope.name!r} averages a label, but there is none. Pass label= to the "
+                "preprocessor, or set output='count'."
+            )
+        chosen = self.label or (next(iter(labels)) if len(labels) == 1 else None)
+        if chosen is None or chosen not in labels:
+            raise OptionError(
+                f"Feature {scope.name!r}: label must name one of the preprocessor's labels, got "
+                f"{self.label!r}. {suggest(self.label, labels)}"
+            )
+        return chosen
 
-    def transform(self, *tensors: Tensor) -> Parts:
-        cells = self._firsts + self._per_column(self._keys.ids(tensors)) * self._id_steps
-        if self._means:
-            cells = cells + self._per_column(self._folds(tensors)) * self._fold_steps
-        return Parts(self._values[cells])
+    def _counts(self, vocabulary: Vocabulary) -> NDArray[np.float32]:
+        """``[ids, 1]``."""
+        counts = np.pad(vocabulary.counts, (vocabulary.first_id, 0)).astype(np.float64)
+        counts[MISSING_ID] = vocabulary.cells - vocabulary.present
+        if self.output != "count":
+            counts = np.log1p(counts) if self.output == "log_count" else counts / vocabulary.cells
+        return counts.astype(np.float32)[:, None]
 
-    def state(self) -> dict[str, Any]:
-        state = self._keys.state()
-        for name, means in self._means.items():
-            state |= prefixed(f"means{self._table_of[name]}", means.state())
-        return state
+    @np.errstate(all="ignore")
+    def _means(self, found: LabelSums, first: int) -> NDArray[np.float32]:
+        """``[ids, folds + 1, columns]``: without each fold, and then over all rows."""
+        totals = _without_each_fold(found.sums.sum(0, keepdims=True))[0]
+        prior = totals[:, first:] / totals[:, :1].clip(1)
+        variance = (
+            np.array([[own.variance] for own in found.moments])
+            if found.moments
+            else prior * (1 - prior)
+        )
+        table = np.empty((len(found.sums), *prior.shape), np.float32)
+        step = max(_MEANS_AT_ONCE // totals.size, 1)
+        for start in range(0, len(table), step):
+            others = _without_each_fold(found.sums[start : start + step])
+            rows, sums = others[..., :1], others[..., first:]
+            means = np.where(
+                rows > 0, (sums + self.smoothing * prior) / (rows + self.smoothing), prior
+            )
+            if self.scale == "standard":
+                means = (means - prior) / np.where(variance > 0, np.sqrt(variance), 1.0)
+            table[start : start + step] = np.nan_to_num(means).clip(-_LARGEST, _LARGEST)
+        return table
 
-    def restore(self, state: State) -> None:
-        self._keys.restore(state)
-        for name, means in self._means.items():
-            table = self._table_of[name]
-            means.restore(state.within(f"means{table}"), self.vocabularies.cardinality(table))
-        self._lay_out()
-        state.require(self._values.isfinite().all(), "cells")
 
-    def describe(self, name: str) -> dict[str, Any]:
-        facts = self.vocabularies.describe(self._table_of[name])
-        return facts | ({"prior": self._means[name].prior()} if name in self._means else {})
+def _without_each_fold(sums: Floats) -> Floats:
+    """``[ids, folds, W]`` to ``[ids, folds + 1, W]``, the last of which leaves out no fold.
+
+    It adds the other folds and never subtracts, so that not even rounding depends on a fold's own.
+    """
+    others = np.zeros((len(sums), sums.shape[1] + 1, sums.shape[2]))
+    others[:, 1:] = sums.cumsum(1)
+    others[:, :-2] += sums[:, :0:-1].cumsum(1)[:, ::-1]
+    return others
+
+
+def _knots(table: NDArray[Any]) -> tuple[tuple[float, ...], ...]:
+    histograms = (Histogram.of(column.astype(np.float64)) for column in table[MISSING_ID:].T)
+    return tuple(tuple(np.unique(h.spread_knots(_MOST_KNOTS)).tolist()) for h in histograms)

@@ -2,16 +2,30 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
+import torch
+
+from pdp.analyzers.counts import Counted, key_counts
+from pdp.analyzers.documents import CountDocuments
+from pdp.analyzers.vocabulary import Rule, Vocabulary
+from pdp.backends.cpu import array_program
+from pdp.backends.packing import pack_values
 from pdp.features import options, text_functions
-from pdp.features.base import Stage
-from pdp.features.lookup import LookupFeature
-from pdp.features.text_functions import SentenceStage
-from pdp.features.text_stage import TextStage
-from pdp.ops.text import ANALYZERS, LONGEST_NGRAM, NORMS, PUNCTUATION
-from pdp.packing.inputs import Column, Form
+from pdp.features.outputs import vector_output
+from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.text_functions import SentenceEncoder, Tokenizer
+from pdp.features.vocabularies import LookupFeature
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Call, Node
+
+PUNCTUATION = ("split", "remove", "keep", "tokens")
+ANALYZERS = ("word", "char", "char_wb")
+NORMS = (None, "l1", "l2")
+LONGEST_NGRAM = 32
 
 _TOKENIZER_OPTIONS = (
     "lowercase",
@@ -25,8 +39,18 @@ _TOKENIZER_OPTIONS = (
 )
 _TFIDF_OPTIONS = ("sublinear_tf", "smooth_idf", "norm")
 _BAGS = ("multi_hot", "counts", "tfidf")
-# Dense columns and inverse document frequencies take memory for every id.
+# Inverse document frequencies take memory for every id.
 _MOST_WEIGHED_BUCKETS = 2**26
+# Negations are not among them, since they turn a sentence's meaning around.
+_ENGLISH = (
+    "a about after again all also am an and any are as at be because been before being between "
+    "both but by can could did do does doing during each for from had has have having he her here "
+    "hers herself him himself his how i if in into is it its itself just me more most my myself "
+    "of on once only or other our ours ourselves own same she should so some such than that the "
+    "their theirs them themselves then there these they this those through to too until very was "
+    "we were what when where which while who whom why will with would you your yours yourself "
+    "i'm i've it's that's you're"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +86,7 @@ class TextFeature(LookupFeature, kind="text"):
             or the name under which one is registered.
     """
 
-    form = Form.TEXT
+    keys_are = "tokens"
     output: str = "ids"
     sparse: bool = False
     max_length: int | None = None
@@ -129,7 +153,8 @@ class TextFeature(LookupFeature, kind="text"):
         options.check_choice(self, "output", ("ids", "padded", *_BAGS))
         for option in ("sparse", "sublinear_tf", "smooth_idf"):
             options.check_flag(self, option)
-        options.check_integer(self, "max_length", 1, 2**31 - 1, optional=True)
+        longest = options.MOST_COLUMNS if self.output == "padded" else 2**31 - 1
+        options.check_integer(self, "max_length", 1, longest, optional=True)
         options.check_choice(self, "keep", ("first", "last"))
         options.check_choice(self, "norm", NORMS)
         because = f"with output={self.output!r}"
@@ -142,21 +167,16 @@ class TextFeature(LookupFeature, kind="text"):
         options.check_unset(
             self, ["oov_buckets"] if self.output == "tfidf" else _TFIDF_OPTIONS, because
         )
-        if self.output == "tfidf" or self.is_dense():
+        if self.is_dense():
+            self.check_dense_size()
+        elif self.output == "tfidf":
             options.check_integer(self, "hash_buckets", 1, _MOST_WEIGHED_BUCKETS, optional=True)
-            options.check_integer(self, "oov_buckets", 1, _MOST_WEIGHED_BUCKETS)
 
     def ngram_sizes(self) -> tuple[int, int]:
         return self.ngrams if isinstance(self.ngrams, tuple) else (1, self.ngrams)
 
     def is_dense(self) -> bool:
         return self.output in _BAGS and not self.sparse
-
-    def limit(self) -> int:
-        return (self.max_length or 0) * (1 if self.keep == "first" else -1)
-
-    def source(self, name: str) -> Column:
-        return Column(self.column or name, name, verbatim=True)
 
     def saved_options(self) -> dict[str, Any]:
         names = {o: text_functions.name_of(getattr(self, o)) for o in ("tokenizer", "encoder")}
@@ -166,5 +186,117 @@ class TextFeature(LookupFeature, kind="text"):
         # It is frozen, and an encoder may be a large model.
         return self
 
-    def stage(self) -> type[Stage[Any]]:
-        return TextStage if self.encoder is None else SentenceStage
+    def lower(self, scope: Scope) -> Lowered:
+        column = scope.column(verbatim=True)
+        if self.encoder is not None:
+            return self._encoded(
+                scope, scope.read(Form.TEXT, column, Place("sentence", scope.name))
+            )
+        rule = self.table_rule(scope)
+        slot = rule.learns if self.output == "ids" and self.tokenizer is None else scope.name
+        text = self.cleaned(scope, scope.read(Form.TEXT, column, Place(slot=slot)))
+        limit = (self.max_length or 0) * (1 if self.keep == "first" else -1)
+        tokens, kept = self._tokens(scope, text, limit)
+        found = self.find_vocabulary(scope, tokens, "string")
+
+        def ids_of(tokens: Node) -> Node:
+            # A token is text as it stands: "3.0" is not "3".
+            return steps.lookup(tokens, found.result.table._replace(respell=False))
+
+        counted = None
+        if self.output == "tfidf":
+            counted = scope.analyze(
+                "documents", CountDocuments(text, tokens, None if rule.learns else ids_of(tokens))
+            )
+        vocabulary, ids = found.result, steps.trim(ids_of(kept), limit)
+        facts = vocabulary.facts()
+        if rule.learns:
+            facts = {"size": facts["size"], "tokens": facts["cells"], "unknown": facts["unknown"]}
+        if counted is not None:
+            documents = scope.update("documents", counted.result.numbered(vocabulary))
+            idf, facts["texts"] = documents.idf(self.smooth_idf), documents.texts
+            if rule.max_size != 0:
+                # Unknown tokens weigh nothing, in the norm too.
+                idf[: vocabulary.first_id] = 0
+            ids = steps.count_distinct(
+                ids, "log_count" if self.sublinear_tf else "count", idf, self.norm
+            )
+        elif self.output in _BAGS:
+            ids = steps.count_distinct(ids, "count" if self.output == "counts" else "one")
+        width = (self.max_length or 0) * (self.output == "padded")
+        lowered = self.lowered(
+            scope.name,
+            vocabulary,
+            ids,
+            dense=self.is_dense(),
+            kind="tensor" if width else "jagged",
+            width=width,
+            weighted=self.output in ("counts", "tfidf"),
+        )
+        if width:
+            lowered = replace(
+                lowered, nodes=[steps.pad(ids, width)], dtype=torch.int64, shape=(width,)
+            )
+        return replace(lowered, facts=facts.copy, keys=tokens)
+
+    def cleaned(self, scope: Scope, text: Node) -> Node:
+        """The text that is cut into tokens."""
+        return text
+
+    def _tokens(self, scope: Scope, text: Node, limit: int) -> tuple[Node, Node]:
+        """Returns all tokens, which a fit counts, and at least those that the limit keeps."""
+        if self.tokenizer is not None:
+            tokenizer = scope.keep(
+                "tokenizer", partial(Tokenizer, scope.name, "tokenizer", self.tokenizer)
+            )
+            tokenizer.check(scope.decide("tokenizer", tokenizer.signature))
+            tokens = steps.returned(
+                Call(tokenizer, [(Form.TEXT, [text])], scope.name, 3), "text_list"
+            )
+            return tokens, tokens
+        shortest, longest = self.ngram_sizes()
+        tokenize = partial(
+            self._words,
+            text,
+            stop_words=scope.keep("stop_words", self._stop_words),
+            analyzer=self.analyzer,
+            shortest_ngram=shortest,
+            longest_ngram=longest,
+            min_word_length=self.min_word_length,
+        )
+        return tokenize(), tokenize(limit=limit)
+
+    def _words(self, text: Node, **others: Any) -> Node:
+        own = {
+            name: getattr(self, name)
+            for name in ("lowercase", "strip_accents", "ascii_only", "punctuation")
+        }
+        plain: dict[str, Any] = {
+            "analyzer": "word",
+            "shortest_ngram": 1,
+            "longest_ngram": 1,
+            "min_word_length": 1,
+            "limit": 0,
+        }
+        return steps.tokenize(text, **own | plain | others)
+
+    def _stop_words(self) -> steps.Table | None:
+        """They are cut and normalised as the texts are."""
+        listed = [_ENGLISH] if self.stop_words == "english" else self.stop_words or ()
+        count = array_program(Form.TEXT, lambda text: [key_counts(self._words(text))])
+        words = Counted(
+            *count(*pack_values([" ".join(listed)], Form.TEXT, "stop_words"))[:3]
+        ).keys()
+        given = tuple(word.decode() for word in words.to_pylist())
+        return Vocabulary.unfitted(Rule(given=given)).table if given else None
+
+    def _encoded(self, scope: Scope, text: Node) -> Lowered:
+        encoder = scope.keep(
+            "encoder", partial(SentenceEncoder, scope.name, "encoder", self.encoder or "")
+        )
+        encoder.check(scope.decide("encoder", encoder.signature))
+        call, width = Call(encoder, [(Form.TEXT, [text])], scope.name), len(encoder.probe)
+        return Lowered(
+            output=vector_output(scope.name, width),
+            nodes=[steps.returned(call, "matrix", width=width)],
+        )

@@ -1,23 +1,19 @@
 """A user's own tokenizers and sentence encoders, which run in Python and are saved by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from itertools import chain
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pdp.backends.packing import pack_values
 from pdp.errors import DataError, OptionError, PdpError
-from pdp.features.base import Context, Parts, Stage
-from pdp.features.state import State
-from pdp.ops.faults import CellFault
-from pdp.packing.inputs import Form, Input
-from pdp.packing.packer import pack_values
-from pdp.schema import Output
-
-if TYPE_CHECKING:
-    from pdp.features.text import TextFeature
+from pdp.file_format.state import State
+from pdp.ops.faults import CellError
+from pdp.program.layout import Form
 
 # What a function makes of this is saved, to notice another function under the same name.
 _PROBE = "Hello, World! The café's 12 well-known tokenizers weren't running."
@@ -78,12 +74,12 @@ class UserFunction:
             f"{found!r:.80}."
         )
 
-    def _require_same(self, same: bool, state: State, entry: str) -> None:
+    def _require_same(self, same: bool, state: State) -> None:
         problem = (
             f"shows that feature {self._feature!r} was saved with another {self._option} than the "
             f"one now called {self._name!r}. Register the one that it was fitted with"
         )
-        state.require(same, entry, problem)
+        state.require(same, "probe", problem)
 
 
 class Tokenizer(UserFunction):
@@ -98,17 +94,18 @@ class Tokenizer(UserFunction):
     def __call__(self, data: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The tokens of one packed column, as packed lists."""
         rows = [[] if text is None else self._tokens(text) for text in self._texts(data, lengths)]
-        data, lengths = pack_values(list(chain.from_iterable(rows)), Form.TEXT, self._feature)
+        items = pack_values(list(chain.from_iterable(rows)), Form.TEXT, self._feature)
+        data, lengths = map(torch.from_numpy, items)
         return lengths.new_tensor([list(map(len, rows))]), data, lengths[0]
 
-    def probe(self) -> list[str]:
-        return self._tokens(_PROBE)
+    def signature(self) -> dict[str, Any]:
+        return {"probe": self._tokens(_PROBE)}
 
-    def check(self, state: State, entry: str) -> None:
-        self._require_same(state.value(entry, list) == self.probe(), state, entry)
+    def check(self, saved: State) -> None:
+        self._require_same(saved.value("probe", list) == self._tokens(_PROBE), saved)
 
 
-class Encoder(UserFunction):
+class SentenceEncoder(UserFunction):
     def __init__(self, feature: str, option: str, given: Callable[..., Any] | str) -> None:
         super().__init__(feature, option, given)
         self.probe = self._vectors([_PROBE], None)[0].clone()
@@ -125,7 +122,7 @@ class Encoder(UserFunction):
             raise self._wrong(list(vectors.shape), wanted)
         return vectors
 
-    def __call__(self, data: Tensor, lengths: Tensor, column: int) -> Tensor:
+    def __call__(self, data: Tensor, lengths: Tensor) -> tuple[Tensor]:
         """A vector per row of one packed column; zeros where the text is missing."""
         texts = self._texts(data, lengths)
         out = self.probe.new_zeros((len(texts), len(self.probe)))
@@ -137,43 +134,14 @@ class Encoder(UserFunction):
             problem = (
                 f"the encoder gave NaN or infinity for {texts[row]!r:.60}. Correct the encoder."
             )
-            raise CellFault(column, int(row), problem).error()
-        return out
+            raise CellError(int(row), problem)
+        return (out,)
 
-    def check(self, state: State, entry: str) -> None:
-        saved = state.tensor(entry, torch.float32, None)
+    def signature(self) -> dict[str, Any]:
+        return {"probe": self.probe.numpy()}
+
+    def check(self, state: State) -> None:
+        saved = torch.from_numpy(state.array("probe", np.float32, None))
         # Other hardware, or half precision, rounds differently.
         same = saved.shape == self.probe.shape and (saved - self.probe).norm() <= saved.norm() / 20
-        self._require_same(bool(same), state, entry)
-
-
-class SentenceStage(Stage["TextFeature"]):
-    """Runs each text feature that has an encoder."""
-
-    def __init__(self, features: Mapping[str, "TextFeature"], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.TEXT, [name]) for name in features]
-        self._encoders = [Encoder(n, "encoder", f.encoder or "") for n, f in features.items()]
-        self.fitted = True
-
-    @property
-    def fit_inputs(self) -> Sequence[Input]:
-        return ()
-
-    def outputs(self) -> list[Output]:
-        widths = (len(encoder.probe) for encoder in self._encoders)
-        return [
-            Output(name=name, kind="dense", width=n, columns=tuple(f"{name}.{i}" for i in range(n)))
-            for name, n in zip(self.features, widths, strict=True)
-        ]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        parts = [e(tensors[2 * i], tensors[2 * i + 1], i) for i, e in enumerate(self._encoders)]
-        return Parts(torch.cat(parts, 1) if parts[1:] else parts[0])
-
-    def state(self) -> dict[str, Any]:
-        return {f"probe{i}": encoder.probe for i, encoder in enumerate(self._encoders)}
-
-    def restore(self, state: State) -> None:
-        for index, encoder in enumerate(self._encoders):
-            encoder.check(state, f"probe{index}")
+        self._require_same(bool(same), state)

@@ -5,11 +5,14 @@ from typing import Any
 
 from pdp.errors import OptionError
 from pdp.features import options
-from pdp.features.base import Feature, Stage
-from pdp.features.date_formats import check_format
-from pdp.features.durations import MOST_ROWS, length, to_length, without_timedeltas
-from pdp.ops.series import FILLS, SPECTRA
-from pdp.stats.windows import TAPERS, WAVELETS, least_values, parse_statistics
+from pdp.features.base import Feature
+from pdp.features.options import as_tuple
+from pdp.features.scope import Lowered, Scope
+from pdp.features.series.durations import MOST_ROWS, length, to_length, without_timedeltas
+from pdp.features.series.kernel import FILLS, SPECTRA
+from pdp.features.series.lowering import lower_order
+from pdp.features.series.order import Order
+from pdp.features.series.statistics import TAPERS, WAVELETS, least_values, parse_statistics
 
 _LISTS = ("rolling_stats", "differences", "moving_averages", "exponential_averages")
 _OPERATIONS = (*_LISTS, "fft", "wavelet", "decompose")
@@ -161,7 +164,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
         if not all(isinstance(name, str) and name for name in as_tuple(self.group_by)):
             options.refuse(self, "group_by", "a column's name, a list of names, or None")
         if self.format not in ("number", "integer"):
-            check_format(self, "format")
+            options.check_date_format(self, "format")
         if self.sort_by is None:
             options.check_unset(self, ["sort_ascending", "format", "ties"], "without sort_by")
             if self.timed or self.lags == "auto":
@@ -274,12 +277,20 @@ class TimeSeriesFeature(Feature, kind="time_series"):
         asked = self.output == "window" or any(getattr(self, name) for name in _OPERATIONS)
         return () if isinstance(self.lags, str) else self.lags or (() if asked else (1,))
 
-    def stage(self) -> type[Stage[Any]]:
-        from pdp.features.series_stage import SeriesStage
+    @property
+    def order(self) -> Order:
+        return Order(
+            self.sort_by, self.sort_ascending, as_tuple(self.group_by), self.format, self.ties
+        )
 
-        return SeriesStage
+    def lower(self, scope: Scope) -> Lowered:
+        """Series that share an order are sorted once, so they are lowered together."""
 
+        def together() -> dict[str, Lowered]:
+            specs = scope.features.items()
+            series = {
+                n: f for n, f in specs if isinstance(f, TimeSeriesFeature) and f.order == self.order
+            }
+            return lower_order(scope, self.order, series)
 
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    """An option that is a list, one value or None."""
-    return value if isinstance(value, tuple) else () if value is None else (value,)
+        return scope.shared(self.order, together)[scope.name]

@@ -1,19 +1,22 @@
 """Vectors of a fixed size."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
+from pdp.analyzers.base import Analyzer
 from pdp.errors import DataError
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
-from pdp.features.state import State
-from pdp.ops.lists import stack_lists
-from pdp.packing.inputs import Column, Form
-from pdp.schema import Output
+from pdp.features.base import Feature
+from pdp.features.outputs import vector_output
+from pdp.features.scope import Lowered, Scope
+from pdp.program import nodes, steps
+from pdp.program.layout import Column, Form
+from pdp.program.nodes import Node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,70 +36,50 @@ class VectorFeature(Feature, kind="vector"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.check_integer(self, "size", 1, 2**24, optional=True)
+        options.check_integer(self, "size", 1, options.MOST_COLUMNS, optional=True)
         options.check_text(self, "separator", optional=True)
 
-    def source(self, name: str) -> Column:
-        return Column(self.column or name, name, self.separator)
+    def columns_read(self, name: str) -> list[Column]:
+        return [Column(self.column or name, name, self.separator)]
 
-    def stage(self) -> type[Stage[Any]]:
-        return VectorStage
+    def lower(self, scope: Scope) -> Lowered:
+        numbers = scope.read(Form.NUMBER_LIST)
+        sizes = scope.analyze("sizes", _CountSizes(numbers), saved=False)
+
+        def usual_size() -> dict[str, int]:
+            for size, _ in sizes.result.counts.most_common(1):
+                return {"size": size}
+            raise DataError(
+                f"Feature {scope.name!r} has no vector to take the size from. Set size=."
+            )
+
+        size = self.size or scope.decide("size", usual_size).value("size", int)
+        if not 0 < size <= options.MOST_COLUMNS:
+            raise DataError(
+                f"Feature {scope.name!r} has vectors of {size:,} values, and the limit is "
+                f"{options.MOST_COLUMNS:,}. Use ListFeature(numeric=True)."
+            )
+        vector = steps.to_vector(steps.fill_missing(numbers, 0), size)
+        if sizes.known and set(sizes.known.counts) - {size}:
+            # Another pass names the first row that differs.
+            scope.check(vector)
+        return Lowered(output=vector_output(scope.name, size), nodes=[vector], invert=Tensor.tolist)
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """Per column, how many lists there are of each size above 0."""
+class _Sizes:
+    """How many lists there are of each size above 0."""
 
-    columns: tuple[Counter[int], ...]
+    counts: Counter[int]
 
-    def merge(self, other: "Sizes") -> "Sizes":
-        return Sizes(tuple(a + b for a, b in zip(self.columns, other.columns, strict=True)))
+    def merge(self, other: "_Sizes") -> "_Sizes":
+        return _Sizes(self.counts + other.counts)
 
 
-class VectorStage(Stage[VectorFeature]):
-    def __init__(self, features: Mapping[str, VectorFeature], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.NUMBER_LIST)]
-        self.sizes = [feature.size or 0 for feature in features.values()]
-        self.fitted = all(self.sizes)
+class _CountSizes(Analyzer[_Sizes]):
+    def __init__(self, lists: Node) -> None:
+        self.results = nodes.lists([lists], "counts")
 
-    def summarize(self, *tensors: Tensor) -> Sizes:
-        if all(self.sizes):
-            self.transform(*tensors)
-        found = (counts[counts > 0].unique(return_counts=True) for counts in tensors[0])
-        return Sizes(
-            tuple(Counter(dict(zip(a.tolist(), b.tolist(), strict=True))) for a, b in found)
-        )
-
-    def absorb(self, statistic: Sizes) -> bool:
-        for index, (name, seen) in enumerate(zip(self.features, statistic.columns, strict=True)):
-            if not self.sizes[index] and not seen:
-                raise DataError(f"Feature {name!r} has no vector to take the size from. Set size=.")
-            self.sizes[index] = self.sizes[index] or seen.most_common(1)[0][0]
-        # Now that the sizes are known, another pass names the first row that differs.
-        pairs = zip(statistic.columns, self.sizes, strict=True)
-        return any(set(seen) - {size} for seen, size in pairs)
-
-    def outputs(self) -> list[Output]:
-        return [
-            Output(
-                name=name,
-                kind="dense",
-                width=size,
-                columns=tuple(f"{name}.{i}" for i in range(size)),
-            )
-            for name, size in zip(self.features, self.sizes, strict=True)
-        ]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        return Parts(stack_lists(tensors[0], tensors[1], self.sizes))
-
-    def state(self) -> dict[str, Any]:
-        return {"sizes": self.sizes}
-
-    def restore(self, state: State) -> None:
-        self.sizes = state.values("sizes", int, len(self.features))
-        state.require(all(0 < size <= 2**24 for size in self.sizes), "sizes")
-
-    def invert(self, name: str, output: Tensor) -> list[Any]:
-        return output.tolist()
+    def summarize(self, *arrays: NDArray[Any]) -> _Sizes:
+        sizes, counts = np.unique(arrays[0][arrays[0] > 0], return_counts=True)
+        return _Sizes(Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True))))

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import pdp.ops.library  # noqa: F401
 from pdp.errors import OptionError, SavedFileError
 from pdp.file_format.tensor_file import bytes_of, read_tensors, write_tensors
-from pdp.ops.vocabulary import hash_bytes
 from pdp.writing import FilePath, Input, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HASH_BLOCK = 1 << 20
 _SIGNS_OF_DAMAGE = (
@@ -56,7 +56,9 @@ def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
         if tensor.numel():
-            digest.update(hash_bytes(bytes_of(tensor), _HASH_BLOCK).numpy().tobytes())
+            digest.update(
+                torch.ops.pdp.hash_bytes(bytes_of(tensor), _HASH_BLOCK, 0).numpy().tobytes()
+            )
     return digest.hexdigest()
 
 

@@ -9,12 +9,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
-
-from pdp.ops.library import empty_output
 
 _MOST_HEADER_BYTES = 100_000_000  # The limit of the safetensors format.
 _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -75,8 +74,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             end = position + math.prod(shape) * dtype.itemsize
             if entry["data_offsets"] != [position, end] or end > data_size:
                 raise ValueError(f"the tensor {name!r} is not where the header says")
-            tensors[name] = empty_output(shape, dtype)
-            position += file.readinto(bytes_of(tensors[name]).numpy().data)
+            # NumPy asks for huge pages, on which large hash tables are faster to read.
+            memory = np.empty(math.prod(shape), f"i{dtype.itemsize}")
+            tensors[name] = torch.from_numpy(memory).view(dtype).reshape(shape)
+            position += file.readinto(memory.data)
         if position != data_size:
             raise ValueError("its size does not match its header")
     return dict(sorted(tensors.items())), metadata

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from pdp.errors import DataError, warn
 from pdp.features.base import Feature
-from pdp.features.lookup import LookupFeature
 from pdp.inference.profiles import NO_ROWS, profile_columns
 from pdp.inference.rules import Choice, choose
 from pdp.sources.dataset import Dataset
@@ -42,11 +41,10 @@ class Roles:
         readers: dict[str, dict[str, Feature]] = {}
         taken = {*labels.values(), *declared}
         for name, feature in declared.items():
-            if (column := feature.source(name).name) in known:
-                readers.setdefault(known.resolve([column])[0], {})[name] = feature
-            weights = feature.weights_source(name) if isinstance(feature, LookupFeature) else None
-            if weights and weights.name in known:
-                taken.update(known.resolve([weights.name]))
+            own, *others = (column.name for column in feature.columns_read(name))
+            if own in known:
+                readers.setdefault(known.resolve([own])[0], {})[name] = feature
+            taken.update(known.resolve([other for other in others if other in known]))
         rest = [name for name in known.all if name and name not in taken and name not in readers]
         return cls(known, labels, readers, rest)
 

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from pdp.features.date_formats import CANDIDATES, EPOCHS, ISO, Survey, guess_dates, rules_for
+from pdp.analyzers.base import Floats
+from pdp.analyzers.counts import Bytes, Lengths
+from pdp.analyzers.dates import CANDIDATES, EPOCHS, ISO, Survey, format_list, guess_dates
+from pdp.backends.cpu import array_program
 from pdp.inference import names
 from pdp.inference.tallies import Numbers, Texts
-from pdp.ops.dates import PARTS, PartPlan, date_numbers
+from pdp.program import nodes, steps
+from pdp.program.layout import Form
 
 _FIRST_SECOND, _LAST_SECOND = 631_152_000, 4_102_444_800  # 1990 and 2100
 _TRIED_VALUES = 256
@@ -39,8 +42,8 @@ class Dates:
     survey: Survey
 
     @classmethod
-    def of(cls, data: Tensor, lengths: Tensor) -> "Dates":
-        return cls(Survey.of(data, lengths, rules_for([None])))
+    def of(cls, data: Bytes, lengths: Lengths) -> "Dates":
+        return cls(Survey.of(data, lengths))
 
     def merge(self, other: "Dates") -> "Dates":
         return Dates(self.survey.merge(other.survey))
@@ -48,18 +51,18 @@ class Dates:
     @property
     def formats(self) -> list[str]:
         """Those that read the most cells."""
-        return self.survey.best(0) or [ISO]
+        return self.survey.best() or [ISO]
 
     @property
     def count(self) -> int:
         """How many cells those read."""
         best = self.formats[0]
-        return self.survey.years(0, None if best == ISO else CANDIDATES.index(best)).dates
+        return self.survey.years(None if best == ISO else CANDIDATES.index(best)).dates
 
     @property
     def others(self) -> int:
         """How many cells hold something else."""
-        return self.survey.cells(0) - self.count
+        return self.survey.cells - self.count
 
     def has_times(self, tally: Numbers | Texts) -> bool:
         if isinstance(tally, Texts):
@@ -67,10 +70,15 @@ class Dates:
         return self.formats[0] in EPOCHS or "%H" in self.formats[0]
 
 
-def days(data: Tensor, lengths: Tensor, date_format: str, *, strict: bool = False) -> Tensor:
-    """The days since 1970 of one packed column, with NaN for other cells unless ``strict``."""
-    rules = rules_for([date_format])
-    rules.rules[0, -1] = not strict
-    part = PartPlan(list(PARTS).index("timestamp"), 0, 0)
-    plan = torch.tensor([part], dtype=torch.float64, device="cpu")
-    return date_numbers(data, lengths, rules, plan)[0]
+def days(data: Bytes, lengths: Lengths, date_format: str) -> Floats:
+    """The days since 1970 of one packed column, with NaN for other cells."""
+    rules = steps.TimeRules(format_list(date_format), lenient=True)
+
+    def results(text: nodes.Node) -> list[nodes.Result]:
+        return [
+            nodes.rows(
+                [steps.time_part("timestamp", steps.parse_time(text, rules))], torch.float64, ()
+            )
+        ]
+
+    return array_program(Form.TEXT, results)(data, lengths)[0]

@@ -13,19 +13,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
+from pdp.analyzers.base import Floats
+from pdp.analyzers.counts import key_array, offsets_of
+from pdp.analyzers.keys import key_type
+from pdp.backends.packing import pack_column
+from pdp.engine.chunks import slice_chunk
 from pdp.errors import DataError
-from pdp.features.keys import key_array, key_type, offsets_of
 from pdp.inference import lists
 from pdp.inference.dates import Dates, may_be_dates
 from pdp.inference.distinct import Distinct, Integers, mixed
 from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
-from pdp.ops.faults import cell_fault
-from pdp.ops.pack import ArrowPacker, Form
-from pdp.pipeline.chunks import slice_chunk
+from pdp.ops.faults import CellError
 from pdp.printing import printable
+from pdp.program.layout import Column, Form
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.memory.frames import Frame
@@ -91,16 +93,11 @@ class Profile:
     def missing(self) -> int:
         return self.rows - self.present
 
-    def _pack(self, table: pa.Table, form: Form) -> list[Tensor]:
+    def _pack(self, table: pa.Table, form: Form) -> list[NDArray[Any]]:
         try:
-            table.validate()
-            return ArrowPacker([(form, [(self.name, self.separator)])])(table, None)
-        except pa.ArrowInvalid as error:
-            raise DataError(f"The Arrow table is not valid: {error}") from error
-        except RuntimeError as error:
-            if (fault := cell_fault(error)) is None:
-                raise
-            raise _WrongFormError(_shown(table.column(0), fault.row)) from None
+            return pack_column(Chunk(table), form, Column(self.name, self.name, self.separator))
+        except CellError as error:
+            raise _WrongFormError(_shown(table.column(0), error.row)) from None
 
     def add(self, table: pa.Table) -> None:
         """Takes in a chunk of just this column."""
@@ -109,28 +106,25 @@ class Profile:
             found = Dates.of(*packed)
             self.dates = found if self.dates is None else self.dates.merge(found)
         elif isinstance(self.tally, Numbers):
-            hashes = self._add_numbers(self.tally, table, packed[-1].reshape(-1))
+            hashes = self._add_numbers(self.tally, table, packed[-1])
         else:
-            self.tally.add(packed[-2], packed[-1].reshape(-1))
+            self.tally.add(packed[-2], packed[-1])
             hashes = text_hashes(*packed[-2:]) if self.is_list else np.empty(0, np.int64)
         if self.is_list:
-            self._add_lists(packed[0][0].numpy(), hashes)
+            self._add_lists(packed[0], hashes)
         self.rows += len(table)
 
-    def _add_numbers(self, numbers: Numbers, table: pa.Table, values: Tensor) -> Integers:
+    def _add_numbers(self, numbers: Numbers, table: pa.Table, values: Floats) -> Integers:
         """Adds the numbers and returns their hashes. A code such as 007 is not a number."""
-        hashes, large = number_hashes(values.numpy()), np.abs(values.numpy()) >= EXACT_IN_FLOAT
+        hashes, large = number_hashes(values), np.abs(values) >= EXACT_IN_FLOAT
         kind = key_type(table.field(0))
         rounded = kind == "float" and "decimal" not in str(table.field(0).type)
         if not rounded and (large.any() or kind not in ("bool", "int", "uint", "float")):
             data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
-            lengths = lengths.reshape(-1)
-            if code := _zero_padded(data.numpy(), lengths.numpy()):
+            if code := _zero_padded(data, lengths):
                 raise _WrongFormError(code[:_MOST_SHOWN])
             if large.any():
-                cells = key_array(
-                    data, offsets_of(torch.from_numpy(lengths.numpy().clip(0)))
-                ).filter(large)
+                cells = key_array(data, offsets_of(lengths)).filter(large)
                 numbers.long |= pc.any(pc.match_substring_regex(cells, r"^\s*-?\d+\s*$")).as_py()
                 # Long ids differ in digits that a float does not keep.
                 hashes = np.where(large, text_hashes(data, lengths), hashes)
@@ -142,7 +136,7 @@ class Profile:
         if not len(counts):
             return
         sizes = counts.astype(np.float64)
-        self.sizes.add(torch.from_numpy(sizes), number_hashes(sizes))
+        self.sizes.add(sizes, number_hashes(sizes))
         starts = np.cumsum(counts) - counts
         places = np.arange(len(hashes)) - np.repeat(starts, counts)
         sums = np.add.reduceat(hashes * (2 * places + 1), starts)

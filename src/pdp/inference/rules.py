@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from pdp.analyzers.dates import ISO
 from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
 from pdp.features.date import DateFeature
-from pdp.features.date_formats import ISO
+from pdp.features.distribution import diagnose
 from pdp.features.list import ListFeature
 from pdp.features.numerical import NumericalFeature
 from pdp.features.text import TextFeature
@@ -19,7 +20,6 @@ from pdp.inference.dates import Dates
 from pdp.inference.lists import NUMBER
 from pdp.inference.profiles import EXACT_IN_FLOAT, Profile
 from pdp.inference.tallies import Numbers, Tally, Texts
-from pdp.stats.distribution import diagnose
 
 # With fewer rows than these, equal or distinct values may be chance, and shapes are noise.
 _ROWS_FOR_CONSTANT, _ROWS_FOR_SHAPE = 10, 30

@@ -1,32 +1,32 @@
 """What is kept of a column's values, in constant memory."""
 
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from torch import Tensor
 
-from pdp.features.keys import key_array, offsets_of
-from pdp.features.vocabulary import Rule, Vocabularies
+from pdp.analyzers.base import Floats
+from pdp.analyzers.counts import Bytes, Counted, Lengths
+from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.vocabulary import Rule, Vocabulary
+from pdp.backends.cpu import array_program
 from pdp.inference.distinct import HASH_BITS, Distinct, Integers, mixed
-from pdp.ops.vocabulary import Tables, count_keys, lookup
+from pdp.program import nodes, steps
+from pdp.program.layout import Form
 from pdp.schema import UNKNOWN_ID
-from pdp.stats.histogram import Histogram, Histograms
-from pdp.stats.moments import Floats
 
 _MOST_FREQUENT = 256
+_HASHING = Vocabulary.unfitted(Rule(max_size=0, oov_buckets=2**HASH_BITS)).table
+_hash = array_program(
+    Form.TEXT, lambda t: [nodes.rows([steps.lookup(t, _HASHING)], torch.int64, ())]
+)
 
 
-@cache
-def _hashing() -> Tables:
-    return Vocabularies([Rule(max_size=0, oov_buckets=2**HASH_BITS)]).tables([0])
-
-
-def text_hashes(data: Tensor, lengths: Tensor) -> Integers:
+def text_hashes(data: Bytes, lengths: Lengths) -> Integers:
     """A hash for each packed cell, and -1 for a missing one."""
-    return lookup(data, lengths.reshape(1, -1), _hashing())[:, 0].numpy() - UNKNOWN_ID
+    return _hash(data, lengths)[0] - UNKNOWN_ID
 
 
 def number_hashes(values: Floats) -> Integers:
@@ -64,12 +64,11 @@ class Numbers(Tally):
 
     def __init__(self) -> None:
         super().__init__()
-        self.histogram = Histogram(np.empty(0), np.empty(0), np.empty(0))
+        self.histogram = Histogram()
         self.infinite = 0
         self.whole, self.long = True, False
 
-    def add(self, values: Tensor, hashes: Integers) -> None:
-        numbers = values.numpy()
+    def add(self, numbers: Floats, hashes: Integers) -> None:
         finite = np.isfinite(numbers)
         self.cells += len(numbers)
         if not finite.all():
@@ -78,7 +77,7 @@ class Numbers(Tally):
         if len(numbers):
             self.present += len(numbers)
             self.whole = self.whole and bool((numbers == np.rint(numbers)).all())
-            self.histogram = self.histogram.merge(Histograms.of(values[None]).columns[0])
+            self.histogram = self.histogram.merge(Histogram.of(numbers))
             self.values.add_each(hashes)
 
     @property
@@ -98,11 +97,10 @@ class Texts(Tally):
         self._kept = pa.array([], pa.large_binary())
         self._frequent = pa.table({"key": self._kept, "count": pa.array([], pa.int64())})
 
-    def add(self, data: Tensor, lengths: Tensor) -> None:
+    def add(self, data: Bytes, lengths: Lengths) -> None:
         self.cells += len(lengths)
-        own, sizes = lengths.numpy(), torch.tensor([len(lengths)], device="cpu")
-        (found,) = count_keys(data, torch.from_numpy(np.where(own == 0, -1, own)), sizes)
-        keys, counts = key_array(found.data, offsets_of(found.lengths)), found.counts.numpy()
+        found = Counted.of(data, np.where(lengths == 0, -1, lengths))
+        keys, counts = found.keys(), found.counts
         self.present += int(counts.sum())
         kept = self.values.add(text_hashes(found.data, found.lengths), counts)
         self._kept = pa.chunked_array([self._kept, keys]).take(kept).combine_chunks()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdp.stats.histogram import Histogram
-from pdp.stats.moments import Floats
+from pdp.analyzers.base import Floats
+from pdp.analyzers.histogram import Histogram
 
 _MOST_BARS = 24
 MOST_VALUES = 5

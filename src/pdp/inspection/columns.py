@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pdp.backends.packing import Packer
+from pdp.engine.fitting import draft
 from pdp.errors import OptionError
 from pdp.features.base import Feature
 from pdp.features.label import Label
@@ -20,8 +22,6 @@ from pdp.inspection.leaks import Leaks
 from pdp.inspection.oddities import in_label, oddities
 from pdp.inspection.sampling import Sample
 from pdp.inspection.views import Cell, Explained, Finding, View
-from pdp.packing.packer import Packer
-from pdp.pipeline.fitting import draft
 from pdp.sources.dataset import Dataset, Verbatim
 from pdp.writing import FilePath, local_inputs
 
@@ -201,14 +201,14 @@ class Report(View):
 def _to_read(roles: Roles) -> list[str]:
     """Returns every column. Those that a declared feature splits are read as they are written."""
     features = ((column, f) for column, own in roles.declared.items() for f in own.values())
-    split = {column for column, feature in features if feature.source(column).separator}
+    split = {column for column, feature in features if feature.columns_read(column)[0].separator}
     return [Verbatim(name) if name in split else name for name in roles.known.all if name]
 
 
 def _check(features: Mapping[str, Feature], labels: Mapping[str, Label], roles: Roles) -> None:
     """Refuses options and column names as a fit would."""
-    stages = draft(features, labels).stages
-    for name in Packer([block for stage in stages for block in stage.inputs]).required:
+    lowering = draft(features, labels)
+    for name in Packer([*lowering.blocks("features"), *lowering.blocks("labels")]).required:
         roles.known.resolve([name])
 
 

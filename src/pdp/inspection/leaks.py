@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from pdp.analyzers.base import Floats
 from pdp.inference.distinct import Integers
 from pdp.inspection.sampling import Sample
 from pdp.inspection.views import Finding
-from pdp.stats.moments import Floats
 
 _LEAST_ROWS, _LEAST_PER_CLASS = 20, 10
 _LEAK = 0.9

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pdp.analyzers.histogram import Histogram
 from pdp.inference.profiles import Profile
 from pdp.inference.tallies import Numbers, Texts
 from pdp.inspection.charts import counted, number, percent
-from pdp.stats.histogram import Histogram
 
 _MARKERS = {
     *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"),

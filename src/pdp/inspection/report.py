@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, overload
 
+from pdp.backends.packing import Packer
+from pdp.engine.reading import open_rows
 from pdp.errors import OptionError, suggest
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
 from pdp.inspection.columns import Report
 from pdp.inspection.drift import Drift
 from pdp.model import PreprocessingModel
-from pdp.packing.packer import Packer
 from pdp.persistence import load
-from pdp.pipeline.reading import open_rows
 from pdp.preprocessor import FeatureSpecs, Preprocessor
 from pdp.writing import FilePath
 

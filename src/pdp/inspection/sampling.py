@@ -4,22 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
+from pdp.analyzers.base import Floats
+from pdp.analyzers.histogram import Histogram
+from pdp.backends.packing import pack_column
 from pdp.inference import dates
 from pdp.inference.profiles import Profile, one_pass
 from pdp.inference.tallies import Numbers, text_hashes
-from pdp.packing.inputs import Column, Form, Input
-from pdp.packing.packer import Packer
+from pdp.program.layout import Column, Form
 from pdp.sources.dataset import Chunk, Dataset
-from pdp.stats.histogram import Histogram, Histograms
-from pdp.stats.moments import Floats
 
 _MOST_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 1000, 40_000
-
-
-def packed(chunk: Chunk, form: Form, column: Column) -> list[torch.Tensor]:
-    return Packer([Input(form, (column,))]).pack(chunk)
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Sample:
                     values = _values(own, name, name in numeric, formats.get(name))
                     columns[name][first:end] = values[picks[first:end] - start]
                     if name in formats:
-                        found = Histograms.of(torch.from_numpy(values)[None]).columns[0]
+                        found = Histogram.of(values)
                         days[name] = days[name].merge(found) if name in days else found
                 start += len(chunk.table)
         numbers = {name: own for name, own in columns.items() if name in numeric}
@@ -69,9 +64,9 @@ class Sample:
 
 def _values(chunk: Chunk, name: str, numeric: bool, date_format: str | None) -> Floats:
     if numeric and date_format is None:
-        values = packed(chunk, Form.NUMBER, Column(name, name))[0][0].numpy()
+        (values,) = pack_column(chunk, Form.NUMBER, Column(name, name))
         return np.where(np.isfinite(values), values, np.nan)
-    data, lengths = packed(chunk, Form.TEXT, Column(name, name))
+    data, lengths = pack_column(chunk, Form.TEXT, Column(name, name))
     if date_format is not None:
-        return dates.days(data, lengths, date_format).numpy()
-    return np.where(lengths[0].numpy() > 0, text_hashes(data, lengths), np.nan)
+        return dates.days(data, lengths, date_format)
+    return np.where(lengths > 0, text_hashes(data, lengths), np.nan)

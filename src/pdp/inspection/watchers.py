@@ -1,26 +1,31 @@
 """Measures new data the way each fitted feature sees it, one feature at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
+from numpy.typing import NDArray
 
+from pdp.analyzers.base import Floats
+from pdp.analyzers.counts import Counted, key_counts
+from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.vocabulary import Vocabulary
+from pdp.backends.cpu import Program
+from pdp.backends.packing import Packer
 from pdp.errors import DataError
-from pdp.features.keys import key_array, offsets_of
-from pdp.inference import dates
 from pdp.inspection import charts
-from pdp.inspection.baselines import Baseline, FittedKeys
+from pdp.inspection.baselines import Baseline
 from pdp.inspection.charts import Chart, Top, number, percent
-from pdp.packing.inputs import Form
-from pdp.pipeline.runner import Runner
+from pdp.program import nodes, steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Node, Result
 from pdp.sources.dataset import Chunk
-from pdp.stats.histogram import Histogram, Histograms
-from pdp.stats.moments import Floats
 
 # Only the commonest values are compared singly, because the share of a rare one is mostly noise.
 _MOST_COMPARED = 50
-_LISTS = (Form.TEXT_LIST, Form.NUMBER_LIST)
 
 
 @dataclass
@@ -59,28 +64,29 @@ class Watcher:
         failure: Why the feature cannot read the data. Nothing is measured then.
     """
 
-    def __init__(self, baseline: Baseline) -> None:
+    def __init__(self, baseline: Baseline, results: Sequence[Result] = ()) -> None:
         self.name, self.failure = baseline.name, ""
         self._baseline, self._facts = baseline, baseline.statistics
-        self._form = baseline.inputs[0].form
-        self._runner = Runner([(self._add, baseline.inputs)])
-        self.columns = self._runner.packer.required
+        self.columns = Packer(baseline.blocks).required
+        first, *others = (steps.read(block.form, block.columns[0]) for block in baseline.blocks)
+        missing = nodes.rows([steps.is_missing(first)], torch.bool)
+        counts = nodes.lists([first], "counts")[0] if baseline.blocks[0].form.is_list else missing
+        self._program = Program([counts, *results, *map(nodes.only_checked, others)])
         self._present = 0
 
     def add_chunk(self, chunk: Chunk) -> None:
         if self.failure:
             return
         try:
-            self._runner(self._runner.packer.pack(chunk), chunk)
+            first, *arrays = (tensor.numpy() for tensor in self._program(chunk))
         except DataError as error:
             self.failure = f"A transform would fail. {error}"
-
-    def _add(self, *tensors: Tensor) -> None:
-        if self._form == Form.TEXT:
-            self._present += int((tensors[1][0].numpy() >= 0).sum())
         else:
-            first = tensors[0][0].numpy()
-            self._present += int((first > 0 if self._form in _LISTS else np.isfinite(first)).sum())
+            self._present += int(np.count_nonzero(~first if first.dtype == bool else first))
+            self._add(*arrays)
+
+    def _add(self, *arrays: NDArray[Any]) -> None:
+        """Takes in the arrays of the ``results`` that it was made with."""
 
     def comparison(self, fitted_rows: int) -> Comparison:
         rows = self._baseline.rows
@@ -101,21 +107,20 @@ def _share_up_to(histogram: Histogram, points: Floats) -> Floats:
 class NumberWatcher(Watcher):
     """Compares numbers with the fitted histogram, where the feature kept one."""
 
-    def __init__(self, baseline: Baseline) -> None:
-        super().__init__(baseline)
-        self._fitted = baseline.histogram
-        self._seen = Histogram(np.empty(0), np.empty(0), np.empty(0))
+    def __init__(self, baseline: Baseline, numbers: Node) -> None:
+        super().__init__(baseline, [nodes.rows([numbers], torch.float64, ())])
+        self._fitted, self._seen = baseline.lowered.histogram, Histogram()
         self._outside = 0
 
-    def _add(self, *tensors: Tensor) -> None:
-        values = tensors[0][:1]
-        self._seen = self._seen.merge(Histograms.of(values).columns[0])
+    def _add(self, *arrays: NDArray[Any]) -> None:
+        (values,) = arrays
+        self._seen = self._seen.merge(Histogram.of(values))
         self._present = self._seen.count
         if self._fitted is not None and self._fitted.count:
             low, high = self._fitted.quantiles([0, 1])
             # Allow for the difference between a float32 and the same value read from text.
             low, high = low - abs(low) * 1e-7, high + abs(high) * 1e-7
-            finite = values.numpy()[np.isfinite(values.numpy())]
+            finite = values[np.isfinite(values)]
             self._outside += int(((finite < low) | (finite > high)).sum())
 
     def comparison(self, fitted_rows: int) -> Comparison:
@@ -143,12 +148,6 @@ class NumberWatcher(Watcher):
 class DateWatcher(NumberWatcher):
     """A fit keeps only the years of dates, so there is no shift."""
 
-    def _add(self, *tensors: Tensor) -> None:
-        data, lengths = tensors
-        super()._add(dates.days(data, lengths, self._facts["format"])[None])
-        if self._baseline.date_errors == "raise":
-            dates.days(data, lengths, self._facts["format"], strict=True)
-
     def comparison(self, fitted_rows: int) -> Comparison:
         now, count = self._seen, self._facts["dates"]
         seen = Comparison(now.count, 1 - count / fitted_rows if fitted_rows else None)
@@ -167,21 +166,20 @@ class DateWatcher(NumberWatcher):
 class KeyWatcher(Watcher):
     """Counts values by their place in a fitted vocabulary."""
 
-    def __init__(self, baseline: Baseline, fitted: FittedKeys) -> None:
-        super().__init__(baseline)
+    def __init__(self, baseline: Baseline, keys: Node, fitted: Vocabulary) -> None:
+        super().__init__(baseline, [key_counts(keys)])
         self._fitted = fitted
         self._counts = np.zeros(len(fitted.counts))
         self._unknown = 0
         self._examples: dict[bytes, int] = {}
 
-    def _add(self, *tensors: Tensor) -> None:
-        super()._add(*tensors)
-        keys = self._fitted.count(*tensors)
-        places = self._fitted.find(keys.data, keys.lengths).numpy()
-        counts, known = keys.counts.numpy(), places >= 0
+    def _add(self, *arrays: NDArray[Any]) -> None:
+        keys = Counted(*arrays[:3])
+        places = self._fitted.indexes(keys.data, keys.lengths)
+        counts, known = keys.counts, places >= 0
         np.add.at(self._counts, places[known], counts[known])
         self._unknown += int(counts[~known].sum())
-        texts = key_array(keys.data, offsets_of(keys.lengths))
+        texts = keys.keys()
         for at in np.argsort(np.where(known, 0, -counts), kind="stable")[:3]:
             if not known[at]:
                 key = texts[at].as_py()[:60]
@@ -197,19 +195,19 @@ class KeyWatcher(Watcher):
         examples = ", ".join(repr(key.decode(errors="replace")) for key in [*self._examples][:3])
         seen.unknown_text = f"are not in the vocabulary, such as {examples}"
         seen.fitted_values = total = fitted.present
-        if self._unknown and fitted.closed:
+        if self._unknown and not fitted.rule.oov_buckets:
             seen.failure = f"A transform would fail on classes that were not fitted: {examples}."
         if total:
             unknown = total - int(fitted.counts.sum())
             seen.fitted_unknown = unknown / total
             # The Good-Turing estimate: unseen values are as frequent as the rarest known ones.
-            rarest = fitted.min_count * int(np.sum(fitted.counts == fitted.min_count))
+            rarest = fitted.rule.min_count * int(np.sum(fitted.counts == fitted.rule.min_count))
             seen.expected_unknown = (unknown + rarest) / total
-        self._add_shift(seen, None if fitted.shared or not total else fitted.counts / total)
+        self._add_shift(seen, None if self._baseline.shared or not total else fitted.counts / total)
         return seen
 
     def _add_shift(self, seen: Comparison, before: Floats | None) -> None:
-        now, keys = self._counts / seen.values, self._fitted.keys
+        now, keys = self._counts / seen.values, self._fitted.keys()
         weight = now if before is None else np.maximum(now, before)
         top = np.argsort(-weight, kind="stable")[:_MOST_COMPARED]
         values = [key.decode(errors="replace") for key in keys.take(top).to_pylist()]
@@ -227,9 +225,11 @@ class KeyWatcher(Watcher):
 
 
 def watcher_for(baseline: Baseline) -> Watcher:
-    if baseline.keys is not None:
-        return KeyWatcher(baseline, baseline.keys)
-    if baseline.date_errors is not None:
-        return DateWatcher(baseline)
-    numeric = baseline.inputs[0].form in (Form.NUMBER, Form.EXACT)
-    return NumberWatcher(baseline) if numeric else Watcher(baseline)
+    lowered, block = baseline.lowered, baseline.blocks[0]
+    if lowered.keys is not None and lowered.vocabulary is not None:
+        return KeyWatcher(baseline, lowered.keys, lowered.vocabulary)
+    if lowered.time is not None:
+        return DateWatcher(baseline, steps.time_part("timestamp", lowered.time))
+    if block.form in (Form.NUMBER, Form.EXACT):
+        return NumberWatcher(baseline, steps.read(Form.NUMBER, block.columns[0]))
+    return Watcher(baseline)

@@ -66,7 +66,7 @@ def export(
         manifest = Manifest(
             format=chosen,
             slots=slots,
-            stages=target.stages if raw else (),
+            blocks=target.blocks if raw else (),
             schema=None if raw else target.example_batch().schema,
             outputs=pytree.treespec_dumps(program.call_spec.out_spec),
         )

@@ -36,8 +36,7 @@ def _aotinductor(program: ExportedProgram, manifest: Manifest, file: Path) -> No
     # The blocks once more, as lines of tab-separated names, for programs without a JSON parser.
     blocks = "\n".join(
         "\t".join([block.form.name, *(column.name for column in block.columns)])
-        for stage in manifest.stages
-        for block in stage
+        for block in manifest.blocks
     )
     options = {"aot_inductor.package": True, "aot_inductor.metadata": {"pdp_blocks": blocks}}
     try:

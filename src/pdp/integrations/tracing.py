@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from pdp.engine.pipeline import Pipeline
 from pdp.errors import OptionError, PdpError
-from pdp.features.base import Stage
 from pdp.nn.encoder import Encoder
-from pdp.packing.inputs import Input
-from pdp.pipeline import Pipeline
 from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.program.layout import Column, PackedBlock
+from pdp.program.linear import calls_of
+from pdp.program.nodes import Call
 from pdp.schema import Schema
 from pdp.serving.layout import ROWS, Slot, batch_of, batch_slots, packed_slots
 from pdp.tensors.batch import Batch
@@ -85,19 +86,25 @@ def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(lines[:2]):.400}"
 
 
-def trace_packed(function: Callable[..., Any], inputs: Sequence[Input]) -> ExportedProgram:
-    """The graph of a function of the tensors that some inputs are packed into."""
-    slots = packed_slots(inputs)
+def trace_packed(function: Callable[..., Any], blocks: Sequence[PackedBlock]) -> ExportedProgram:
+    """The graph of a function of the tensors of some packed blocks."""
+    slots = packed_slots(blocks)
     return _record(_Graph(None, function), slots, _examples(slots, {ROWS: _EXAMPLE_ROWS}))
 
 
-def _check_stage(stage: Stage[Any]) -> None:
+def trace_call(call: Call) -> ExportedProgram:
+    """The graph of a step that runs Python. Raises ``PdpError`` if there is none."""
+    blocks = [
+        PackedBlock(form, (Column("", call.feature),) * len(nodes))
+        for form, nodes in call.arguments
+    ]
     try:
-        trace_packed(lambda *tensors: tuple(stage.transform(*tensors)), stage.inputs)
+        return trace_packed(lambda *tensors: tuple(call.function(*tensors)), blocks)
+    except PdpError:
+        raise
     except Exception as error:
-        names = ", ".join(map(repr, stage.features))
         raise PdpError(
-            f"Feature {names} cannot be exported, because torch.export cannot trace it "
+            f"Feature {call.feature!r} cannot be exported, because torch.export cannot trace it "
             f"({_first_line(error)}). Write it with torch operations that do not branch on "
             "values, serve the model with save and pdp.load, or export only its learned half with "
             "inputs='batch'."
@@ -106,9 +113,9 @@ def _check_stage(stage: Stage[Any]) -> None:
 
 def empty_batch(pipeline: Pipeline) -> Batch:
     """A batch without rows, for its types and shapes."""
-    slots = packed_slots(pipeline.runner.packer.inputs)
+    slots = packed_slots(pipeline.packer.blocks)
     sizes = {size: 0 for slot in slots for size in slot.shape if isinstance(size, str)}
-    return pipeline.run(_examples(slots, sizes))
+    return pipeline.run(tuple(_examples(slots, sizes)), labelled=False)
 
 
 def _empty_batch_of(schema: Schema) -> Batch:
@@ -147,9 +154,9 @@ class Target:
         self.pipelines = [pipeline_of(preprocessor) for preprocessor in self.preprocessors]
 
     @property
-    def stages(self) -> list[Sequence[Input]]:
-        """The inputs of each stage."""
-        return [stage.inputs for pipeline in self.pipelines for stage in pipeline.stages]
+    def blocks(self) -> list[PackedBlock]:
+        """The packed layout of each preprocessor in turn."""
+        return [block for pipeline in self.pipelines for block in pipeline.packer.blocks]
 
     def example_batch(self) -> Batch:
         """A batch without rows, of the kind that the learned half takes."""
@@ -169,20 +176,24 @@ class Target:
 
     def from_raw(self) -> tuple[ExportedProgram, list[Slot]]:
         """The graph from the packed tensors of each preprocessor in turn."""
-        stages = [stage for pipeline in self.pipelines for stage in pipeline.stages]
-        slots = packed_slots([block for stage in stages for block in stage.inputs])
-        spans, start = {}, 0
+        slots, programs, start = packed_slots(self.blocks), {}, 0
         for preprocessor, pipeline in zip(self.preprocessors, self.pipelines, strict=True):
-            spans[preprocessor] = slice(start, start := start + pipeline.runner.spans[-1].stop)
+            span = slice(start, start := start + len(packed_slots(pipeline.packer.blocks)))
+            programs[preprocessor] = pipeline.compiled({}, exported=True), span
 
         def call(*tensors: Tensor) -> Any:
-            return self.model(_Rows(lambda pre: pipeline_of(pre).run(tensors[spans[pre]])))
+            def batch_for(preprocessor: Preprocessor) -> Batch:
+                own, span = programs[preprocessor]
+                return own.batch(own.program.traced(tensors[span]))
+
+            return self.model(_Rows(batch_for))
 
         try:
             return self._trace(call, slots, _examples(slots, {ROWS: _EXAMPLE_ROWS})), slots
         except _UntraceableError:
-            for stage in stages:
-                _check_stage(stage)
+            for feature in (own for p in self.pipelines for own in p.lowered_features.values()):
+                for step in calls_of(feature.nodes):
+                    trace_call(step)
             raise
 
     def from_batch(self) -> tuple[ExportedProgram, list[Slot]]:

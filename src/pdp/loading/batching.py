@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from pdp.background import map_ahead
+from pdp.loading.picking import PART, shuffled
 from pdp.loading.plan import Piece, Plan, Window
 from pdp.loading.processed import Picker, ProcessedRows
 from pdp.loading.raw import Indices, RawRows, gather
-from pdp.ops.batching import PART, shuffled
 from pdp.tensors.batch import Batch
 
 # Each part costs time in every batch, so a window of many small splits is joined first.

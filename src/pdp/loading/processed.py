@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pdp.errors import DataError
-from pdp.ops.batching import pick_lists, pick_rows
+from pdp.loading.picking import pick_lists, pick_rows
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
 from pdp.tensors.container import describe
@@ -113,7 +113,7 @@ class Picker:
         }
 
     def pick(self, rows: NDArray[np.int64]) -> Batch:
-        """Returns a batch that owns its memory. See ``pdp.ops.batching`` for what a pick is."""
+        """Returns a batch that owns its memory. See ``pdp.loading.picking`` for what a pick is."""
         picks = torch.from_numpy(rows)
         tensors = pick_rows(self._parts, len(self._paths), picks)
         items: list[tuple[Path, Any]] = list(zip(self._paths, tensors, strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pdp.ops.batching import PART
+from pdp.loading.picking import PART
 from pdp.sources.dataset import Chunk
 from pdp.sources.memory.frames import serialized
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from pdp.engine.history import History, Past
 from pdp.errors import FileError
 from pdp.loading.raw import RawRows
-from pdp.pipeline.history import History, Past
 from pdp.schema import Output
 from pdp.sources.dataset import CHUNK_ROWS, Chunk
 
@@ -42,8 +42,7 @@ def row_bytes(outputs: Sequence[Output]) -> int:
 
 def series_contexts(history: History, splits: Iterator[RawRows]) -> Iterator[SeriesContext]:
     """Yields the context of each split of one source, given the unfiltered splits in order."""
-    assert history.stage is not None
-    width = row_bytes(history.stage.outputs())
+    width = row_bytes([output for window in history.windows for output in window.outputs])
     group: list[RawRows] = []
     most_rows = 0
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from pdp import background
+from pdp.analyzers.base import merged
 from pdp.errors import DataError, OptionError, import_extra
 from pdp.loading.errors import ServiceError
 from pdp.loading.options import is_amount, suggesting_keywords, whole, whole_or_none
@@ -18,11 +19,10 @@ from pdp.loading.raw import RawRows
 from pdp.loading.work import Task
 from pdp.progress import tracked
 from pdp.sources.dataset import Dataset
-from pdp.stats.statistic import merged
 
 if TYPE_CHECKING:
+    from pdp.engine.fitting import FitPass
     from pdp.loading.remote.session import Session
-    from pdp.pipeline import FitPass
 
 _DEFAULT_IN_FLIGHT = 8
 _MOST_SPLITS_PER_SUMMARY = 16

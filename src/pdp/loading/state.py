@@ -44,10 +44,16 @@ def load(state: Any, settings: dict[str, Any], rows: list[int]) -> Cursor:
         )
     # A filter is compared by the rows that it keeps. Older states have only its signature.
     by_rows = "kept_digests" in state and settings["filter"] is not None
+    # The digest of a fit starts with its format version, and only those of one version compare.
+    # The order of rows does not depend on the fit.
+    fits = (
+        str(own.get("preprocessor")).rpartition(":")[0] for own in (state["settings"], settings)
+    )
+    skipped = ["filter"] * by_rows + ["preprocessor"] * (len(set(fits)) > 1)
     reasons = [
         _DIGESTS.get(name, f"{name} was {saved!r} and is now {value!r}")
         for name, value in settings.items()
-        if (saved := state["settings"].get(name)) != value and not (by_rows and name == "filter")
+        if (saved := state["settings"].get(name)) != value and name not in skipped
     ]
     if reasons:
         raise _refusal("; ".join(reasons))

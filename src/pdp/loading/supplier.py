@@ -14,6 +14,9 @@ import torch
 from pyarrow.compute import Expression
 
 from pdp.background import map_ahead
+from pdp.engine.history import History
+from pdp.engine.pipeline import Pipeline
+from pdp.engine.snapshots import fingerprint
 from pdp.errors import OptionError
 from pdp.loading.catalog import Catalog
 from pdp.loading.filtering import Condition, RowFilter, Tally
@@ -23,10 +26,7 @@ from pdp.loading.raw import RawRows
 from pdp.loading.series import ContextStore, row_bytes, series_contexts
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
-from pdp.ops.library import single_threaded
-from pdp.ops.recycling import Recycler
-from pdp.pipeline import Pipeline
-from pdp.pipeline.history import History
+from pdp.ops.threads import single_threaded
 
 # Whole splits are preprocessed at once if their rows are this narrow, or all data is this small.
 _NARROW_ROW_BYTES = 384
@@ -122,7 +122,7 @@ class Supplier:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.pipeline.fingerprint()
+        return fingerprint(self.pipeline)
 
     def _scan_series(self, catalog: Catalog, history: History) -> ContextStore:
         """Reads each source's time series once, in order, so that any split can then run alone."""
@@ -185,7 +185,7 @@ class Supplier:
         """Returns ``Work.run`` for one pass, with each half running where the options put it."""
         recipe, work = self._recipe, self._work
         remote = self._on_service(work.run if recipe.offload else work.reading.read)
-        cores, recycler = threading.Semaphore(threads), Recycler()
+        cores = threading.Semaphore(threads)
 
         def run(job: Task | RawRows) -> RawRows | ProcessedRows:
             if recipe.offload:
@@ -196,7 +196,7 @@ class Supplier:
             raw = remote(job) if recipe.service and isinstance(job, Task) else None
             # With fewer splits than threads, each split uses several cores instead.
             spread = isinstance(job, Task) and len(self._tasks) < threads
-            with cores, recycler.active(), nullcontext() if spread else _on_one_core():
+            with cores, nullcontext() if spread else _on_one_core():
                 if isinstance(job, RawRows):
                     return work.transform(job)
                 return work.finish(job, raw or work.reading.read(replace(job, threads=spread)))

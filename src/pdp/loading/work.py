@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pdp.engine.history import History
+from pdp.engine.pipeline import Pipeline
 from pdp.errors import DataError, OptionError, PdpError
 from pdp.loading.filtering import RowFilter, Tally
 from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows, span
 from pdp.loading.series import SeriesContext
-from pdp.pipeline import Pipeline
-from pdp.pipeline.history import History
 from pdp.sources.dataset import Chunk, Split
 from pdp.tensors.batch import Batch
 

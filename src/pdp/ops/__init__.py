@@ -1,13 +1,4 @@
-"""The C++ operators: one module per family, with typed wrappers and fake kernels."""
+"""The native library: loading it, its errors, and the shapes that its operators return."""
 
-# Tracing or loading a graph needs the fake kernels of all of them.
-from pdp.ops import (  # noqa: F401
-    batching,
-    cross,
-    dates,
-    lists,
-    numbers,
-    series,
-    text,
-    vocabulary,
-)
+# Tracing or loading a graph needs these.
+from pdp.ops import shapes  # noqa: F401

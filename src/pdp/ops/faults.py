@@ -1,37 +1,53 @@
-"""How an operator names a bad cell, and how its caller reads the place back."""
+"""The error for a bad cell, and how it gets from native code to Python."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any
 
-_PREFIX = re.compile(r"pdp input (\d+), row (\d+): (.*)")
-
-
-class CellFault(NamedTuple):
-    """A bad cell: its column among those that the operator was given, and its row from 0."""
-
-    column: int
-    row: int
-    problem: str
-
-    def error(self) -> RuntimeError:
-        """The error that ``CellError`` in C++ arrives as."""
-        return RuntimeError(f"pdp input {self.column}, row {self.row}: {self.problem}")
+from pdp.errors import DataError
+from pdp.ops.library import native
 
 
-def cell_fault(error: Exception) -> CellFault | None:
-    """The cell that the error blames, if it blames one."""
-    found = _PREFIX.search(str(error))
-    return CellFault(int(found[1]), int(found[2]), found[3]) if found else None
+class Cause(IntEnum):
+    """The faults that a caller acts on, as ``CellError::Cause`` in csrc/base/errors.h."""
+
+    BAD_VALUE = 0
+    MISSING_TIME = 1
+    OUT_OF_ORDER = 2
 
 
-@contextmanager
-def after_columns(count: int) -> Iterator[None]:
-    """For an operator that sees a stage's columns from ``count`` on: counts the earlier ones."""
-    try:
-        yield
-    except RuntimeError as error:
-        if fault := cell_fault(error):
-            raise fault._replace(column=fault.column + count).error() from None
-        raise
+class CellError(DataError):
+    """A cell cannot be used.
+
+    Attributes:
+        row: Its row among those that were being processed, from 0.
+        problem: What is wrong, and what to do about it.
+        subject: The feature and column, once they are known.
+        place: The row as the user knows it, once that is known.
+    """
+
+    def __init__(
+        self,
+        row: int,
+        problem: str,
+        subject: str = "",
+        place: str = "",
+        cause: Cause = Cause.BAD_VALUE,
+    ) -> None:
+        self.row, self.problem, self.subject, self.place = row, problem, subject, place
+        self.cause, where = cause, place or f"row {row}"
+        super().__init__(f"{subject}, {where}: {problem}" if subject else f"In {where}: {problem}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CellError, (self.row, self.problem, self.subject, self.place, self.cause)
+
+
+def cell_fault(error: Exception) -> CellError | None:
+    """Returns the bad cell behind an error that this thread has just caught, if there is one."""
+    if isinstance(error, CellError):
+        return error
+    found = native.take_cell_error()
+    # The record may be left from an error that nobody asked about.
+    if found is None or found[2] not in str(error):
+        return None
+    subject, row, problem, cause = found
+    return CellError(row, problem, subject, cause=Cause(cause))

@@ -9,15 +9,14 @@ import torch
 from torch import Tensor
 
 from pdp.errors import SavedFileError
-from pdp.ops.pack import TENSORS
-from pdp.packing.inputs import Column, Form, Input
+from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
 from pdp.tensors.jagged import JaggedTensor
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
 
 MANIFEST_NAME = "pdp.json"
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 # The first format that has a suffix is its default.
 SUFFIXES = {
     "torch_export": (".pt2",),
@@ -27,12 +26,6 @@ SUFFIXES = {
 }
 
 ROWS = "rows"
-_ROLES = {
-    torch.uint8: "bytes",
-    torch.int32: "lengths",
-    torch.int64: "integers",
-    torch.float64: "values",
-}
 
 
 @dataclass(frozen=True)
@@ -48,18 +41,17 @@ class Slot:
         return {"name": self.name, "dtype": dtype, "shape": list(self.shape)}
 
 
-def packed_slots(inputs: Sequence[Input]) -> list[Slot]:
-    """The tensors that a packer of these inputs returns."""
+def packed_slots(blocks: Sequence[PackedBlock]) -> list[Slot]:
+    """The tensors that a packer of these blocks returns."""
     slots = []
-    for index, block in enumerate(inputs):
+    for index, block in enumerate(blocks):
         shapes: dict[str, tuple[int | str, ...]] = {
             "cells": (len(block.columns), ROWS),
             "rows": (ROWS,),
         }
-        for place, dtype, follows in TENSORS[block.form]:
-            role = "counts" if place == 0 else _ROLES[dtype]
+        for part, dtype, follows in TENSORS[block.form]:
             shape = shapes.get(follows, (f"{follows}{index}",))
-            slots.append(Slot(f"block{index}.{role}", dtype, shape))
+            slots.append(Slot(f"block{index}.{part}", dtype, shape))
     return slots
 
 
@@ -123,22 +115,21 @@ class Manifest:
     Attributes:
         format: One of ``SUFFIXES``.
         slots: The program's arguments.
-        stages: For a program of raw rows, the inputs of each stage, in order.
+        blocks: For a program of raw rows, their packed layout.
         schema: For a program of batches, their schema.
         outputs: How the flat results nest, as a serialised pytree spec.
     """
 
     format: str
     slots: Sequence[Slot]
-    stages: Sequence[Sequence[Input]]
+    blocks: Sequence[PackedBlock]
     schema: Schema | None
     outputs: str
 
     def dumps(self) -> str:
         blocks = [
-            {"form": block.form.name, "stage": index, "columns": list(map(asdict, block.columns))}
-            for index, stage in enumerate(self.stages)
-            for block in stage
+            {"form": block.form.name, "columns": list(map(asdict, block.columns))}
+            for block in self.blocks
         ]
         return json.dumps(
             {
@@ -159,17 +150,17 @@ class Manifest:
                 f"it has export version {plain['version']}, and this pdp reads up to "
                 f"{MANIFEST_VERSION}. Upgrade pdp"
             )
-        stages: dict[int, list[Input]] = {}
-        for block in plain["blocks"]:
-            columns = tuple(Column(**column) for column in block["columns"])
-            stages.setdefault(block["stage"], []).append(Input(Form[block["form"]], columns))
+        blocks = [
+            PackedBlock(Form[block["form"]], tuple(Column(**column) for column in block["columns"]))
+            for block in plain["blocks"]
+        ]
         return cls(
             plain["format"],
             [
                 Slot(t["name"], getattr(torch, t["dtype"]), tuple(t["shape"]))
                 for t in plain["tensors"]
             ],
-            list(stages.values()),
+            blocks,
             None if plain["schema"] is None else Schema.from_dict(plain["schema"]),
             plain["outputs"],
         )

@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pdp.backends.cpu import Rows, located
+from pdp.backends.packing import Packer
+from pdp.engine import reading
 from pdp.errors import DataError
-from pdp.ops.faults import cell_fault
-from pdp.packing.packer import Packer, cell_error
-from pdp.pipeline import reading
-from pdp.serving.blame import blamed_column
 from pdp.serving.layout import Manifest, batch_tensors
-from pdp.sources.dataset import Chunk
 from pdp.tensors.batch import Batch
 
 
@@ -30,39 +28,32 @@ class ExportedModel:
 
     def __init__(self, manifest: Manifest, run: Callable[..., Any]) -> None:
         self._manifest, self._run = manifest, run
-        self._packer = Packer([block for stage in manifest.stages for block in stage])
+        self._packer = Packer(manifest.blocks)
         self.format = manifest.format
         self.columns = tuple(map(str, self._packer.required))
 
     def __call__(self, data: Any) -> Any:
-        tensors, chunk = self._packed(data)
-        with torch.no_grad():
-            try:
-                return self._run(*tensors)
-            except RuntimeError as error:
-                fault = cell_fault(error)
-                if fault is None:
-                    raise
-                column = blamed_column(self._run, self._manifest.stages, tensors, fault)
-                if column is None:
-                    raise DataError(f"Row {fault.row}: {fault.problem}") from None
-                raise cell_error(fault._replace(column=0).error(), [column], chunk) from None
+        tensors, rows = self._packed(data)
+        before = torch.is_grad_enabled()
+        # The context manager would take a tenth of the time of one row.
+        torch._C._set_grad_enabled(False)
+        try:
+            return self._run(*tensors)
+        except RuntimeError as error:
+            raise located(error, rows) from error.__cause__
+        finally:
+            torch._C._set_grad_enabled(before)
 
     def pack(self, data: Any) -> tuple[Tensor, ...]:
         """The program's arguments for these rows, as ``Preprocessor.pack`` gives them."""
         return tuple(self._packed(data)[0])
 
-    def _packed(self, data: Any) -> tuple[Sequence[Tensor], Chunk | None]:
-        packer = self._packer
-        if type(data) is dict and packer.is_row(data) and (tensors := packer.pack_row(data)):
-            return tensors, None
+    def _packed(self, data: Any) -> tuple[Sequence[Tensor], Rows | None]:
         if self._manifest.schema is not None:
             return self._checked(self._of_batch(data)), None
-        if isinstance(data, tuple) and data and isinstance(data[0], Tensor):
+        if reading.is_packed(data):
             return self._checked(data), None
-        dataset = reading.open_rows(data, packer)
-        chunk = reading.whole_chunk(dataset, packer.columns(dataset))
-        return packer.pack(chunk), chunk
+        return reading.on_all_rows(lambda rows: (self._packer.pack(rows), rows), data, self._packer)
 
     def _of_batch(self, batch: Any) -> list[Tensor]:
         if not isinstance(batch, Batch):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.library import register_autograd, register_fake
 
-from pdp.ops.library import unknown_size
+from pdp.ops.shapes import unknown_size
 from pdp.tensors.operators import cat_positions, positions, row_of_each_value, taken_ranges
 
 

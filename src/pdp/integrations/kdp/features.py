@@ -3,10 +3,10 @@
 import math
 import re
 import string
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,61 +14,38 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from pdp.analyzers.counts import key_array, offsets_of
 from pdp.errors import PdpError, import_extra
 from pdp.features import options
-from pdp.features.base import Context, Feature, Parts, Stage
+from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
-from pdp.features.keys import key_array, offsets_of
+from pdp.features.outputs import dense_output, id_output, vector_output
+from pdp.features.scope import Lowered, Place, Scope
 from pdp.features.text import TextFeature
-from pdp.features.text_stage import TextStage
-from pdp.nn.layer import is_exporting
-from pdp.ops.faults import CellFault, after_columns
-from pdp.ops.numbers import check_exact
-from pdp.packing.inputs import Column, Form, Input
-from pdp.schema import UNKNOWN_ID, Output
+from pdp.ops.faults import CellError
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.nodes import Call, Node
+from pdp.schema import UNKNOWN_ID
 
-F = TypeVar("F", bound=Feature)
 Hashes = np.ndarray[Any, np.dtype[np.uint64]]
 
 _CROSS_SEED, _CROSS_FACTOR = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
 _DATE = r"^(?P<year>\d{1,4})[-/](?P<month>\d{1,2})[-/](?P<day>\d{1,2})(?:[ T].*)?$"
 
 
-def _id_output(name: str, ids: int) -> Output:
-    return Output(name=name, kind="id", cardinality=UNKNOWN_ID + ids, table=name, oov_buckets=0)
-
-
-def _dense_output(name: str, width: int) -> Output:
-    columns = tuple(f"{name}.{index}" for index in range(width)) if width > 1 else (name,)
-    return Output(name=name, kind="dense", width=width, columns=columns)
-
-
-def _refuse_export(names: Iterable[str]) -> None:
-    if is_exporting():
+def _refuse_export(name: str) -> None:
+    if torch.compiler.is_exporting():
         raise PdpError(
-            f"Feature {next(iter(names))!r} cannot be exported, because KDP's hashes, dates and "
+            f"Feature {name!r} cannot be exported, because KDP's hashes, dates and "
             "stop words are reproduced in Python. Serve the file that save() writes, or move to "
             "the features that from_kdp(..., print_spec=True) prints."
         )
 
 
-def _texts(data: Tensor, lengths: Tensor) -> list[pa.Array]:
-    """Each column of packed text as bytes, where missing is empty, as KDP reads a file."""
-    cells = key_array(data.contiguous(), offsets_of(lengths.clamp(min=0).flatten()))
-    columns, rows = lengths.shape
-    return [cells.slice(index * rows, rows) for index in range(columns)]
-
-
-class _SpecStage(Stage[F]):
-    """A stage that has nothing to fit."""
-
-    def __init__(self, features: Mapping[str, F], context: Context) -> None:
-        super().__init__(features, context)
-        self.fitted = True
-
-    @property
-    def fit_inputs(self) -> list[Input]:
-        return []
+def _texts(data: Tensor, lengths: Tensor) -> pa.Array:
+    """A column of packed text as bytes, where missing is empty, as KDP reads a file."""
+    return key_array(data.numpy(), offsets_of(lengths.numpy()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,54 +60,27 @@ class KdpNumber(Feature, kind="kdp_number"):
     steps: tuple[tuple[float, float, float, float], ...] = ()
     edges: tuple[float, ...] | None = None
 
-    def stage(self) -> type[Stage[Any]]:
-        return _Numbers if self.edges is None else _Bins
-
-
-class _Numbers(_SpecStage[KdpNumber]):
-    def __init__(self, features: Mapping[str, KdpNumber], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.NUMBER)]
-        depth = max(len(feature.steps) for feature in features.values())
-        padded = [(*f.steps, *[(0, 1, 1, 0)] * depth)[:depth] for f in features.values()]
-        steps = torch.tensor(padded, dtype=torch.float32, device="cpu")
-        self._steps = steps.reshape(len(features), depth, 4).permute(1, 2, 0).contiguous()
-
-    def outputs(self) -> list[Output]:
-        return [_dense_output(name, 1) for name in self.features]
-
-    def scaled(self, values: Tensor) -> Tensor:
-        x = values.nan_to_num(0, 0, 0).T.float()
-        for centre, spread, factor, offset in self._steps:
-            x = (x - centre) / spread * factor + offset
-        return x.nan_to_num().contiguous()
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        return Parts(self.scaled(*tensors))
-
-
-class _Bins(_Numbers):
-    def __init__(self, features: Mapping[str, KdpNumber], context: Context) -> None:
-        super().__init__(features, context)
-        own = (feature.edges for feature in features.values())
-        self._edges = [torch.tensor(edges, dtype=torch.float32, device="cpu") for edges in own]
-
-    def outputs(self) -> list[Output]:
-        pairs = zip(self.features, self._edges, strict=True)
-        return [_id_output(name, len(edges) + 1) for name, edges in pairs]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        pairs = zip(self.scaled(*tensors).unbind(1), self._edges, strict=True)
-        bins = [torch.bucketize(x.contiguous(), edges, right=True) for x, edges in pairs]
-        return Parts(ids=torch.stack(bins, 1) + UNKNOWN_ID)
+    def lower(self, scope: Scope) -> Lowered:
+        name, rounded = scope.name, partial(steps.unary, "float32")
+        raw = scope.read(Form.NUMBER, place=Place(None if self.edges is None else "kdp_bins"))
+        x = rounded(steps.fill_missing(raw, 0))
+        for centre, spread, factor, offset in np.array(self.steps, np.float32).tolist():
+            x = rounded(rounded(rounded(rounded(x - centre) / spread) * factor) + offset)
+        if self.edges is None:
+            return Lowered(output=dense_output(name, [name]), nodes=[x])
+        edges = np.array(self.edges, np.float32).astype(np.float64)
+        x = steps.fill_missing(steps.clip(x, -3.4028234663852886e38, 3.4028234663852886e38), 0)
+        return Lowered(
+            output=id_output(name, UNKNOWN_ID + len(edges) + 1),
+            nodes=[steps.bucketize(x, edges, UNKNOWN_ID)],
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class KdpCategory(CategoricalFeature, kind="kdp_category"):
     """A category whose text is taken as a file has it, even if it looks like a number."""
 
-    def source(self, name: str) -> Column:
-        return Column(self.column or name, name, verbatim=True)
+    verbatim = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,8 +103,40 @@ class KdpHash(Feature, kind="kdp_hash"):
         super().__post_init__()
         options.check_integer(self, "buckets", 1, 2**62)
 
-    def stage(self) -> type[Stage[Any]]:
-        return _Hashes
+    def lower(self, scope: Scope) -> Lowered:
+        arguments = []
+        for column, whole in self.columns:
+            if whole:
+                integers = steps.to_integer(scope.read(Form.EXACT, scope.column(column)), 0)
+                # Whole numbers are packed as positions are.
+                arguments.append((Form.POSITION, [integers]))
+            else:
+                arguments.append(
+                    (Form.TEXT, [scope.read(Form.TEXT, scope.column(column, verbatim=True))])
+                )
+        call = Call(partial(self._buckets, scope.name), arguments, scope.name)
+        return Lowered(
+            output=id_output(scope.name, UNKNOWN_ID + self.buckets),
+            nodes=[steps.returned(call, "integers")],
+        )
+
+    def _buckets(self, name: str, *tensors: Tensor) -> tuple[Tensor]:
+        _refuse_export(name)
+        given = iter(tensors)
+        columns = [
+            pa.array(next(given).numpy()) if whole else _texts(next(given), next(given))
+            for _, whole in self.columns
+        ]
+        if self.crossed:
+            words = np.full(len(columns[0]), _CROSS_SEED, np.uint64)
+            for own in columns:
+                whole = own.type == pa.int64()
+                words = _folded(
+                    words, own.to_numpy().view(np.uint64) if whole else _hashed(own, None)
+                )
+        else:
+            words = _hashed(columns[0], self.salt)
+        return (torch.from_numpy((words % np.uint64(self.buckets)).astype(np.int64) + UNKNOWN_ID),)
 
 
 def _hasher(salt: tuple[int, int] | None) -> Callable[[bytes], int]:
@@ -182,46 +164,6 @@ def _folded(first: Hashes, second: Hashes) -> Hashes:
     return mixed(mixed(words) * _CROSS_FACTOR)
 
 
-class _Hashes(_SpecStage[KdpHash]):
-    def __init__(self, features: Mapping[str, KdpHash], context: Context) -> None:
-        super().__init__(features, context)
-        readers = {column: name for name, f in features.items() for column in f.columns}
-        self._columns = sorted(readers, key=lambda column: column[1])
-        self.inputs = []
-        for form, whole in ((Form.TEXT, False), (Form.EXACT, True)):
-            own = (c for c in self._columns if c[1] == whole)
-            if columns := tuple(Column(c[0], readers[c], verbatim=not whole) for c in own):
-                self.inputs = [*self.inputs, Input(form, columns)]
-
-    def outputs(self) -> list[Output]:
-        return [_id_output(name, feature.buckets) for name, feature in self.features.items()]
-
-    def _cells(self, tensors: tuple[Tensor, ...]) -> list[pa.Array]:
-        cells = _texts(*tensors[:2]) if self.inputs[0].form == Form.TEXT else []
-        if self.inputs[-1].form == Form.EXACT:
-            values, integers = tensors[-2:]
-            with after_columns(len(cells)):
-                present = check_exact(values, integers, integers.new_ones((len(values), 2)))
-            cells += [pa.array(column) for column in (integers * present).numpy()]
-        return cells
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        _refuse_export(self.features)
-        cells, buckets = dict(zip(self._columns, self._cells(tensors), strict=True)), []
-        for feature in self.features.values():
-            columns = [cells[column] for column in feature.columns]
-            if feature.crossed:
-                words = np.full(len(columns[0]), _CROSS_SEED, np.uint64)
-                for own in columns:
-                    whole = own.type == pa.int64()
-                    own = own.to_numpy().view(np.uint64) if whole else _hashed(own, None)
-                    words = _folded(words, own)
-            else:
-                words = _hashed(columns[0], feature.salt)
-            buckets.append((words % np.uint64(feature.buckets)).astype(np.int64))
-        return Parts(ids=torch.from_numpy(np.stack(buckets, 1)) + UNKNOWN_ID)
-
-
 @dataclass(frozen=True, kw_only=True)
 class KdpDate(Feature, kind="kdp_date"):
     """The year, month, day and weekday from Sunday, as written. Any month may have 31 days.
@@ -238,14 +180,23 @@ class KdpDate(Feature, kind="kdp_date"):
         if not set(self.steps) <= set(_DATE_STEPS):
             options.refuse(self, "steps", f"a list of {list(_DATE_STEPS)}")
 
-    def source(self, name: str) -> Column:
-        return Column(self.column or name, name, verbatim=True)
+    def lower(self, scope: Scope) -> Lowered:
+        text, width = scope.read(Form.TEXT, scope.column(verbatim=True)), 4 + 4 * len(self.steps)
+        call = Call(partial(self._parts, scope.name), [(Form.TEXT, [text])], scope.name)
+        return Lowered(
+            output=vector_output(scope.name, width),
+            nodes=[steps.returned(call, "matrix", width=width)],
+        )
 
-    def stage(self) -> type[Stage[Any]]:
-        return _Dates
+    def _parts(self, name: str, data: Tensor, lengths: Tensor) -> tuple[Tensor]:
+        _refuse_export(name)
+        parts = _date_parts(_texts(data, lengths))
+        for step in self.steps:
+            parts = _DATE_STEPS[step](parts)
+        return (parts,)
 
 
-def _date_parts(cells: pa.Array, column: int) -> Tensor:
+def _date_parts(cells: pa.Array) -> Tensor:
     found = pc.extract_regex(cells, _DATE).flatten()
     year, month, day = (
         part.cast(pa.large_string()).cast(pa.int64()).fill_null(0).to_numpy() for part in found
@@ -257,7 +208,7 @@ def _date_parts(cells: pa.Array, column: int) -> Tensor:
             f"{cells[row].as_py().decode(errors='replace')!r:.60} is not a date that KDP reads. "
             "Write year-month-day or year/month/day, in the years 1000 to 2200, and fill any gaps."
         )
-        raise CellFault(column, row, problem).error()
+        raise CellError(row, problem)
     first = ((year - 1970) * 12 + month - 1).astype("datetime64[M]").astype("datetime64[D]")
     # 1 January 1970 was a Thursday.
     weekday = (first.astype(np.int64) + day + 3) % 7
@@ -280,25 +231,6 @@ def _as_cycles(parts: Tensor) -> Tensor:
 _DATE_STEPS = {"season": _with_season, "cycles": _as_cycles}
 
 
-class _Dates(_SpecStage[KdpDate]):
-    def __init__(self, features: Mapping[str, KdpDate], context: Context) -> None:
-        super().__init__(features, context)
-        self.inputs = [self.read(Form.TEXT)]
-
-    def outputs(self) -> list[Output]:
-        return [_dense_output(name, 4 + 4 * len(f.steps)) for name, f in self.features.items()]
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        _refuse_export(self.features)
-        dense, columns = [], _texts(*tensors)
-        for index, feature in enumerate(self.features.values()):
-            parts = _date_parts(columns[index], index)
-            for step in feature.steps:
-                parts = _DATE_STEPS[step](parts)
-            dense.append(parts)
-        return Parts(torch.cat(dense, 1))
-
-
 @dataclass(frozen=True, kw_only=True)
 class KdpText(TextFeature, kind="kdp_text"):
     """Text that is first put in lower case, split at punctuation and rid of some words.
@@ -309,31 +241,22 @@ class KdpText(TextFeature, kind="kdp_text"):
 
     removed: tuple[str, ...] = ()
 
-    def stage(self) -> type[Stage[Any]]:
-        return _CleanedText
+    def cleaned(self, scope: Scope, text: Node) -> Node:
+        call = Call(partial(self._clean, scope.name), [(Form.TEXT, [text])], scope.name, 2)
+        return steps.returned(call, "text")
+
+    def _clean(self, name: str, data: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        _refuse_export(name)
+        removed = "|".join(map(_literal, self.removed))
+        # Arrow and TensorFlow both match with RE2.
+        text = pc.ascii_lower(_texts(data, lengths).view(pa.large_string()))
+        for pattern in (f"[{_literal(string.punctuation)}]", rf"\b({removed})\b\s?"):
+            text = pc.replace_substring_regex(text, pattern, " ")
+        _, offsets, joined = text.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(text) + 1)
+        cleaned = np.frombuffer(joined, np.uint8, ends[-1]).copy()
+        return torch.from_numpy(cleaned), torch.from_numpy(np.diff(ends).astype(np.int32)[None])
 
 
 def _literal(text: str) -> str:
     return re.sub(r"[^\w\x80-\U0010ffff]", lambda found: f"\\x{ord(found[0]):02x}", text)
-
-
-class _CleanedText(TextStage):
-    def steps(self) -> None:
-        """The native step would skip the cleaning."""
-
-    def transform(self, *tensors: Tensor) -> Parts:
-        _refuse_export(self.features)
-        cleaned: list[Tensor] = []
-        # Padded and dense outputs have an input each.
-        for block, data, lengths in zip(self.inputs, tensors[::2], tensors[1::2], strict=True):
-            name = block.columns[0].feature
-            removed = "|".join(map(_literal, self.features[name].removed))  # type: ignore[attr-defined]
-            # Arrow and TensorFlow both match with RE2.
-            text = pc.ascii_lower(_texts(data, lengths)[0].view(pa.large_string()))
-            for pattern in (f"[{_literal(string.punctuation)}]", rf"\b({removed})\b\s?"):
-                text = pc.replace_substring_regex(text, pattern, " ")
-            _, offsets, joined = text.buffers()
-            ends = np.frombuffer(offsets, np.int64, len(text) + 1)
-            own = np.frombuffer(joined, np.uint8, ends[-1]).copy(), np.diff(ends)[None]
-            cleaned += [torch.from_numpy(own[0]), torch.from_numpy(own[1]).int()]
-        return super().transform(*cleaned)

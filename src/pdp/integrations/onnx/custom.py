@@ -7,7 +7,7 @@ from pdp.features.custom_stage import CustomStage, _Kind
 from pdp.integrations.onnx.converting import attach
 from pdp.integrations.onnx.graph import DOUBLE, INT32, Graph, refusal
 from pdp.integrations.tracing import trace_packed
-from pdp.packing.inputs import Form
+from pdp.program.layout import Form
 
 
 def _lower(g: Graph, kind: _Kind) -> str:

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from pdp.errors import PdpError
-from pdp.packing.inputs import Column
+from pdp.program.layout import Column
 from pdp.serving.layout import ROWS
 
 OPSET, ML_OPSET = 20, 4

@@ -8,7 +8,7 @@ from pdp.features.lookup import LookupStage
 from pdp.features.vocabulary import Vocabularies
 from pdp.integrations.onnx.graph import DOUBLE, MISSING_TEXT, STRING, Graph, refusal
 from pdp.integrations.onnx.lists import multi_hot, one_hot, trimmed
-from pdp.packing.inputs import Form
+from pdp.program.layout import Form
 from pdp.schema import MISSING_ID, UNKNOWN_ID
 
 _TRAILING_ZERO = r"-?(0|[1-9][0-9]*)\.[0-9]*0"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pdp.engine.pipeline import Pipeline
 from pdp.features.base import Stage
 from pdp.features.binned import BinnedStage
 from pdp.features.cross import CrossStage
@@ -17,7 +18,6 @@ from pdp.features.target_encoded import TargetStage
 from pdp.features.vector import VectorStage
 from pdp.integrations.onnx import crosses, custom, lists, lookups, numbers
 from pdp.integrations.onnx.graph import INT32, Graph, refusal
-from pdp.pipeline import Pipeline
 
 # Each gives every feature's output as ``batch[name]`` has it. They are found by the exact class,
 # since a subclass may transform in another way.

@@ -74,7 +74,7 @@ class Sample:
         return divide(total * self.count, (self.count - lag) * self.sum_of_squares)
 
     def statistic(self, name: str, parameter: float = 0.0) -> Tensor:
-        """One of ``pdp.stats.windows.STATISTICS``."""
+        """One of ``pdp.features.series.statistics.STATISTICS``."""
         makers = {
             "mean": lambda: self.mean,
             "std": lambda: safe_sqrt(self.statistic("var")),

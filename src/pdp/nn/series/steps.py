@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pdp.analyzers.autocorrelation import Runs, strongest
 from pdp.errors import OptionError
 from pdp.features import options
+from pdp.features.series.kernel import FILLS
 from pdp.nn.series.base import SeriesLayer, as_list, trailing_windows
 from pdp.nn.series.sample import divide
-from pdp.ops.series import FILLS
-from pdp.stats.autocorrelation import Runs, strongest
 
 
 def _delayed(series: Tensor, steps: int) -> Tensor:

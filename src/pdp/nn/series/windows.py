@@ -10,10 +10,10 @@ from torch.nn.functional import pad
 
 from pdp.errors import OptionError
 from pdp.features import options
+from pdp.features.series import statistics
+from pdp.features.series.kernel import SPECTRA
 from pdp.nn.series.base import SeriesLayer, as_list, trailing_windows
 from pdp.nn.series.sample import Sample, divide, safe_sqrt
-from pdp.ops.series import SPECTRA
-from pdp.stats import windows
 
 
 class _WindowLayer(SeriesLayer):
@@ -36,14 +36,14 @@ class WindowStats(_WindowLayer):
     ) -> None:
         super().__init__(impute)
         self.stats = as_list(stats)
-        self._parsed = windows.parse_statistics(self.stats, "WindowStats")
+        self._parsed = statistics.parse_statistics(self.stats, "WindowStats")
         if not self._parsed:
             options.refuse(self, "stats", "a list of names such as ['mean', 'std']")
 
     def _compute(self, series: Tensor) -> Tensor:
         sample, columns = Sample(series), []
         for name, parameter in self._parsed:
-            few = sample.count < windows.least_values(name, parameter)
+            few = sample.count < statistics.least_values(name, parameter)
             columns.append(sample.statistic(name, parameter).masked_fill(few, math.nan))
         return torch.stack(columns, -1)
 
@@ -70,7 +70,7 @@ class FFTFeatures(_WindowLayer):
         super().__init__(impute)
         self.method, self.count, self.taper = method, count, taper
         options.check_choice(self, "method", SPECTRA)
-        options.check_choice(self, "taper", windows.TAPERS)
+        options.check_choice(self, "taper", statistics.TAPERS)
         options.check_integer(self, "count", 1, optional=True)
         if method == "stats" and count is not None:
             options.refuse(self, "count", "None with method='stats'")
@@ -79,7 +79,7 @@ class FFTFeatures(_WindowLayer):
         self._require_steps(series, 8 if self.method == "stats" else 2 * (self.count or 1))
         steps, series = series.shape[-1], self._imputed(series)
         count, series = self.count or min(5, steps // 2), series - series[..., :1]
-        taper = series.new_tensor(windows.TAPERS[self.taper](steps))
+        taper = series.new_tensor(statistics.TAPERS[self.taper](steps))
         bins = torch.fft.rfft((series - series.mean(-1, keepdim=True)) * taper)[..., 1:]
         if self.method == "amplitude":
             return bins[..., :count].abs()
@@ -127,7 +127,7 @@ class WaveletTransform(_WindowLayer):
     ) -> None:
         super().__init__(impute)
         self.wavelet, self.levels, self.keep = wavelet, levels, keep
-        options.check_choice(self, "wavelet", windows.WAVELETS)
+        options.check_choice(self, "wavelet", statistics.WAVELETS)
         options.check_integer(self, "levels", 1)
         named = {"all": range(levels + 1), "rms": range(levels + 1), "approximation": [0]}
         self._kept = as_list(named.get(str(keep), keep))
@@ -135,7 +135,7 @@ class WaveletTransform(_WindowLayer):
             options.refuse(
                 self, "keep", f"'all', 'approximation', 'rms' or levels from 0 to {levels}"
             )
-        low = windows.low_pass(wavelet)
+        low = statistics.low_pass(wavelet)
         self._filters = np.stack([low[::-1], low * (-1.0) ** np.arange(len(low))], 1).tolist()
 
     def _compute(self, series: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pdp.ops.faults import cell_fault
-from pdp.ops.library import unknown_size
+from pdp.ops.shapes import unknown_size
 
 _ops = torch.ops.pdp
 

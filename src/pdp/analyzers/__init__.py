@@ -1,0 +1,1 @@
+"""Reductions of a column over all training rows. Their statistics merge, so any chunking works."""

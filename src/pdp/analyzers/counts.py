@@ -1,0 +1,128 @@
+"""Exact counts of keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from pdp.analyzers.base import Integers
+from pdp.analyzers.keys import OPEN
+from pdp.backends.cpu import array_program
+from pdp.file_format.state import State
+from pdp.program.layout import Form
+from pdp.program.nodes import Node, Result, reduction
+
+# Parts wait until they outweigh what is already merged, which keeps the work linear in the rows
+# and the memory linear in the keys.
+_LEAST_WAITING_KEYS = 1 << 19
+_MOST_WAITING_PARTS = 64
+
+_operators = torch.ops.pdp
+
+# Packed text: the bytes of all cells, and each cell's length, which is -1 if it is missing.
+Bytes = NDArray[np.uint8]
+Lengths = NDArray[np.int32]
+
+
+def key_counts(text: Node) -> Result:
+    """The three arrays of a ``Counted``, and a fourth that holds the number of cells."""
+    return reduction("count_keys", text, 4)
+
+
+_count = array_program(Form.TEXT, lambda text: [key_counts(text)])
+
+
+def offsets_of(lengths: NDArray[Any]) -> Integers:
+    """Where each packed cell starts, and where the last one ends."""
+    offsets = np.zeros(lengths.size + 1, np.int64)
+    np.cumsum(lengths.clip(0), dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def key_array(data: Bytes, offsets: Integers) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+class Counted(NamedTuple):
+    """Distinct keys as packed text, and how often each occurs."""
+
+    data: Bytes = np.empty(0, np.uint8)
+    lengths: Lengths = np.empty(0, np.int32)
+    counts: Integers = np.empty(0, np.int64)
+
+    @classmethod
+    def of(cls, data: Bytes, lengths: Lengths) -> "Counted":
+        """Counts the present cells of packed text."""
+        return cls(*_count(data, lengths)[:3])
+
+    @classmethod
+    def sum(cls, parts: Sequence["Counted"]) -> "Counted":
+        """Adds up the counts. Keys stay in the order in which they first appear."""
+        tensors = [torch.from_numpy(array) for part in parts for array in part]
+        return cls(*(tensor.numpy() for tensor in _operators.merge_counts(tensors)))
+
+    @property
+    def size(self) -> int:
+        return len(self.counts)
+
+    def keys(self) -> pa.Array:
+        return key_array(self.data, offsets_of(self.lengths))
+
+    def ranked(self) -> "Counted":
+        """By falling count, and ties by value."""
+        tensors = _operators.rank_counts(list(map(torch.from_numpy, self)))
+        return Counted(*(tensor.numpy() for tensor in tensors))
+
+    def respelled(self) -> "Counted | None":
+        """The keys with "2.50" as "2.5" and "True" as "true", or None if any is other text."""
+        data, lengths = _operators.respell_keys(*map(torch.from_numpy, self[:2]))
+        return (
+            Counted(data.numpy(), lengths.numpy(), self.counts)
+            if len(lengths) == self.size
+            else None
+        )
+
+    def selected(self, mask: NDArray[np.bool_]) -> "Counted":
+        return Counted(self.data[mask.repeat(self.lengths)], self.lengths[mask], self.counts[mask])
+
+    def state(self, prefix: str) -> dict[str, Any]:
+        return {f"{prefix}_{name}": array for name, array in self._asdict().items()}
+
+    @classmethod
+    def restored(cls, state: State, prefix: str) -> "Counted":
+        data = state.array(f"{prefix}_data", np.uint8, None)
+        lengths = state.array(f"{prefix}_lengths", np.int32, None)
+        state.require((lengths >= 0).all() and lengths.sum() == len(data), f"{prefix}_lengths")
+        return cls(data, lengths, state.array(f"{prefix}_counts", np.int64, len(lengths)))
+
+
+@dataclass(frozen=True)
+class KeyCounts:
+    """How often each key occurs.
+
+    Attributes:
+        parts: Counts that have yet to be added up. The first is the largest.
+        cells: The number of cells seen, missing ones included.
+        key_type: What the keys decode to.
+    """
+
+    parts: tuple[Counted, ...]
+    cells: int = 0
+    key_type: str = OPEN
+
+    def merge(self, other: "KeyCounts") -> "KeyCounts":
+        first, *waiting = parts = self.parts + other.parts
+        if sum(part.size for part in waiting) > max(first.size, _LEAST_WAITING_KEYS):
+            parts = (Counted.sum(parts),)
+        elif len(waiting) > _MOST_WAITING_PARTS:
+            parts = (first, Counted.sum(waiting))
+        known = other.key_type if self.key_type == OPEN else self.key_type
+        return KeyCounts(parts, self.cells + other.cells, known)
+
+    def total(self) -> Counted:
+        return Counted.sum(self.parts) if self.parts[1:] else self.parts[0]

@@ -1,0 +1,186 @@
+"""Fits features in passes over the data. Local and distributed fits differ only in who scans."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any, Protocol
+
+from pdp.analyzers.base import Analyzer, merged
+from pdp.backends.cpu import Program, located
+from pdp.backends.packing import Packer
+from pdp.engine.pipeline import Pipeline, positions_from
+from pdp.errors import DataError, warn
+from pdp.features.base import Feature
+from pdp.features.label import Label
+from pdp.features.scope import TEMPORARY, Fitted, Lowering
+from pdp.ops.faults import CellError
+from pdp.ops.threads import run_in_parallel, safe_after_fork
+from pdp.program.layout import Form
+from pdp.program.linear import blocks_of
+from pdp.progress import tracked
+from pdp.sources.dataset import Chunk, Dataset
+
+
+def _run_all(
+    tasks: Mapping[str, Callable[[], Any]], on_this_thread: frozenset[str]
+) -> dict[str, Any]:
+    others = [name for name in tasks if name not in on_this_thread]
+    found = dict(zip(others, run_in_parallel([tasks[name] for name in others]), strict=True))
+    return {name: found[name] if name in found else task() for name, task in tasks.items()}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The statistic of each analysis of a pass, and the names of those that run a user's code."""
+
+    statistics: dict[str, Any]
+    users: frozenset[str]
+
+    def merge(self, other: "Summary") -> "Summary":
+        merges = {
+            name: partial(own.merge, other.statistics[name])
+            for name, own in self.statistics.items()
+        }
+        return Summary(_run_all(merges, self.users), self.users)
+
+
+class FitPass:
+    """One pass of a fit, which any process can run on any chunk.
+
+    Args:
+        available: The columns that the fit reads, whose types say how to read them.
+
+    Attributes:
+        columns: What this pass reads.
+    """
+
+    def __init__(
+        self, analyzers: Mapping[str, Sequence[Analyzer[Any]]], available: Sequence[str]
+    ) -> None:
+        self._analyzers = analyzers
+        results = [result for own in analyzers.values() for one in own for result in one.results]
+        self._program = Program(results)
+        blocks = blocks_of([node for result in results for node in result.nodes])
+        self._uses_positions = any(block.form == Form.POSITION for block in blocks)
+        spelled = {name: name for name in available}
+        self.columns = [spelled.get(name, name) for name in Packer(blocks).required]
+        self._users = frozenset(name for name, own in analyzers.items() if own[0].runs_user_code)
+
+    def summarize(self, chunk: Chunk, first_position: int) -> Summary:
+        """Returns the summary of a chunk whose first row has this index in the whole data set."""
+        positions = (
+            positions_from(first_position, len(chunk.table)) if self._uses_positions else None
+        )
+        arrays = (tensor.numpy() for tensor in self._program(chunk, positions))
+
+        def statistic(analyzer: Analyzer[Any]) -> Any:
+            try:
+                return analyzer.summarize(
+                    *islice(arrays, sum(own.count for own in analyzer.results))
+                )
+            except (RuntimeError, CellError) as error:
+                raise located(
+                    error, chunk, analyzer.results[0].nodes[0].subject
+                ) from error.__cause__
+
+        found = {name: merged(map(statistic, own)) for name, own in self._analyzers.items()}
+        return Summary(found, self._users)
+
+    def finish(self, summary: Summary, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the result of each analysis."""
+        tasks = {
+            name: partial(own[0].finish, summary.statistics[name], earlier.get(name))
+            for name, own in self._analyzers.items()
+        }
+        return _run_all(tasks, self._users)
+
+
+class Scanner(Protocol):
+    """Runs a pass somewhere else, as ``DataService`` does."""
+
+    def _scan(self, dataset: Dataset, job: FitPass) -> Summary: ...
+
+
+def _scan(chunks: Iterable[Chunk], dataset: Dataset, job: FitPass) -> Summary:
+    total, position = None, 0
+    with closing(tracked(chunks, "Fitting", dataset, lambda c: c.table.num_rows)) as watched:
+        for chunk in watched:
+            summary = job.summarize(chunk, position)
+            total = summary if total is None else total.merge(summary)
+            position += chunk.table.num_rows
+    assert total is not None
+    return total
+
+
+def _with_rows(dataset: Dataset, columns: Sequence[str]) -> Iterator[Chunk]:
+    found = False
+    with closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
+        for chunk in chunks:
+            if chunk.table.num_rows:
+                found = True
+                yield chunk
+    if not found:
+        raise DataError("The data has no rows to fit on. Check the path, or any filter before it.")
+
+
+def draft(
+    features: Mapping[str, Feature], labels: Mapping[str, Label], fitted: Fitted | None = None
+) -> Lowering:
+    """Lowers what needs no fit, with undecided labels taken for numbers. It checks the options."""
+    decided = {
+        name: Label(task="number") if own.task == "auto" else own for name, own in labels.items()
+    }
+    return Lowering(features, decided, fitted or Fitted())
+
+
+def fit(
+    features: Mapping[str, Feature],
+    labels: Mapping[str, Label],
+    dataset: Dataset,
+    service: Scanner | None = None,
+    *,
+    notes: Mapping[str, str] = {},
+    earlier: Fitted | None = None,
+) -> Pipeline:
+    """Returns a new pipeline, which continues an earlier fit if it is given one."""
+    earlier = earlier or Fitted()
+    fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved))
+    with safe_after_fork():
+        # All columns are read at first, so that an absent one fails the fit and not the first batch.
+        lowering = draft(features, labels, fitted)
+        columns = Packer([*lowering.blocks("features"), *lowering.blocks("labels")]).columns(
+            dataset
+        )
+        with closing(_with_rows(dataset, columns)) as chunks:  # type: ignore[type-var]
+            first = next(chunks)
+            settled = {name: label.settled(name, first.table) for name, label in labels.items()}
+            lower = partial(
+                Lowering,
+                features,
+                settled,
+                fitted,
+                earlier=earlier.results,
+                types=first.table.schema,
+            )
+            # The first pass goes on from the chunk that is already read.
+            unread: Iterable[Chunk] | None = chain([first], chunks)
+            del first
+            while (lowering := lower()).pending:
+                job = FitPass(lowering.pending, columns)
+                if service is not None:
+                    summary = service._scan(dataset, job)
+                else:
+                    rest = unread if set(job.columns) <= set(columns) else None
+                    with closing(_with_rows(dataset, job.columns)) as again:  # type: ignore[type-var]
+                        summary, unread = _scan(rest or again, dataset, job), None
+                fitted.results |= job.finish(summary, earlier.results)
+                del summary
+        assert not lowering.lacking
+        fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
+        pipeline = Pipeline(lowering, notes)
+        pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None
+    for message in lowering.warnings:
+        warn(message)
+    return pipeline

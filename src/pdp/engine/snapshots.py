@@ -1,0 +1,84 @@
+"""A pipeline as plain tensors: its specs and its statistics, but not its program."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdp import file_format
+from pdp.engine.pipeline import Pipeline
+from pdp.errors import SavedFileError
+from pdp.features.base import Feature
+from pdp.features.custom import CustomFeature
+from pdp.features.kinds import same_spec, to_dict, to_feature
+from pdp.features.label import to_labels
+from pdp.features.scope import Fitted, Lowering
+from pdp.file_format import version1
+from pdp.file_format.state import State
+from pdp.ops.threads import run_in_parallel, safe_after_fork
+
+
+def snapshot(pipeline: Pipeline) -> dict[str, Tensor]:
+    """Returns the tensor ``spec``, and each fitted array as ``features/NAME/ANALYSIS/ENTRY``."""
+    facts: dict[str, dict[str, Any]] = {}
+    tensors = {}
+    for key, found in sorted((pipeline.fitted.results | pipeline.fitted.decisions).items()):
+        facts[key] = {}
+        for name, value in sorted(found.state().items()):
+            if isinstance(value, np.ndarray):
+                tensors[f"{key}/{name}"] = torch.from_numpy(np.ascontiguousarray(value))
+            else:
+                facts[key][name] = value
+    spec = {
+        "format_version": file_format.FORMAT_VERSION,
+        "features": {name: to_dict(feature) for name, feature in pipeline.features.items()},
+        "labels": {name: label.task for name, label in pipeline.labels.items()},
+        "notes": pipeline.notes,
+        "fitted_on": pipeline.fitted_on,
+        "facts": facts,
+    }
+    return {"spec": file_format.json_tensor(spec), **tensors}
+
+
+def fingerprint(pipeline: Pipeline) -> str:
+    """Returns a digest of the specs and all that was fitted. It starts with the format version."""
+    return f"{file_format.FORMAT_VERSION}:{file_format.checksum(snapshot(pipeline))}"
+
+
+def restored(
+    tensors: Mapping[str, Tensor], declared: Mapping[str, Feature] | None = None
+) -> Pipeline:
+    """Takes back a snapshot of any version. Call it within ``file_format.loading``.
+
+    ``declared`` are specs to use where they match the saved ones, since they may hold what JSON
+    cannot, such as a tokenizer.
+    """
+    with file_format.refusing_damage(), safe_after_fork():
+        text = State({"spec": tensors["spec"].numpy()} if "spec" in tensors else {}).array(
+            "spec", np.uint8, None
+        )
+        spec = State(json.loads(text.tobytes()))
+        file_format.check_version(version := spec.value("format_version", int))
+        features = {}
+        for name, own in spec.value("features", dict).items():
+            same = (declared or {}).get(name)
+            features[name] = same if same and same_spec(same, own) else to_feature(name, own)
+        spec.require(features, "features")
+        labels = to_labels(spec.value("labels", dict))
+        if version == 1:
+            fitting = [n for n, f in features.items() if isinstance(f, CustomFeature) and f._fits()]
+            entries = version1.migrated(spec.state(), tensors, fitting)
+        else:
+            entries = {key: dict(own) for key, own in spec.value("facts", dict).items()}
+            for name, tensor in tensors.items():
+                key, _, entry = name.rpartition("/")
+                entries.get(key, {})[entry] = tensor.contiguous().numpy()
+        saved = {key: State(own, f"{key}/") for key, own in entries.items()}
+        lowering = Lowering(features, labels, Fitted(), saved=saved)
+        for key in lowering.lacking:
+            raise SavedFileError(f"its entry {key!r} is missing")
+        run_in_parallel([check for state in saved.values() for check in state.slow_checks])
+        return Pipeline(lowering, spec.value("notes", dict), spec.value("fitted_on", str | None))

@@ -1,0 +1,306 @@
+"""Lowers features to nodes, as far as what has been fitted allows.
+
+``lower`` is ordinary Python that runs again after every pass of a fit, and once when a file is
+loaded. An analysis that has not been made yet is noted for the next pass, and asking for its
+result raises ``Pending``. So a fit takes as many passes as its analyses are deep.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import pyarrow as pa
+import torch
+
+from pdp.analyzers.base import Analyzer, CheckRows
+from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.vocabulary import Vocabulary
+from pdp.errors import OptionError
+from pdp.file_format.state import State
+from pdp.program import steps
+from pdp.program.layout import Column, Form, PackedBlock
+from pdp.program.nodes import Node
+from pdp.schema import Output
+
+T = TypeVar("T")
+
+# Ends the name of a result that is dropped at the end of the fit.
+TEMPORARY = " (temporary)"
+
+
+class Pending(Exception):
+    """Lowering cannot go on until the fit has made another pass. It holds what is lacking."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lowered:
+    """A fitted feature.
+
+    Attributes:
+        output: Its entry in the schema.
+        nodes: Its dense columns and vectors, or else the one node of its id, list or tensor.
+        dtype: The type of an output of the kind "tensor".
+        shape: The shape of such an output, after its rows.
+        value: For other features to read: its number, id or ids before they are written.
+        facts: Returns what the fit found out, as plain values.
+        invert: Returns the raw values behind an output, or None if there are none.
+        ids: Returns the id of each value.
+        histogram: The raw numbers that it was fitted on.
+        vocabulary: The vocabulary that it looks ``keys`` up in.
+        time: The times that it is made from.
+    """
+
+    output: Output
+    nodes: Sequence[Node]
+    dtype: torch.dtype = torch.float32
+    shape: tuple[int, ...] = ()
+    value: Node | None = None
+    facts: Callable[[], dict[str, Any]] = dict
+    invert: Callable[[Any], list[Any] | None] | None = None
+    ids: Callable[[], dict[Any, int]] | None = None
+    histogram: Histogram | None = None
+    vocabulary: Vocabulary | None = None
+    keys: Node | None = None
+    time: Node | None = None
+
+
+class Place(NamedTuple):
+    """Where a column goes in the packed layout. By default, each kind has one block per form.
+
+    Attributes:
+        group: Groups come in the order of their first features. The default is the feature's kind.
+        slot: So do the slots of a group.
+        rank: Orders the blocks of a slot.
+        last: Whether the column follows the others of its block.
+        once: Whether it is left out if its block has it already.
+    """
+
+    group: str | None = None
+    slot: Hashable = None
+    rank: int = 0
+    last: bool = False
+    once: bool = False
+
+
+@dataclass
+class Fitted:
+    """All that a fit has found, by names such as ``features/price/moments``.
+
+    Attributes:
+        results: What every fit works out again, ``partial_fit`` too.
+        decisions: What the first fit settles for good.
+        unsaved: What is pickled but never saved, such as a user's function.
+    """
+
+    results: dict[str, Any] = field(default_factory=dict)
+    decisions: dict[str, State] = field(default_factory=dict)
+    unsaved: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[T]):
+    """An analyzer's result, which may be unknown until the fit has made another pass."""
+
+    _name: str
+    known: T | None
+
+    @property
+    def result(self) -> T:
+        if self.known is None:
+            raise Pending(self._name)
+        return self.known
+
+
+class Lowerable(Protocol):
+    def lower(self, scope: "Scope") -> Lowered: ...
+
+
+class Lowering:
+    """One attempt to lower all features and labels. It adds any decision to ``fitted``.
+
+    Args:
+        earlier: During a fit, the results of the fit that it continues, or none.
+        types: During a fit, the types of the data's columns.
+        saved: While a file is loaded, its entries by name.
+
+    Attributes:
+        lowered: The features and labels that got to their end, by section and name.
+        lacking: What each of the others waits for.
+        pending: The analyzers of the next pass, by name. Several that share a name merge.
+        warnings: What to tell the user if this is the last attempt of a fit.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, Any],
+        labels: Mapping[str, Any],
+        fitted: Fitted,
+        *,
+        earlier: Mapping[str, Any] | None = None,
+        types: pa.Schema | None = None,
+        saved: Mapping[str, State] | None = None,
+    ) -> None:
+        self.fitted, self.earlier, self.types, self.saved = fitted, earlier or {}, types, saved
+        self.specs = {"features": features, "labels": labels}
+        self.lowered: dict[str, dict[str, Lowered]] = {"features": {}, "labels": {}}
+        self.lacking: list[str] = []
+        self.pending: dict[str, list[Analyzer[Any]]] = {}
+        self.warnings: list[str] = []
+        self.packed: dict[tuple[str, str], list[tuple[Place, PackedBlock]]] = {}
+        self._shared: dict[Hashable, Any] = {}
+        self._under_way: list[str] = []
+        for section, specs in self.specs.items():
+            for name in specs:
+                try:
+                    self.lowered[section][name] = self.lower(section, name)
+                except Pending as pending:
+                    self.lacking.append(str(pending))
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._shared:
+            try:
+                self._shared[key] = make()
+            except Pending as pending:
+                self._shared[key] = pending
+        if isinstance(self._shared[key], Pending):
+            raise self._shared[key]
+        return self._shared[key]
+
+    def lower(self, section: str, name: str) -> Lowered:
+        if (own := f"{section}/{name}") in self._under_way:
+            circle = [
+                text.partition("/")[2] for text in self._under_way[self._under_way.index(own) :]
+            ]
+            raise OptionError(f"Features read each other in a circle: {[*circle, name]}.")
+        self._under_way.append(own)
+        try:
+            spec: Lowerable = self.specs[section][name]
+            return self.once((Lowering, own), lambda: spec.lower(Scope(self, section, name)))
+        finally:
+            self._under_way.pop()
+
+    def blocks(self, section: str) -> list[PackedBlock]:
+        """Returns the packed layout of the features or of the labels."""
+        groups: dict[Any, dict[Hashable, dict[tuple[int, Form], list[Any]]]] = {}
+        for name, spec in self.specs[section].items():
+            for place, block in self.packed.get((section, name), ()):
+                slot = groups.setdefault(place.group or spec.kind, {}).setdefault(place.slot, {})
+                slot.setdefault((place.rank, block.form), []).extend(
+                    (place, c) for c in block.columns
+                )
+        blocks = []
+        for slot in (slot for group in groups.values() for slot in group.values()):
+            for (_, form), placed in sorted(slot.items()):
+                placed.sort(key=lambda pair: pair[0].last)
+                columns = {c if place.once else at: c for at, (place, c) in enumerate(placed)}
+                blocks.append(PackedBlock(form, tuple(columns.values())))
+        return blocks
+
+
+class Scope:
+    """What one feature's ``lower`` can ask for. It reads its columns before anything else.
+
+    Attributes:
+        name: The feature's name.
+        features: The specs of all features, by name.
+        labels: The specs of all labels.
+    """
+
+    def __init__(self, lowering: Lowering, section: str, name: str) -> None:
+        self._lowering, self._section, self.name = lowering, section, name
+        self.features, self.labels = lowering.specs["features"], lowering.specs["labels"]
+
+    def column(self, name: str | None = None, **options: Any) -> Column:
+        """A raw column for this feature to read: by default, the one that its spec names."""
+        spec = self._lowering.specs[self._section][self.name]
+        own = spec.columns_read(self.name)[0]
+        return replace(own, name=name or own.name, **options)
+
+    def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008
+        """Lists columns in the packed layout."""
+        own = self._lowering.packed.setdefault((self._section, self.name), [])
+        own.append((place, PackedBlock(form, tuple(columns))))
+
+    def read(self, form: Form, column: Column | None = None, place: Place = Place()) -> Node:  # noqa: B008
+        """Returns the node of a raw column, by default of the feature's own."""
+        column = column or self.column()
+        self.pack(form, [column], place)
+        return steps.read(form, column)
+
+    def field(self, column: str) -> pa.Field | None:
+        """A column's type during a fit, and None at other times."""
+        types = self._lowering.types
+        return None if types is None else types.field(column)
+
+    def feature(self, name: str) -> Lowered:
+        """Another feature, so that this one can read its output."""
+        return self._lowering.lower("features", name)
+
+    def label(self, name: str) -> Lowered:
+        return self._lowering.lower("labels", name)
+
+    def of(self, name: str) -> "Scope":
+        """The scope of another feature, or of a vocabulary that features share."""
+        return Scope(self._lowering, self._section, name)
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Returns what the first feature to ask with this key has made."""
+        return self._lowering.once(key, make)
+
+    def _key(self, name: str) -> str:
+        return f"{self._section}/{self.name}/{name}"
+
+    def analyze(self, name: str, analyzer: Analyzer[T], *, saved: bool = True) -> Analysis[T]:
+        """Asks for a reduction over all training rows. Ask for all before taking any result.
+
+        One that is not ``saved`` serves only this fit: it is not continued, and not loaded.
+        """
+        lowering, key = self._lowering, self._key(name if saved else name + TEMPORARY)
+        results = lowering.fitted.results
+        if key not in results and key in (lowering.saved or ()):
+            results[key] = analyzer.restore((lowering.saved or {})[key])
+        if key not in results:
+            lowering.pending.setdefault(key, []).append(analyzer)
+        return Analysis(key, results.get(key))
+
+    def update(self, name: str, result: T) -> T:
+        """Replaces an analysis's result with a more compact form of it, and returns that."""
+        self._lowering.fitted.results[self._key(name)] = result
+        return result
+
+    def check(self, node: Node, name: str = "check") -> None:
+        """Has a fit compute a node for every row, so that a bad row fails there."""
+        self.analyze(name, CheckRows(node), saved=False)
+
+    def earlier(self, name: str) -> Any:
+        """An analysis's result in the fit that ``partial_fit`` continues, or else None."""
+        return self._lowering.earlier.get(self._key(name))
+
+    def decide(
+        self, name: str, make: Callable[[], Mapping[str, Any]], *, again: bool = False
+    ) -> State:
+        """Returns arrays and JSON values that are made at the first fit, and are saved.
+
+        With ``again``, every ``partial_fit`` makes them again.
+        """
+        lowering, key = self._lowering, self._key(name)
+        kept = lowering.fitted.results if again else lowering.fitted.decisions
+        if key not in kept:
+            if lowering.saved is not None and key not in lowering.saved:
+                raise Pending(key)
+            kept[key] = State(make(), f"{key}/") if lowering.saved is None else lowering.saved[key]
+        return kept[key]
+
+    def decided(self, name: str) -> State | None:
+        """Returns what ``decide`` has made so far, or None."""
+        key = self._key(name)
+        return self._lowering.fitted.decisions.get(key)
+
+    def keep(self, name: str, make: Callable[[], T]) -> T:
+        """Returns something that is slow to make or cannot be saved. It is made only once."""
+        unsaved, key = self._lowering.fitted.unsaved, self._key(name)
+        return unsaved[key] if key in unsaved else unsaved.setdefault(key, make())
+
+    def warn(self, message: str) -> None:
+        """Warns the user once, at the end of a fit."""
+        self._lowering.warnings.append(message)

@@ -1,0 +1,180 @@
+"""The options and the lowering that the kinds with a vocabulary share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from pdp.analyzers.keys import OPEN, key_type
+from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
+from pdp.errors import OptionError
+from pdp.features import options
+from pdp.features.base import Feature
+from pdp.features.outputs import one_hot, one_hot_ids
+from pdp.features.scope import Analysis, Lowered, Scope
+from pdp.program.nodes import Node
+from pdp.schema import MISSING_ID, PADDING_ID, Output
+
+_FITTED_OPTIONS = ("max_size", "min_count")
+TABLE_OPTIONS = (*_FITTED_OPTIONS, "oov_buckets", "hash_buckets", "hash_seed", "vocabulary")
+
+
+def column_type(scope: Scope, node: Node) -> str:
+    """What the keys of a raw column decode to. Only a fit knows."""
+    field = scope.field(node.options["column"].name)
+    return OPEN if field is None else key_type(field)
+
+
+def find_vocabulary(scope: Scope, keys: Node, rule: Rule, kind: str = OPEN) -> Analysis[Vocabulary]:
+    """Asks for the vocabulary of some keys, unless the rule needs no fit."""
+    if rule.learns:
+        return scope.analyze("vocabulary", FindVocabulary(keys, rule, kind))
+    return Analysis("vocabulary", scope.keep("vocabulary", partial(Vocabulary.unfitted, rule)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFeature(Feature):
+    """The options of every feature that turns values into ids.
+
+    Attributes:
+        max_size: Keeps only this many of the most frequent values.
+        min_count: Keeps only values that occur at least this often.
+        oov_buckets: The number of unknown ids. With several, a hash picks one.
+        hash_buckets: Hashes every value into this many ids, in place of a vocabulary.
+        hash_seed: The seed of either hash.
+        vocabulary: The values, in the order of their ids, in place of fitted ones.
+    """
+
+    max_size: int | None = None
+    min_count: int = 1
+    oov_buckets: int = 1
+    hash_buckets: int | None = None
+    hash_seed: int = 0
+    vocabulary: Sequence[str | int | float | bool] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.check_integer(self, "max_size", 1, optional=True)
+        options.check_integer(self, "min_count", 1)
+        options.check_integer(self, "oov_buckets", 1)
+        options.check_integer(self, "hash_buckets", 1, optional=True)
+        options.check_integer(self, "hash_seed", 0, 2**63 - 1)
+        if self.hash_buckets is not None:
+            unused = (*_FITTED_OPTIONS, "oov_buckets", "vocabulary")
+            options.check_unset(self, unused, "with hash_buckets")
+        elif self.oov_buckets == 1:
+            options.check_unset(self, ["hash_seed"], "with a single unknown id")
+        if self.vocabulary is not None:
+            options.check_unset(self, _FITTED_OPTIONS, "with a given vocabulary")
+            values = self.vocabulary if isinstance(self.vocabulary, tuple) else ()
+            if not values or not all(
+                isinstance(v, str | bool) or options.is_number(v) for v in values
+            ):
+                options.refuse(self, "vocabulary", "a list of strings or finite numbers")
+
+    def check_dense_size(self) -> None:
+        """Refuses more ids than can have a dense column each."""
+        options.check_integer(self, "hash_buckets", 1, options.MOST_COLUMNS, optional=True)
+        options.check_integer(self, "oov_buckets", 1, options.MOST_COLUMNS)
+
+    def rule(self) -> Rule:
+        if self.hash_buckets is not None:
+            return Rule(max_size=0, oov_buckets=self.hash_buckets, seed=self.hash_seed)
+        return Rule(
+            max_size=self.max_size,
+            min_count=self.min_count,
+            oov_buckets=self.oov_buckets,
+            seed=self.hash_seed,
+            given=None if self.vocabulary is None else tuple(self.vocabulary),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LookupFeature(TableFeature):
+    """A feature whose table others can share.
+
+    Attributes:
+        shared: The name of a table to share with other features. Each feature's own table has
+            the feature's name.
+    """
+
+    # Only features whose keys are of one sort can share a table.
+    keys_are: ClassVar[str] = "values"
+    shared: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.check_text(self, "shared", optional=True)
+
+    def table_rule(self, scope: Scope) -> Rule:
+        """The rule of this feature's table, which one of its features may set for all."""
+        return scope.shared(_table_rules, partial(_table_rules, scope))[self.shared or scope.name]
+
+    def find_vocabulary(self, scope: Scope, keys: Node, kind: str) -> Analysis[Vocabulary]:
+        return find_vocabulary(
+            scope.of(self.shared or scope.name), keys, self.table_rule(scope), kind
+        )
+
+    def lowered(
+        self, name: str, vocabulary: Vocabulary, ids: Node, *, dense: bool, **layout: Any
+    ) -> Lowered:
+        """The feature that gives these ids. ``layout`` has the fields of its ``Output``."""
+        rule, node = vocabulary.rule, ids
+        hashed, kind = rule.max_size == 0, layout["kind"]
+        if dense:
+            output, node = one_hot(name, ids, rule.oov_buckets, vocabulary.values())
+        else:
+            table, buckets = self.shared or name, rule.oov_buckets * (not hashed)
+            output = Output(
+                name=name,
+                cardinality=vocabulary.cardinality,
+                table=table,
+                oov_buckets=buckets,
+                **layout,
+            )
+
+        def invert(given: Any) -> list[Any]:
+            if kind == "id":
+                return vocabulary.decode(one_hot_ids(given) if dense else given)
+            if dense:
+                return vocabulary.decode_lists(
+                    given.nonzero()[:, 1] + MISSING_ID, given.count_nonzero(1)
+                )
+            if kind == "jagged":
+                return vocabulary.decode_lists(given.values(), given.lengths())
+            rows = given.reshape(len(given), output.width)
+            return vocabulary.decode_lists(rows[rows != PADDING_ID], rows.count_nonzero(1))
+
+        if hashed:
+            return Lowered(output=output, nodes=[node], value=ids, facts=vocabulary.facts)
+        return Lowered(
+            output=output,
+            nodes=[node],
+            value=ids,
+            facts=vocabulary.facts,
+            invert=invert,
+            ids=vocabulary.ids,
+            vocabulary=vocabulary,
+        )
+
+
+def _table_rules(scope: Scope) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {}
+    sorts: dict[str, str | None] = {}
+    for name, feature in scope.features.items():
+        table, sort = getattr(feature, "shared", None) or name, getattr(feature, "keys_are", None)
+        if sorts.setdefault(table, sort) != sort:
+            raise OptionError(
+                f"Feature {name!r} cannot share the table {table!r}. Text can share a table only "
+                "with other text features that have tokens, and categories only with categories "
+                "and lists. Give the table another name."
+            )
+        rule = feature.rule() if sort else Rule()
+        if rules.get(table, Rule()) == Rule():
+            rules[table] = rule
+        elif rule not in (Rule(), rules[table]):
+            raise OptionError(
+                f"Feature {name!r} shares the table {table!r} but has other options for it. Set "
+                f"{', '.join(TABLE_OPTIONS)} alike, or on one of the features only."
+            )
+    return rules

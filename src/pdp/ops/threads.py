@@ -1,0 +1,56 @@
+"""Python's use of the native thread pool, which does all of pdp's parallel computation."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from pdp.ops.library import native
+
+T = TypeVar("T")
+
+_IMPORTED_IN = os.getpid()
+
+thread_count = native.thread_count
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keeps this thread's work off the pool, for callers with threads of their own."""
+    before = native.set_serial(True)
+    try:
+        yield
+    finally:
+        native.set_serial(before)
+
+
+def run_in_parallel(tasks: Sequence[Callable[[], T]]) -> list[T]:
+    """Runs tasks that spend their time in native code. Raises the error of the first that fails."""
+    results: list[Any] = [None] * len(tasks)
+    errors: dict[int, BaseException] = {}
+
+    def run(index: int) -> None:
+        try:
+            results[index] = None if errors else tasks[index]()
+        except BaseException as error:
+            errors[index] = error
+
+    native.run_tasks(len(tasks), run)
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+@contextmanager
+def safe_after_fork() -> Iterator[None]:
+    """In a forked child, keeps torch's own operators on one thread, since its pool hangs there."""
+    threads = 1 if os.getpid() == _IMPORTED_IN else torch.get_num_threads()
+    if threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:
+            torch.set_num_threads(threads)

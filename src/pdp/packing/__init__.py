@@ -1,1 +1,0 @@
-"""Raw columns as the plain tensors that operators read."""

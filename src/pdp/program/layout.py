@@ -1,0 +1,87 @@
+"""Raw columns, and the plain tensors that ``Preprocessor.pack`` turns them into."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import torch
+
+
+class Form(IntEnum):
+    """What a column is read as. docs/serving.md describes the tensors of each form.
+
+    Attributes:
+        NUMBER: A float64, which is NaN where the cell is missing.
+        EXACT: The same, together with an int64 that is exact for whole numbers.
+        TEXT: Bytes. Numbers, truth values and dates are spelled out.
+        TEXT_LIST: A list of text. A missing list is empty.
+        NUMBER_LIST: A list of numbers.
+        POSITION: No column, but a training row's index in the fitted data, and -1 for other rows.
+    """
+
+    NUMBER = 0
+    EXACT = 1
+    TEXT = 2
+    TEXT_LIST = 3
+    NUMBER_LIST = 4
+    POSITION = 5
+
+    @property
+    def is_list(self) -> bool:
+        return self in (Form.TEXT_LIST, Form.NUMBER_LIST)
+
+
+class PackedTensor(NamedTuple):
+    """One tensor of a form: the part of the columns that it holds, and what its shape follows."""
+
+    part: str
+    dtype: torch.dtype
+    follows: Literal["cells", "items", "bytes", "rows"]
+
+
+_COUNTS = PackedTensor("counts", torch.int32, "cells")
+_BYTES = PackedTensor("bytes", torch.uint8, "bytes")
+_VALUES = PackedTensor("values", torch.float64, "cells")
+TENSORS = {
+    Form.NUMBER: (_VALUES,),
+    Form.EXACT: (_VALUES, PackedTensor("integers", torch.int64, "cells")),
+    Form.TEXT: (_BYTES, PackedTensor("lengths", torch.int32, "cells")),
+    Form.TEXT_LIST: (_COUNTS, _BYTES, PackedTensor("lengths", torch.int32, "items")),
+    Form.NUMBER_LIST: (_COUNTS, PackedTensor("values", torch.float64, "items")),
+    Form.POSITION: (PackedTensor("integers", torch.int64, "rows"),),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A raw column.
+
+    Attributes:
+        name: Its name in the data.
+        feature: The feature or label that reads it, for messages.
+        separator: In a list form, what delimits the items of a text cell.
+        optional: Whether the data may lack it, in which case every cell is missing.
+        verbatim: Whether a file's text must arrive as written even if it looks like a number
+            with a decimal comma. Lists always do.
+    """
+
+    name: str
+    feature: str
+    separator: str | None = None
+    optional: bool = False
+    verbatim: bool = False
+
+    @property
+    def subject(self) -> str:
+        """What an error calls it."""
+        if self.feature == self.name:
+            return f"Column {self.name!r}"
+        return f"Feature {self.feature!r}, column {self.name!r}"
+
+
+@dataclass(frozen=True)
+class PackedBlock:
+    """Columns that are packed together, in one form."""
+
+    form: Form
+    columns: tuple[Column, ...] = ()

@@ -1,1 +1,0 @@
-"""Statistics that merge, so that chunks, threads and cluster workers fit alike."""
