@@ -96,7 +96,7 @@ class Tokenizer(UserFunction):
         rows = [[] if text is None else self._tokens(text) for text in self._texts(data, lengths)]
         items = pack_values(list(chain.from_iterable(rows)), Form.TEXT, self._feature)
         data, lengths = map(torch.from_numpy, items)
-        return lengths.new_tensor([list(map(len, rows))]), data, lengths[0]
+        return lengths.new_tensor([list(map(len, rows))]), data, lengths
 
     def signature(self) -> dict[str, Any]:
         return {"probe": self._tokens(_PROBE)}
