@@ -65,7 +65,7 @@ def test_types_do_not_depend_on_the_first_block(tmp_path):
 
 @pytest.mark.parametrize("kept_bytes", [0, 1 << 30])
 def test_fit_transform_of_files_equals_fit_and_a_call(kept_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr("pdp.pipeline.replay._MOST_BYTES", kept_bytes)
+    monkeypatch.setattr("pdp.engine.replay._MOST_BYTES", kept_bytes)
     for name, cells in (("a", "1,x\n5,y\n"), ("b", "2,x\n")):
         (tmp_path / f"{name}.csv").write_text("n,c\n" + cells)
     pre = pdp.Preprocessor({"n": pdp.NumericalFeature(transform="box_cox"), "c": "categorical"})

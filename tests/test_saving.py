@@ -152,7 +152,7 @@ def test_a_forked_child_saves_and_loads(tmp_path):
     script = """
 import os, signal, sys, torch, pdp
 from pdp import file_format
-from pdp.ops.library import single_threaded
+from pdp.ops.threads import single_threaded
 torch.set_num_threads(2)
 large = torch.ones(1000, 600)
 saved = file_format.Saved("Test", {}, {"whole": large, "shared": large, "strided": large.t()})

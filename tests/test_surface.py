@@ -12,15 +12,15 @@ import typer.main
 
 import pdp
 from pdp.cli import app
+from pdp.engine.stream import Stream
 from pdp.features.base import Feature
-from pdp.features.series_plan import HistoryNeed
+from pdp.features.series.plan import HistoryNeed
 from pdp.inference import read_spec
 from pdp.inspection.columns import ColumnReport, Report
 from pdp.inspection.drift import Drift, FeatureDrift
 from pdp.inspection.views import Finding
 from pdp.integrations.lightning import DataModule
 from pdp.loading.stats import LoaderStats
-from pdp.pipeline.stream import Stream
 from pdp.schema import Output
 from pdp.serving import ExportedModel
 
@@ -61,7 +61,7 @@ def members(kind):
     if issubclass(kind, Feature):
         # A spec promises its options. Its methods serve the pipeline, except for these.
         names = {pdp.CustomFeature: vars(kind), pdp.TextFeature: ["register"]}.get(kind, [])
-    hooks = {"extra_repr", "get_extra_state", "set_extra_state", "stage"}
+    hooks = {"extra_repr", "get_extra_state", "set_extra_state", "lower"}
     return sorted(name for name in names if not name.startswith("_") and name not in hooks)
 
 
@@ -143,7 +143,7 @@ def state():
 
 before, sys.argv = state(), ["pdp"]
 import pdp
-assert torch.ops.pdp.lookup and "pdp.tensors.batch" in sys.modules
+assert torch.ops.pdp.run and "pdp.tensors.batch" in sys.modules
 [getattr(pdp, name) for name in pdp.__all__]
 extras = {"ray", "lightning", "onnx", "h5py", "pandas", "polars", "torchrec", "rich", "typer"}
 assert not extras & set(sys.modules), extras & set(sys.modules)

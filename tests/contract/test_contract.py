@@ -90,9 +90,7 @@ def test_a_large_table_gives_the_same_rows(case, pre, whole):
         pytest.skip("repeating rows changes their history")
     copies = 200
     table = pa.concat_tables([pa.table(case.columns)] * copies).combine_chunks()
-    small_slices = copy.deepcopy(pre)
-    pipeline_of(small_slices)._fuse()._slice_rows = 1100
-    assert_same(small_slices(table), pdp.Batch.cat_rows([whole] * copies))
+    assert_same(pre(table), pdp.Batch.cat_rows([whole] * copies))
 
 
 def test_no_rows_give_an_empty_batch(case, pre, whole):
@@ -191,7 +189,7 @@ def test_inputs_are_untouched_and_outputs_are_the_callers(case, pre, whole):
 
 
 def test_an_absent_column_is_named(case, pre):
-    name = pipeline_of(pre).runner.packer.required[0]
+    name = pipeline_of(pre).packer.required[0]
     rest = {"other": [0] * ROWS} | {k: v for k, v in case.columns.items() if k != name}
     for call in (pre, case.unfitted().fit):
         with pytest.raises(pdp.PdpError, match=f"'{name}' is missing"):

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import pdp
 from pdp.features.base import Feature, Parts, Stage
-from pdp.packing.inputs import Form
+from pdp.program.layout import Form
 from pdp.schema import Output
 from tests.export.helpers import Classifier, orders, orders_preprocessor, samples
 from tests.helpers import assert_same

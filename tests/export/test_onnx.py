@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import pdp
-from pdp.ops.numbers import TRANSFORMS
+from pdp.features.transforms import TRANSFORMS
 from pdp.serving.layout import batch_tensors
 from tests.contract.case import ROWS, all_cases
 from tests.export.helpers import Classifier, orders, orders_preprocessor, run_onnx, session

@@ -13,10 +13,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 import pdp
 from pdp import CategoricalFeature
-from pdp.packing.inputs import Form
-from pdp.packing.packer import pack_values
-from pdp.pipeline import fitting
-from pdp.stats import counts
+from pdp.analyzers import counts
+from pdp.backends.packing import pack_values
+from pdp.program.layout import Form
 from tests.helpers import assert_same, fitted
 
 # Around the lengths at which a key leaves its slot and the hash changes its loop.
@@ -241,19 +240,19 @@ def test_a_shared_table_counts_all_its_columns():
 
 def test_serving_a_million_entries_builds_nothing(monkeypatch):
     pre = fitted("categorical", np.arange(1_000_000))
-    monkeypatch.delattr("pdp.ops.vocabulary.build_tables")
+    monkeypatch.delattr("pdp.analyzers.vocabulary._table")
     values = range(0, 1_000_000, 1000)
     assert [pre({"x": value}).ids.item() for value in values] == [value + 3 for value in values]
 
 
 def test_what_a_fit_holds_follows_its_keys_and_not_its_rows(monkeypatch):
     monkeypatch.setattr(counts, "_LEAST_WAITING_KEYS", 100)
-    chunk = counts.KeyCounts.of_packed(pack_values(range(500), Form.TEXT, "x"), [0], 1)
+    chunk = counts.KeyCounts((counts.Counted.of(*pack_values(range(500), Form.TEXT, "x")),))
     total = chunk
     for _ in range(99):
         total = total.merge(chunk)
-        assert sum(len(part.counts) for part in total.parts[0]) <= 1000
-    assert total.totals()[0].counts.tolist() == [100] * 500
+        assert sum(len(part.counts) for part in total.parts) <= 1000
+    assert total.total().counts.tolist() == [100] * 500
 
 
 @given(
@@ -271,8 +270,7 @@ def test_one_row_equals_a_list_of_it(key, number):
     assert_same(pre(row), pre([row]))
 
 
-def test_a_wide_table_is_counted_exactly_in_groups_of_columns_and_slices_of_rows(monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_CELLS", 1)
+def test_a_wide_table_is_counted_exactly_in_groups_of_columns_and_slices_of_rows():
     rng = np.random.default_rng(0)
     columns = {f"c{i}": np.minimum(rng.zipf(1.5, 9000), 50) + i for i in range(90)}
     shared = {name: CategoricalFeature(shared="ends") for name in ("c0", "c89")}
@@ -284,8 +282,7 @@ def test_a_wide_table_is_counted_exactly_in_groups_of_columns_and_slices_of_rows
         assert batch[name].tolist() == [3 + ranked.index(value) for value in values]
 
 
-def test_a_bad_cell_in_a_later_group_and_slice_is_named(monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_CELLS", 1)
+def test_a_bad_cell_in_a_later_group_and_slice_is_named():
     columns = {f"c{i}": ["[1]"] * 9000 for i in range(45)}
     columns["c43"][8500] = "[1, 2"
     with pytest.raises(pdp.PdpError, match="Column 'c43', row 8500"):

@@ -129,7 +129,7 @@ def test_an_error_in_a_transform_names_the_feature():
     assert "feature 'x'" in caught.value.__notes__[0]
 
 
-@pytest.mark.parametrize("name", ["kind", "options", "source", "merge"])
+@pytest.mark.parametrize("name", ["kind", "options", "reads", "merge"])
 def test_an_option_cannot_take_the_name_of_a_member(name):
     with pytest.raises(pdp.PdpError, match=f"member '{name}'"):
         made(__annotations__={name: str})

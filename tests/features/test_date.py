@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import pdp
 from pdp import DateFeature
+from pdp.analyzers.dates import CANDIDATES, EPOCHS, guess_dates
 from pdp.errors import DataError, OptionError
 from pdp.features import zones
-from pdp.features.date_formats import CANDIDATES, EPOCHS, guess_dates
 from tests.helpers import fitted
 
 CLOCK = ["year", "month", "day", "hour", "minute", "second"]
@@ -318,11 +318,10 @@ def test_a_changed_byte_never_gives_another_date(lenient):
 def test_it_exports_with_a_dynamic_batch():
     pre = fitted(DateFeature(timezone="+01:00"), ["2021-01-01", "2023-05-06"])
     auto = torch.export.Dim.DYNAMIC
-    stage = pre._pipeline.stages[0]
 
     class Module(torch.nn.Module):
         def forward(self, data, lengths):
-            return stage.transform(data, lengths).dense
+            return pre(data, lengths).dense
 
     example = pre.pack({"x": ["2021-01-01"] * 3})
     program = torch.export.export(Module(), example, dynamic_shapes=({0: auto}, {1: auto}))

@@ -108,7 +108,7 @@ def test_partial_fit_adds_to_every_fold():
 
 
 def test_many_chunks_merge(monkeypatch, tmp_path):
-    monkeypatch.setattr("pdp.stats.sums._LEAST_WAITING_KEYS", 1)
+    monkeypatch.setattr("pdp.analyzers.sums._LEAST_WAITING_KEYS", 1)
     for start in range(0, ROWS, 50):
         table()[start : start + 50].to_parquet(tmp_path / f"{start:03}.parquet")
     found = encoder().fit(tmp_path)(table()).dense

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 import pdp
-from pdp.stats.windows import STATISTICS
+from pdp.features.series.statistics import STATISTICS
 
 KEYS = {"sort_by": "at", "group_by": "shop"}
 EVERY_STAT = [name for name in STATISTICS if name not in ("quantile", "autocorrelation")]

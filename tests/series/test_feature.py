@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import pdp
 from pdp import TimeSeriesFeature
+from pdp.analyzers import autocorrelation
 from pdp.errors import DataError, OptionError
-from pdp.stats import autocorrelation
 from tests.helpers import assert_same, tensors_of
 from tests.series.helpers import columns, everything, fit, sales
 

@@ -6,7 +6,7 @@ import pytest
 import pywt
 import scipy.stats
 
-from pdp.stats.windows import WAVELETS, low_pass
+from pdp.features.series.statistics import WAVELETS, low_pass
 from tests.series.helpers import EVERY_STAT, assert_close, columns, fit, sales
 
 FRAME = sales(1200)

@@ -80,6 +80,9 @@ class Feature(ABC):
     def lower(self, scope: Scope) -> Lowered:
         """Builds the feature from steps and analyzers. ``pdp.features.scope`` says when it runs."""
 
+    def _lower(self, scope: Scope) -> Lowered:
+        return self.lower(scope)
+
     def columns_read(self, name: str) -> Sequence[Column]:
         """Its own column, and then any others that inference must not make features of."""
         return [Column(self.column or name, name)]

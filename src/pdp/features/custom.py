@@ -50,7 +50,7 @@ class CustomFeature(Feature):
         if kind is not None and kind.lower() in (*HOMES, *FeatureType):
             raise OptionError(f"The kind {kind!r} is built in. Pick another name.")
         for name in inspect.get_annotations(cls):
-            if name == "kind" or callable(getattr(CustomFeature, name, None)):
+            if name == "kind" or (name != "lower" and callable(getattr(CustomFeature, name, None))):
                 raise OptionError(
                     f"{cls.__name__}: every feature has a member {name!r}, so no option can have "
                     "that name. Pick another."
@@ -142,6 +142,9 @@ class CustomFeature(Feature):
             return {n: t.tolist() for n, t in state.items() if t.numel() <= _MOST_DESCRIBED_VALUES}
 
         return Lowered(output=output, nodes=[node], facts=facts, invert=invert)
+
+    # "lower" is a natural name for an option, which then hides the method.
+    _lower = lower
 
     def _fits(self) -> bool:
         return type(self).summarize is not CustomFeature.summarize

@@ -112,7 +112,7 @@ class Analysis(Generic[T]):
 
 
 class Lowerable(Protocol):
-    def lower(self, scope: "Scope") -> Lowered: ...
+    def _lower(self, scope: "Scope") -> Lowered: ...
 
 
 class Lowering:
@@ -175,7 +175,7 @@ class Lowering:
         self._under_way.append(own)
         try:
             spec: Lowerable = self.specs[section][name]
-            return self.once((Lowering, own), lambda: spec.lower(Scope(self, section, name)))
+            return self.once((Lowering, own), lambda: spec._lower(Scope(self, section, name)))
         finally:
             self._under_way.pop()
 

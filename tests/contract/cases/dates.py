@@ -1,7 +1,7 @@
 from datetime import datetime, timedelta
 
 from pdp import DateFeature
-from pdp.ops.dates import PARTS
+from pdp.features.date import PARTS
 from tests.contract.case import ROWS, Case, with_gaps
 
 TIMES = [datetime(2019, 12, 30, 22) + timedelta(days=17 * i, seconds=7001 * i) for i in range(ROWS)]

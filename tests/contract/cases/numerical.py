@@ -1,5 +1,5 @@
 from pdp import NumericalFeature, PassthroughFeature
-from pdp.ops.numbers import TRANSFORMS
+from pdp.features.transforms import TRANSFORMS
 from tests.contract.case import ROWS, Case, numbers, with_gaps
 
 X = {"x": with_gaps(numbers())}
