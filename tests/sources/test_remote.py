@@ -157,6 +157,18 @@ def test_little_more_than_the_columns_in_use_is_fetched(s3):
     assert s3.sent < 1.5 * numbers[3].nbytes
 
 
+def test_small_objects_cost_few_bytes_and_wide_ones_few_requests(s3):
+    numbers = np.random.default_rng(0).random((20, 2000))
+    columns = {f"c{at}": column for at, column in enumerate(numbers)}
+    s3.put("a.parquet", parquet(columns, use_dictionary=False))
+    s3.sent, requests = 0, []
+    pdp.Preprocessor({"c3": "numerical"}).fit(s3.source("a.parquet"))
+    assert s3.sent < 1.5 * numbers[3].nbytes
+    s3.fails = requests.append
+    pdp.Preprocessor(dict.fromkeys(columns, "numerical")).fit(s3.source("a.parquet"))
+    assert len(requests) < 12
+
+
 def test_every_kind_of_request_is_retried(s3):
     s3.put("t/a.parquet", parquet({"n": [1.0, 3.0]}))
     s3.put("t/b.parquet", parquet({"n": [2.0]}))

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -50,7 +51,14 @@ class _Leaf(NamedTuple):
 @lru_cache(maxsize=16)
 def _metadata(file: File) -> pq.FileMetaData:
     with file.open_for_arrow() as stream:
-        return pq.read_metadata(stream)
+        if file.is_local:
+            return pq.read_metadata(stream)
+        # Arrow would fetch the last 64 KiB, which can be more than the columns in use.
+        stream.seek(-8, os.SEEK_END)
+        ending = stream.read(8)
+        length = int.from_bytes(ending[:4], "little") if ending[4:] == b"PAR1" else 0
+        stream.seek(-8 - length, os.SEEK_END)
+        return pq.read_metadata(pa.BufferReader(b"PAR1" + stream.read(length) + ending))
 
 
 @lru_cache(maxsize=16)
@@ -123,7 +131,8 @@ class ParquetReader(ColumnarReader):
                 metadata=metadata,
                 read_dictionary=[leaf.position for leaf in coded],
                 buffer_size=1 << 18 if in_pieces else 0,
-                pre_buffer=False,
+                # This joins the requests for neighbouring columns.
+                pre_buffer=not (self.file.is_local or in_pieces),
                 page_checksum_verification=True,
             )
             known = [leaf for leaf in leaves if leaf.column not in stepped]
