@@ -4,7 +4,7 @@ TEST_JOBS ?= 2
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
 
-.PHONY: build dev demo test coverage docs lint format bench fuzz clean
+.PHONY: build dev demo test test-floors coverage docs lint format bench fuzz clean
 
 $(VENV)/.tools: requirements-build.txt
 	$(PYTHON) -m venv $(VENV)
@@ -30,6 +30,12 @@ demo: build
 
 test: lint docs
 	$(BIN)/pytest -q -n $(TEST_JOBS)
+
+# The lowest allowed versions go into a folder of their own, ahead of the environment's.
+test-floors: dev
+	rm -rf $(VENV)/floors
+	$(BIN)/pip install --quiet --no-deps --target $(VENV)/floors -r constraints-floors.txt
+	PYTHONPATH="$(abspath $(VENV)/floors)" $(BIN)/pytest -q -n $(TEST_JOBS)
 
 coverage: dev
 	$(BIN)/pytest -q -n $(TEST_JOBS) --cov=src/pdp --cov-report=term-missing:skip-covered

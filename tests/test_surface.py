@@ -6,6 +6,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import typer.main
@@ -151,6 +152,13 @@ changed = [name for name, value in state().items() if value != before[name]]
 assert not changed, changed
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_each_version_floor_is_one_that_the_tests_run_on():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    files = ("constraints-floors.txt", "requirements-build.txt")
+    pinned = {line for name in files for line in (ROOT / name).read_text().splitlines()}
+    assert {requirement.replace(">=", "==") for requirement in needed} <= pinned
 
 
 if __name__ == "__main__":

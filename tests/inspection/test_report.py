@@ -1,4 +1,5 @@
-import time
+import re
+import unicodedata
 from html.parser import HTMLParser
 
 import numpy as np
@@ -210,10 +211,18 @@ def test_misuse(call, message):
 @pytest.mark.parametrize(
     "cell", ["a" + "\u0301\u0316" * 200_000, "0" * 400_000 + "1 ", " " * 400_000 + "NA"], ids=len
 )
-def test_a_long_cell_takes_linear_time(cell):
-    start = time.process_time()
-    text = str(pdp.inspect({"x": [cell, "1", "1"]}))
-    assert time.process_time() - start < 5 and len(text) < 5000
+def test_a_long_cell_reaches_no_step_of_quadratic_time(cell, monkeypatch):
+    def bounded(function):
+        def checked(first, text, *rest):
+            assert len(text) <= 1000
+            return function(first, text, *rest)
+
+        return checked
+
+    monkeypatch.setattr(unicodedata, "normalize", bounded(unicodedata.normalize))
+    monkeypatch.setattr(re, "fullmatch", bounded(re.fullmatch))
+    report = pdp.inspect({"x": [cell, "1", "1"]})
+    assert report.columns["x"].cardinality == 2 and len(str(report)) < 5000
 
 
 def test_the_warnings_of_inference_point_at_the_callers_line():

@@ -39,7 +39,9 @@ def _cells(count: float) -> str:
 def _folded(value: str) -> str:
     """Removes the differences that are typed by accident: case, spaces, NULs and a full stop."""
     # Normalising sorts each run of combining marks in quadratic time, so it gets short pieces.
-    pieces = (unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s+", value))
+    pieces = (
+        unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s{1,256}", value)
+    )
     return " ".join("".join(pieces).casefold().replace("\0", " ").split()).removesuffix(".")
 
 
