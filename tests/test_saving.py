@@ -32,7 +32,12 @@ def path(pre, tmp_path):
 
 def test_the_file_is_safetensors_with_a_version(path):
     with safe_open(path, "pt") as file:
-        assert json.loads(file.metadata()["pdp"])["format_version"] == 1
+        assert json.loads(file.metadata()["pdp"])["format_version"] == 2
+
+
+def test_tensors_are_keyed_by_the_name_of_their_feature(path):
+    owners = {name.rsplit("/", 2)[0] for name in load_file(path)} - {"spec"}
+    assert owners == {"features/n", "features/c", "features/bin", "labels/y"}
 
 
 def test_a_loaded_preprocessor_can_be_refitted(pre, path):
@@ -73,10 +78,10 @@ def test_other_files_are_named(tmp_path):
         pdp.load(tmp_path / "weights")
 
 
-@pytest.mark.parametrize("name", ["slots", "key_offsets", "key_data", "offsets", "plan"])
+@pytest.mark.parametrize("name", ["slots", "key_offsets", "key_data"])
 def test_what_kernels_index_with_is_validated_behind_a_good_checksum(name, path):
     saved = file_format.read(path)
-    key = next(key for key in saved.tensors if key.endswith("." + name))
+    key = next(key for key in saved.tensors if key.endswith("/" + name))
     saved.tensors[key] = saved.tensors[key] + 100
     file_format.write(path, saved)
     with pytest.raises(pdp.PdpError, match="Cannot load"):
@@ -126,13 +131,13 @@ def test_a_loaded_model_keeps_the_weights_that_were_read_without_a_copy(tmp_path
 
 def test_a_file_that_shrinks_while_it_loads_is_refused(tmp_path, monkeypatch):
     pdp.Preprocessor({"c": "categorical"}).fit({"c": torch.arange(9000)}).save(tmp_path / "m")
-    allocate = file_format.tensor_file.empty_output
+    allocate = torch.from_numpy
 
     def truncating(*arguments):
         os.truncate(tmp_path / "m", 20_000)
         return allocate(*arguments)
 
-    monkeypatch.setattr(file_format.tensor_file, "empty_output", truncating)
+    monkeypatch.setattr(torch, "from_numpy", truncating)
     with pytest.raises(pdp.FileError, match="cut short"):
         pdp.load(tmp_path / "m")
 

@@ -14,8 +14,11 @@ from torch import nn
 from torch.testing import assert_close
 
 import pdp
-from pdp.features.base import Feature, Parts, Stage
+from pdp.features.base import Feature
+from pdp.features.scope import Lowered
+from pdp.program import steps
 from pdp.program.layout import Form
+from pdp.program.nodes import Call
 from pdp.schema import Output
 from tests.export.helpers import Classifier, orders, orders_preprocessor, samples
 from tests.helpers import assert_same
@@ -195,20 +198,13 @@ def test_a_vocabulary_is_stored_once(tmp_path):
 
 @dataclass(frozen=True, kw_only=True)
 class InNumPy(Feature):
-    def stage(self):
-        return NumPyStage
+    def lower(self, scope):
+        def function(values):
+            return [torch.from_numpy(values.numpy().T).float()]
 
-
-class NumPyStage(Stage):
-    def __init__(self, features, context):
-        super().__init__(features, context)
-        self.inputs, self.fitted = [self.read(Form.NUMBER)], True
-
-    def outputs(self):
-        return [Output(name=name, kind="dense", columns=(name,)) for name in self.features]
-
-    def transform(self, values):
-        return Parts(torch.from_numpy(values.numpy().T).float())
+        call = Call(function, [(Form.NUMBER, [scope.read(Form.NUMBER)])], scope.name)
+        output = Output(name=scope.name, kind="dense", columns=(scope.name,))
+        return Lowered(output=output, nodes=[steps.returned(call, "matrix", width=1)])
 
 
 def test_a_feature_that_cannot_be_traced_is_refused_by_name(tmp_path):

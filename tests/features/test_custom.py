@@ -129,6 +129,14 @@ def test_an_error_in_a_transform_names_the_feature():
     assert "feature 'x'" in caught.value.__notes__[0]
 
 
+def test_an_option_may_be_called_lower():
+    def transform(self, state, values):
+        return values.clamp(min=self.lower)
+
+    feature = made(__annotations__={"lower": float}, lower=2.0, transform=transform)
+    assert fitted(feature, [1])({"x": [1, 3]}).dense.tolist() == [[2], [3]]
+
+
 @pytest.mark.parametrize("name", ["kind", "options", "reads", "merge"])
 def test_an_option_cannot_take_the_name_of_a_member(name):
     with pytest.raises(pdp.PdpError, match=f"member '{name}'"):
