@@ -198,6 +198,8 @@ def test_a_vocabulary_is_stored_once(tmp_path):
 
 @dataclass(frozen=True, kw_only=True)
 class InNumPy(Feature):
+    kind = "in_numpy"
+
     def lower(self, scope):
         def function(values):
             return [torch.from_numpy(values.numpy().T).float()]
