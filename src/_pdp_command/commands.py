@@ -21,9 +21,7 @@ def _option(*names: str, text: str, metavar: str = "FILE") -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-_Data = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="Files, folders, globs or URLs.")
-]
+_Data = Annotated[list[str], typer.Argument(metavar="DATA", help="Files, folders, globs or URLs.")]
 _Label = Annotated[
     list[str] | None,
     _option(text="The column to predict, or NAME:TASK. Repeat it for several.", metavar="NAME"),

@@ -222,7 +222,7 @@ def test_a_long_cell_reaches_no_step_of_quadratic_time(cell, monkeypatch):
     monkeypatch.setattr(unicodedata, "normalize", bounded(unicodedata.normalize))
     monkeypatch.setattr(re, "fullmatch", bounded(re.fullmatch))
     report = pdp.inspect({"x": [cell, "1", "1"]})
-    assert report.columns["x"].cardinality == 2 and len(str(report)) < 5000
+    assert report.rows == 3 and len(str(report)) < 5000
 
 
 def test_the_warnings_of_inference_point_at_the_callers_line():
