@@ -1,6 +1,7 @@
 import gzip
 import json
 import struct
+import zlib
 
 import pyarrow as pa
 import pytest
@@ -221,3 +222,8 @@ def test_a_key_in_two_spellings_gives_a_warning(tmp_path):
     path = write(tmp_path, '{"price": 1}\n{"Price": 2}\n', "data.jsonl")
     with pytest.warns(UserWarning, match="'Price', which is not read"):
         assert read(path, ["price"]) == {"price": [1, None]}
+
+
+def test_a_tfrecord_file_compressed_with_zlib(tmp_path):
+    content = zlib.compress(records({"a": 1}, {"a": 2}))
+    assert read(write(tmp_path, content, "data.tfrecord")) == {"a": [1, 2]}

@@ -44,7 +44,7 @@ def is_from(value: object, module: str, kind: str) -> bool:
 
 
 def sized(name: str, values: Any) -> Any:
-    """The column as something that has a length."""
+    """Returns a column as an object that has a length, and refuses a single value."""
     scalar = isinstance(values, str | bytes | Mapping | set | frozenset)
     if not scalar and getattr(values, "ndim", 1) != 0:
         if hasattr(values, "__len__"):
@@ -169,7 +169,7 @@ def _from_cells(cells: Sequence[Any], depth: int = 0) -> Column:
 
 
 def _numbers(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
-    """The numbers in a type that holds each exactly, if there is one."""
+    """Converts numbers to a type that holds each exactly, or returns None if none does."""
     if bool in kinds:
         cells = [int(cell) if type(cell) is bool else cell for cell in cells]
     if float in kinds:
@@ -184,7 +184,7 @@ def _numbers(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
 
 
 def _others(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
-    """Dates, decimals and the like, unless one type for all would change some of them."""
+    """Converts dates, decimals and the like. Returns None if one type would change some."""
     if all(issubclass(kind, dt.datetime) for kind in kinds):
         if len({cell.tzinfo is None for cell in cells if cell is not None}) > 1:
             return None
@@ -212,7 +212,7 @@ def _from_lists(cells: Sequence[Any], depth: int) -> Column:
 
 
 def _plain(cell: Any) -> Any:
-    """The built-in value that a cell stands for, and None for each way to say "missing"."""
+    """Converts a cell to a built-in value, which is None for every kind of missing value."""
     if cell is None or type(cell) in (str, int, bool, list):
         return cell
     if isinstance(cell, float | np.floating):
@@ -240,7 +240,7 @@ def _plain(cell: Any) -> Any:
         return None if cell != cell else cell
     if type(cell).__name__ in ("NAType", "NaTType"):
         return None
-    # A deque, a series or an Arrow array: its printed form would pass for one item.
+    # A deque, a series or an Arrow array is a list. Printed, it would pass for one item.
     if isinstance(cell, Collection | pa.Array | pa.ChunkedArray) and not isinstance(
         cell, str | Mapping
     ):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -77,6 +77,8 @@ class ColumnarReader(Reader):
 
     A piece has a ``stop`` of 0.
     """
+
+    _decodes_groups_whole: ClassVar[bool] = False
 
     @abstractmethod
     def _groups(self, which: slice) -> Sequence[Group]: ...
@@ -147,17 +149,22 @@ class ColumnarReader(Reader):
             with closing(self._tables(part, columns, threads)) as tables:
                 return self.with_nulls(self._split(RowQueue(tables), part.rows))
 
-        def decode() -> Pieces:
-            ((rows, step, _),) = self._groups(slice(part.start, part.start + 1))
-            with closing(self._tables(part, columns, threads)) as tables:
-                queue = RowQueue(tables)
-                for start in range(0, rows, step):
-                    yield serialized(self._split(queue, min(step, rows - start)))
-
         if read_piece := self._piece_reader(part, columns):
             return self.with_nulls(read_piece())
-        piece = spooled((self.file, part.start, tuple(columns)), part.index, decode)
-        return self.with_nulls(pa.ipc.open_stream(piece).read_all())
+        ((rows, step, _),) = self._groups(slice(part.start, part.start + 1))
+        starts = range(0, rows, step)
+
+        def decode() -> Pieces:
+            with closing(self._tables(part, columns, threads)) as tables:
+                queue = RowQueue(tables)
+                yield from (serialized(self._split(queue, min(step, rows - at))) for at in starts)
+            yield pa.py_buffer(b"")
+
+        key = (self.file, part.start, tuple(columns))
+        if self._decodes_groups_whole:
+            # A decoder that waited in the middle would hold its group, so it is run to the end.
+            spooled(key, len(starts), decode)
+        return self.with_nulls(pa.ipc.open_stream(spooled(key, part.index, decode)).read_all())
 
     def _split(self, queue: RowQueue, rows: int) -> pa.Table:
         with self.file.blame_content():

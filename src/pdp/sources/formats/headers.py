@@ -1,4 +1,4 @@
-"""Finds the table in the first rows of a delimited file: its delimiter, titles and header."""
+"""Finds the table in the first rows of a text file or sheet: its delimiter, titles and header."""
 
 import re
 from collections import Counter
@@ -31,8 +31,8 @@ class Shape:
     Attributes:
         names: A name for each column that may hold values; None for one that is not offered.
         width: The cells in a row, with those left empty by trailing delimiters.
-        top: The offset of the header, or of the data if there is none.
-        start: The offset of the data.
+        top: The position of the header, or of the data if there is none.
+        start: The position of the data. Positions are bytes of text, or rows of a sheet.
     """
 
     names: Sequence[str | None]
@@ -46,7 +46,7 @@ def _filled(row: SampleRow) -> int:
 
 
 def _extent(row: SampleRow) -> int:
-    """The number of cells up to the last that is not empty."""
+    """Counts the cells up to the last one that is not empty."""
     return next((at for at in range(len(row.cells), 0, -1) if row.cells[at - 1]), 0)
 
 
@@ -64,7 +64,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _over_numbers(row: SampleRow, below: Rows) -> list[str]:
-    """The cells of a row in the columns that hold only numbers in the rows below."""
+    """Returns a row's cells in those columns that hold only numbers in the rows below."""
     columns = zip(*(other.cells for other in below[:30] if len(other.cells) >= len(row.cells)))  # noqa: B905
     return [
         cell
@@ -100,7 +100,7 @@ def _is_like_data(row: SampleRow, below: Rows) -> bool:
 
 
 def _is_units(row: SampleRow, below: Rows) -> bool:
-    """Whether a row labels the columns of numbers: all of them, or else nothing but them."""
+    """Whether a row gives units: words above all columns of numbers, or above no others."""
     cells = _over_numbers(row, below)
     labels = [cell for cell in cells if cell]
     only = len(labels) in (len(cells), _filled(row))
@@ -110,7 +110,7 @@ def _is_units(row: SampleRow, below: Rows) -> bool:
 
 
 def _header_at(rows: Rows) -> int:
-    """Passes over the titles."""
+    """Returns the index of the header, which follows any title rows."""
     width = _usual_width(rows)
     body = [row.cells for row in rows[-30:] if len(row.cells) == width]
     used = sum(map(any, zip(*body, strict=True)))
@@ -129,7 +129,7 @@ def _header_at(rows: Rows) -> int:
     for at in range(first, min(len(rows), _MOST_TITLES)):
         row = rows[at]
         if len(row.cells) == width or _extent(row) <= width < len(row.cells):
-            # The upper of two header rows names groups, and so has gaps.
+            # In a header of two rows, the upper one names groups of columns and has gaps.
             if at + 1 < len(rows) and _filled(row) < _filled(rows[at + 1]) >= used:
                 at += row.cells[1:].count("") > 0 and _is_surely_header(rows, at + 1)
             if at == first > 0 and len(rows[at - 1].cells) == width:
@@ -142,7 +142,7 @@ def _header_at(rows: Rows) -> int:
 
 
 def choose_delimiter(samples: Mapping[str, Rows], names: Sequence[str] | None) -> str | None:
-    """The delimiter that cuts the most rows alike, or None for a file of one column."""
+    """Returns the delimiter that gives most rows the same width, or None for one column."""
     scores: dict[str, float] = {}
     for delimiter, rows in samples.items():
         width = _usual_width(rows)
@@ -172,7 +172,7 @@ def choose_delimiter(samples: Mapping[str, Rows], names: Sequence[str] | None) -
 
 
 def _width(rows: Rows, named: int) -> int:
-    """Trailing delimiters may add empty cells to the data, but only to all of it."""
+    """Returns the cells in a row, which exceed the names if rows end in delimiters."""
     widths = Counter(len(row.cells) for row in rows)
     usual, count = widths.most_common(1)[0] if rows else (named, 0)
     extra = usual > named and count > len(rows) / 2 and (count > 1 or len(rows) == 1)
@@ -207,7 +207,7 @@ def _named_shape(rows: Rows, names: Sequence[str], header: bool | None, titles: 
 def find_shape(
     rows: Rows, names: Sequence[str] | None, header: bool | None, *, titles: bool
 ) -> Shape:
-    """The table in these rows. ``titles`` says whether rows may precede the header."""
+    """Finds the table in these rows. ``titles`` says whether rows may precede the header."""
     if names is not None:
         return _named_shape(rows, names, header, titles)
     at = _header_at(rows) if titles else 0

@@ -83,6 +83,7 @@ class ArrowReader(ColumnarReader):
     """A stream, or a file that cannot seek, is read from its start. Its parts are numbered."""
 
     format = "arrow"
+    _decodes_groups_whole = True
 
     @cached_property
     def _has_footer(self) -> bool:
@@ -115,6 +116,9 @@ class ArrowReader(ColumnarReader):
     def _check_size(self, decoded_bytes: int) -> None:
         if decoded_bytes > MOST_DECODED_BYTES:
             raise self._too_large("a compressed batch is damaged, or decodes")
+        if decoded_bytes > MOST_CHUNK_BYTES:
+            # Arrow's allocator would otherwise still hold the pages of earlier large batches.
+            pa.default_memory_pool().release_unused()
 
     def _validated(self, table: pa.Table, columns: Sequence[str]) -> pa.Table:
         table = table.select(list(columns))

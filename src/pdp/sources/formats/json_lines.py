@@ -43,7 +43,7 @@ class JsonReader(RecordReader, TextReader):
 
 
 def _typed(texts: pa.Array, kinds: Kind) -> Column:
-    """The values in a type that holds each exactly, or else as untyped text."""
+    """Casts values to a type that holds each exactly, or else leaves them as untyped text."""
     if not kinds:
         return Column(pa.nulls(len(texts)))
     if kinds == Kind.TEXT:

@@ -1,7 +1,7 @@
 """Decides, for each column of a text file, what the commas and points in its numbers mean.
 
-The decision rests on the file's sample or, where that cannot tell, on the whole file, and so never
-on where a block ends.
+The decision rests on the file's sample or, if that is not enough, on the whole file. It never
+depends on where a block ends.
 """
 
 import enum
@@ -18,7 +18,7 @@ class Marks(enum.Enum):
     POINT = "."
     COMMA = ","
     KEEP = "keep"  # Not numbers, or numbers that need no change.
-    OPEN = "open"  # Nothing has told yet.
+    OPEN = "open"  # No cell has shown the marks yet.
     AMBIGUOUS = "ambiguous"
 
 
@@ -27,7 +27,7 @@ _DOTTED = (Form.POINT, Form.ONE_DOT, Form.DOT_GROUPS)
 
 
 def count_forms(columns: Sequence[pa.StringArray]) -> np.ndarray:
-    """How many cells of each form there are in each of these columns, which are equally long."""
+    """Counts the cells of each form in each of these columns, which are equally long."""
     if not columns:
         return np.zeros((0, len(Form)), np.int64)
     forms = number_forms(pa.concat_arrays(columns)).reshape(len(columns), len(columns[0]))
@@ -76,7 +76,7 @@ class Convention:
 
     @property
     def _dots_are_points(self) -> bool:
-        """Whether 1.234 is below two unless its own column says otherwise."""
+        """Whether the point in 1.234 is a decimal one, unless its own column shows otherwise."""
         trusted = self.shown or self._given or not self.doubtful
         return (
             self.delimiter == ","
@@ -93,7 +93,7 @@ class Convention:
         return bool(counts[Form.POINT :].any() or (self.thousands == "," and counts[Form.ODD]))
 
     def decide(self, counts: np.ndarray, *, whole: bool, late: bool = False) -> Marks:
-        """The meaning of a column's marks, from the forms in its sample or in the ``whole`` file.
+        """Decides a column's marks from the forms in its sample, or in the ``whole`` file.
 
         ``late`` says that blocks may have been read while the column was open.
         """
@@ -121,7 +121,7 @@ class Convention:
         )
 
     def _borrowed(self, counts: np.ndarray) -> Marks:
-        """For a column that proves nothing itself."""
+        """Decides from the file's other columns, for a column that proves nothing itself."""
         shown = next(iter(self.shown)) if len(self.shown) == 1 else None
         dots, commas = counts[Form.ONE_DOT], counts[Form.ONE_COMMA]
         if not dots and not commas:

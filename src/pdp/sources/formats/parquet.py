@@ -148,8 +148,6 @@ class ParquetReader(ColumnarReader):
                 rows, found = min(step, left), {}
                 if unknown:
                     table = in_steps.take(rows, _PIECE_BYTES if in_pieces else MOST_CHUNK_BYTES)
-                    # Consumers would otherwise meet each dictionary once per step.
-                    table = table.combine_chunks() if coded else table
                     rows, found = len(table), _by_name(table)
                 found |= _by_name(at_once.take(rows)) if known else {}
                 left -= rows

@@ -32,10 +32,10 @@ class Frame(Dataset):
 
     @abstractmethod
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
-        """These columns under these names, in any order and perhaps among others."""
+        """Returns a table that has these columns under these names, and perhaps others."""
 
     def select(self, columns: Sequence[str]) -> pa.Table:
-        """Just these columns, in this order."""
+        """Returns only these columns, in this order."""
         table = self.table(columns).select(list(columns))
         return table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
 
@@ -68,7 +68,7 @@ class Frame(Dataset):
         return digest.hexdigest()
 
     def _readable(self) -> pa.Table:
-        """Every column that can be read. The others fail only if someone asks for them."""
+        """Returns the columns that convert to Arrow. The others fail only when asked for."""
         names = []
         for name in self.column_names:
             try:
