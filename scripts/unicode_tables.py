@@ -1,4 +1,4 @@
-"""Writes csrc/kernels/unicode_tables.inc from Python's unicodedata.
+"""Writes csrc/kernels/text/unicode_tables.inc from Python's unicodedata.
 
 Saved vocabularies depend on these tables, so the version of Unicode is fixed. Run it with Python
 3.11:  python scripts/unicode_tables.py
@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 VERSION = "14.0.0"
-TARGET = Path(__file__).parent.parent / "csrc/kernels/unicode_tables.inc"
-# As in csrc/kernels/unicode.h.
+TARGET = Path(__file__).parent.parent / "csrc/kernels/text/unicode_tables.inc"
+# As in csrc/kernels/text/unicode.h.
 WORD, SPACE, MARK, CASED, CASE_IGNORABLE, COMPOSES = 1, 2, 4, 8, 16, 32
 CODES = range(sys.maxunicode + 1)
 HANGUL_VOWELS_AND_TAILS = {*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)}

@@ -1,7 +1,9 @@
-"""Raw rows and tables run as one native program, which must give what the operators give."""
+"""An Arrow table, a Python row and packed tensors must give the same outputs, bit for bit."""
 
 import copy
+import datetime as dt
 import pickle
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdp
+from pdp.backends.cpu import NeedsTableError
+from pdp.engine.snapshots import snapshot
 from pdp.preprocessor import pipeline_of
 from tests.helpers import assert_same
 
@@ -28,7 +32,7 @@ ROWS = [
     }
     for i in range(40)
 ]
-NATIVE = {
+FEATURES = {
     "last": pdp.ListFeature(column="items", max_length=2, keep="last"),
     "x": pdp.NumericalFeature(indicator=True, period=7),
     "hot": pdp.CategoricalFeature(column="c", output="one_hot"),
@@ -42,14 +46,13 @@ NATIVE = {
     "items": pdp.ListFeature(max_length=4),
     "grams": pdp.TextFeature(column="text", analyzer="char", ngrams=(2, 3), hash_buckets=50),
     "start": pdp.DateFeature(parts=["weekday"]),
-}
-# Stages without native steps, among those with.
-MIXED = {
     "pair": pdp.CrossFeature(columns=["c", "y"], hash_buckets=9),
-    **NATIVE,
     "weighed": pdp.TextFeature(column="text", output="tfidf", sparse=True),
     "raw": pdp.PassthroughFeature(column="y"),
+    "mean": pdp.TargetEncodedFeature(column="c"),
 }
+# A window is computed outside the interpreter, and its result is read like a column.
+WITH_WINDOW = FEATURES | {"lag": pdp.TimeSeriesFeature(column="x", group_by="c", lags=[1])}
 
 keys = st.none() | st.sampled_from(WORDS) | st.text(max_size=20)
 integers = st.none() | st.integers(-2, 8) | st.integers(-(2**63), 2**63 - 1)
@@ -66,28 +69,28 @@ rows = st.fixed_dictionaries(
 )
 
 
-@pytest.fixture(scope="module", params=[NATIVE, MIXED], ids=["native", "mixed"])
+@pytest.fixture(scope="module", params=[FEATURES, WITH_WINDOW], ids=["steps", "window"])
 def pre(request):
     return pdp.Preprocessor(request.param, label="y").fit(ROWS)
 
 
-def assert_as_operators(pre, data):
+def assert_as_packed(pre, data):
     batch = pre(data)
     batch.labels = None
     assert_same(batch, pre(pre.pack(data)))
 
 
 @given(row=rows)
-def test_a_row_gives_what_a_table_of_it_and_the_operators_give(pre, row):
+def test_a_row_gives_what_a_table_of_it_and_its_packed_tensors_give(pre, row):
     assert_same(pre(row), pre([row]))
-    assert_as_operators(pre, row)
+    assert_as_packed(pre, row)
 
 
 @pytest.mark.parametrize("size", [0, 1, 511, 513, 9000, 70_000])
-def test_a_table_in_uneven_chunks_gives_what_the_operators_give(pre, size):
+def test_a_table_in_uneven_chunks_gives_what_its_packed_tensors_give(pre, size):
     table = pa.Table.from_pylist(ROWS).take(np.random.default_rng(0).integers(0, 40, size + 3))
     cuts = [3, 3, 3 + size // 7, 3 + size // 2, 3 + size]
-    assert_as_operators(pre, pa.concat_tables(table[a:b] for a, b in pairwise(cuts)))
+    assert_as_packed(pre, pa.concat_tables(table[a:b] for a, b in pairwise(cuts)))
 
 
 @pytest.mark.parametrize("kind", [pa.int32(), pa.int64(), pa.uint32()])
@@ -140,7 +143,7 @@ def test_ids_of_lists_keep_all_their_bits():
     pre = pdp.Preprocessor({"x": feature, "wide": wide, "late": late})
     table = pa.table({"x": [["b"]] * 700 + [["a"]] + [["b"]] * 9000})
     assert pre(table)["late"].values()[699:702].tolist() == [2**32 - 3, 2**32 + 1, 2**32 - 3]
-    assert_as_operators(pre, table)
+    assert_as_packed(pre, table)
 
 
 def test_a_bad_cell_of_a_later_chunk_is_named_by_its_row(pre):
@@ -150,24 +153,63 @@ def test_a_bad_cell_of_a_later_chunk_is_named_by_its_row(pre):
         pre(pa.concat_tables([good, bad, bad]))
 
 
-def test_stages_with_steps_call_no_operator():
-    pre = pdp.Preprocessor(NATIVE).fit(ROWS)
+def test_raw_rows_bypass_torchs_dispatcher():
+    pre = pdp.Preprocessor(FEATURES, label="y").fit(ROWS)
     pre(ROWS[0])
     with torch.profiler.profile(acc_events=True) as profile:
         pre(ROWS[5])
         pre(ROWS)
-    called = {event.name for event in profile.events()}
-    assert called
-    assert not any(name.startswith("pdp::") for name in called)
+        torch.ops.pdp.hash_bytes(torch.zeros(1, dtype=torch.uint8), 1, 0)
+    called = {event.name for event in profile.events() if event.name.startswith("pdp::")}
+    assert called == {"pdp::hash_bytes"}
 
 
-@pytest.mark.parametrize(
-    "change", [{"x": "2.5"}, {"c": 1.0}, {"items": (1, 2)}, {"items": "[1, 2]"}, {"items": [1.0]}]
-)
+NUMPY_SCALARS = [
+    *(np.dtype(kind).type(np.iinfo(kind).max) for kind in "bBhHiIl"),
+    *(np.dtype(kind).type(np.iinfo(kind).min) for kind in "bhil"),
+    *(np.uint64(3), np.bool_(True), np.float32(0.1), np.float64(0.1), np.float32(3)),
+    *(np.float64("nan"), np.str_("3.0")),
+]
+READ_DIRECTLY = [
+    *({"x": value, "c": value, "items": [value]} for value in NUMPY_SCALARS),
+    {"x": "2.5", "c": 1.0, "y": np.int8(1)},
+    *({"items": items} for items in [(1, 2), (), "[1, 2]", [1.0], ("a", None)]),
+    *({"items": np.arange(9, dtype=kind)[::-2]} for kind in ("int64", "uint8", "float32")),
+    {"start": dt.date(2020, 2, 29), "c": dt.date(1, 1, 1)},
+    {"start": dt.datetime(2020, 2, 29, 23, 59), "c": dt.datetime(2020, 2, 29)},
+    {"end": dt.datetime(2021, 3, 28, 1, 0, 0, 500), "c": dt.datetime(9999, 1, 1, 0, 0, 0, 1230)},
+]
+LEFT_TO_ARROW = [
+    {"x": Decimal("2.5")},
+    {"x": np.float16(0.1)},
+    {"c": np.uint64(2**63)},
+    {"c": b"fox"},
+    {"items": np.array(["1", "2"])},
+    {"items": np.arange(3).astype(object)},
+    {"start": np.datetime64("2020-02-29")},
+    {"start": dt.datetime(2020, 2, 29, 23, tzinfo=dt.timezone(dt.timedelta(hours=-5)))},
+]
+
+
+@pytest.mark.parametrize("change", READ_DIRECTLY, ids=str)
+def test_common_values_are_read_directly_and_as_arrow_reads_them(pre, change):
+    row = ROWS[3] | change
+    assert_same(pipeline_of(pre).run(row, labelled=True), pre([row]))
+    assert_as_packed(pre, row)
+
+
+@pytest.mark.parametrize("change", LEFT_TO_ARROW, ids=str)
 def test_other_values_go_through_arrow(pre, change):
     row = ROWS[3] | change
-    assert pipeline_of(pre).transform_row(row) is None
+    with pytest.raises(NeedsTableError):
+        pipeline_of(pre).run(row, labelled=True)
     assert_same(pre(row), pre([row]))
+
+
+@pytest.mark.parametrize("change", READ_DIRECTLY + LEFT_TO_ARROW, ids=str)
+def test_a_row_is_packed_into_the_same_bytes_as_a_table_of_it(pre, change):
+    row = ROWS[3] | change
+    torch.testing.assert_close(pre.pack(row), pre.pack([row]), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_bad_row_is_explained(pre):
@@ -195,6 +237,6 @@ def test_copies_and_refits_make_their_own_program(pre):
 def test_a_row_follows_tables_that_move_to_shared_memory():
     pre = pdp.Preprocessor({"c": "categorical"}).fit({"c": list(range(20_000))})
     assert pre({"c": 19_999}).ids.item() == 20_002
-    for tensor in pre._pipeline.snapshot().values():
+    for tensor in snapshot(pipeline_of(pre)).values():
         tensor.share_memory_()
     assert pre({"c": 19_999}).ids.item() == 20_002

@@ -1,4 +1,4 @@
-"""The native packer against what Python reads from the same Arrow arrays."""
+"""The reader of Arrow tables against what Python reads from the same Arrow arrays."""
 
 import datetime as dt
 import math
@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdp
-from pdp.packing.inputs import Column, Form, Input
-from pdp.packing.packer import Packer
+from pdp.backends.packing import Packer
+from pdp.program.layout import Column, Form, PackedBlock
 from pdp.sources.dataset import Chunk
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=50)
@@ -20,7 +20,7 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 
 
 def pack(array, form):
-    return Packer([Input(form, (Column("x", "x"),))]).pack(Chunk(pa.table({"x": array})))
+    return Packer([PackedBlock(form, (Column("x", "x"),))]).pack(Chunk(pa.table({"x": array})))
 
 
 def texts(array):
@@ -172,7 +172,9 @@ def test_damaged_arrow_memory_is_refused(form):
     for array in damaged_arrays():
         # pyarrow itself refuses to make a table of some.
         with pytest.raises((pdp.PdpError, pa.ArrowInvalid)):
-            Packer([Input(form, (Column("x", "x", "|"),))]).pack(Chunk(pa.table({"x": array})))
+            Packer([PackedBlock(form, (Column("x", "x", "|"),))]).pack(
+                Chunk(pa.table({"x": array}))
+            )
 
 
 @pytest.mark.parametrize("kind", ["dictionary", "view", "list"])

@@ -2,12 +2,11 @@ from functools import reduce
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pdp
-from pdp.stats.histogram import Histograms
+from pdp.analyzers.histogram import Histogram
 from tests.helpers import fitted
 
 RNG = np.random.default_rng(0)
@@ -21,7 +20,7 @@ COLUMNS = {
 
 
 def sketch(values):
-    return Histograms.of(torch.tensor(values, dtype=torch.float64)[None]).columns[0]
+    return Histogram.of(np.array(values, np.float64))
 
 
 @given(st.lists(st.floats(-1e300, 1e300), min_size=1))

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdp.ops.batching import PART, pick_lists, pick_rows, shuffled
+from pdp.loading.picking import PART, pick_lists, pick_rows, shuffled
 
 
 def some_picks(sizes, rng, count=50):
