@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,18 @@ import torch
 
 import pdp
 from tests.contract.case import ROWS, all_cases
+from tests.export.helpers import assert_same_in_onnx, opened
 from tests.helpers import assert_same
 
 CASES = all_cases()
+# Why each case that ONNX cannot express is refused.
+NOT_IN_ONNX = {
+    "text_ids": "ascii_only=True",
+    "text_bags": "ascii_only=True",
+    "text_of_numbers": "ascii_only=True",
+    "time series": "windows",
+    "time series windows": "windows",
+}
 
 
 def python_only(pre):
@@ -71,3 +81,20 @@ def test_exporting_preserves_output_or_is_refused_by_name(case, served):
     for batches in results.values():
         for batch, rows in zip(batches, inputs_of(case, pre), strict=True):
             assert_same(batch, pre(rows))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_onnx_preserves_output_or_is_refused_by_name(case, tmp_path):
+    if why := NOT_IN_ONNX.get(case.name):
+        names = "|".join(map(repr, case.features))
+        with pytest.raises(pdp.PdpError, match=f"Feature ({names}) .*ONNX.*{why}.*inputs='batch'"):
+            pdp.export(case.fitted(), tmp_path / "model.onnx")
+        assert not list(tmp_path.iterdir())
+        if why != "ascii_only=True":
+            return
+        remedy = {"ascii_only": True, "strip_accents": False}
+        case = replace(case, features={n: replace(f, **remedy) for n, f in case.features.items()})
+    pre = case.fitted()
+    runtime = opened(pre, tmp_path)
+    for start, stop in [(0, ROWS), (ROWS - 13, ROWS), (0, 0), *((i, i + 1) for i in range(5))]:
+        assert_same_in_onnx(runtime, pre, case.part(start, stop))

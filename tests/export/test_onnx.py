@@ -2,49 +2,29 @@
 
 import math
 import sys
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import product
 
-import onnx
-import pyarrow as pa
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import pdp
+from pdp.backends.onnx.translation import STEPS
+from pdp.features.date import PARTS
 from pdp.features.transforms import TRANSFORMS
 from pdp.serving.layout import batch_tensors
-from tests.contract.case import ROWS, all_cases
-from tests.export.helpers import Classifier, orders, orders_preprocessor, run_onnx, session
-
-CASES = all_cases()
-EXPRESSIBLE = {
-    "numerical",
-    "categorical",
-    "list",
-    "vector",
-    "passthrough",
-    "cross",
-    "target_encoded",
-}
-
-
-def expressible(feature):
-    if isinstance(feature, pdp.CustomFeature):
-        return all(form.startswith("number") for form in feature.reads("x").values())
-    hashes = getattr(feature, "hash_buckets", None) or getattr(feature, "oov_buckets", 1) > 1
-    return feature.kind in EXPRESSIBLE and not hashes
-
-
-def opened(model, folder, **options):
-    pdp.export(model, folder / "model.onnx", **options)
-    onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    return session(folder / "model.onnx")
-
-
-def assert_same_batch(runtime, pre, columns):
-    assert_close(
-        run_onnx(runtime, columns), batch_tensors(pre(pa.table(columns))), rtol=1e-6, atol=1e-7
-    )
+from tests.export.helpers import (
+    Classifier,
+    assert_same_in_onnx,
+    opened,
+    orders,
+    orders_preprocessor,
+    run_onnx,
+)
 
 
 def run_batch(runtime, batch):
@@ -53,28 +33,27 @@ def run_batch(runtime, batch):
     return torch.from_numpy(runtime.run(None, feed)[0])
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_each_feature_is_exact_or_refused_by_name(case, tmp_path):
-    features = case.unfitted().features
-    kept = {name: feature for name, feature in features.items() if expressible(feature)}
-    if kept != features:
-        refused = "|".join(repr(name) for name in features.keys() - kept.keys())
-        with pytest.raises(pdp.PdpError, match=f"Feature ({refused}) .*ONNX.*inputs='batch'"):
-            pdp.export(case.fitted(), tmp_path / "model.onnx")
-        assert not list(tmp_path.iterdir())
-    if kept:
-        pre = pdp.Preprocessor(kept, label=case.label).fit(case.part(0, 2 * ROWS // 3))
-        runtime = opened(pre, tmp_path)
-        for start, stop in [(0, ROWS), (ROWS - 13, ROWS), (0, 0), *((i, i + 1) for i in range(5))]:
-            assert_same_batch(runtime, pre, case.part(start, stop))
-
-
 @pytest.mark.filterwarnings("ignore:Feature")
 def test_extreme_numbers(tmp_path):
     fitted = [1, 1, 1, 2, 3, 3, 5, 8, 13, 1000]
-    sizes = [1e-300, 1e-9, 1e-5, 0.5, 1, 2.5, 3, 999.999, 1000, 1e9, 1e200, 1.7e308, math.inf]
+    sizes = [
+        5e-324,
+        1e-300,
+        1e-9,
+        1e-5,
+        0.5,
+        1,
+        2.5,
+        3,
+        999.999,
+        1000,
+        1e9,
+        1e200,
+        1.7e308,
+        math.inf,
+    ]
     signed = [*sizes, *(-size for size in sizes), 0, math.nan]
-    columns = {"x": signed, "size": [*sizes, *sizes, 1, 1], "share": [0, 1, 1e-9, 0.3] * 7}
+    columns = {"x": signed, "size": [*sizes, *sizes, 1, 1], "share": [0, 1, 1e-9, 0.3, 0.5] * 6}
     reads = {"log": "size", "box_cox": "size", "sqrt": "size", "logit": "share"}
     features = {
         str(name): pdp.NumericalFeature(column=reads.get(name, "x"), transform=name, scale=None)
@@ -107,10 +86,113 @@ def test_numbers_as_categories_match_in_any_spelling(tmp_path):
         "0.2500000",
         "7|",
     ]
-    texts += ["TRUE", "False", "", None, "7." + "0" * 63, "a", "None"]
-    assert_same_batch(opened(pre, tmp_path), pre, dict.fromkeys(columns, texts))
+    texts += ["TRUE", "False", "", None, "7." + "0" * 200, "a", "None"]
+    assert_same_in_onnx(opened(pre, tmp_path), pre, dict.fromkeys(columns, texts))
     pre.partial_fit(dict.fromkeys(columns, ("7.0", "TRUE", "a")))
-    assert_same_batch(opened(pre, tmp_path), pre, dict.fromkeys(columns, texts))
+    assert_same_in_onnx(opened(pre, tmp_path), pre, dict.fromkeys(columns, texts))
+
+
+def random_texts(pieces, count, longest):
+    rng = np.random.default_rng(0)
+    return [
+        "".join(pieces[i] for i in rng.integers(len(pieces), size=n % longest))
+        for n in range(count)
+    ]
+
+
+def test_hashes_agree_for_every_byte_and_length(tmp_path):
+    # These characters have every byte that UTF-8 uses.
+    codes = [*range(0x800), *range(0x800, 0xD000, 0x7FF), *range(0xD700, 0x110000, 0xF00)]
+    characters = [chr(code) for code in codes if not 0xD800 <= code < 0xE000]
+    texts = ["".join(characters[i : i + 8]) for i in range(0, len(characters), 8)]
+    texts += [*random_texts("ab\0 ", 100, 100), None, "3.0", "3", "True", "a", "a"]
+    features = {
+        "x": pdp.CategoricalFeature(hash_buckets=2**62),
+        "seeded": pdp.CategoricalFeature(column="x", hash_buckets=1009, hash_seed=2**63 - 1),
+        "unknown": pdp.CategoricalFeature(column="x", oov_buckets=1000, max_size=20),
+    }
+    pre = pdp.Preprocessor(features).fit({"x": texts})
+    assert_same_in_onnx(opened(pre, tmp_path), pre, {"x": texts})
+
+
+def test_crosses_escape_their_separators(tmp_path):
+    values = [None, "", "a", "\x1d", "\x1e", "\x1f", "a\x1fb", "\x1d\x1e\x1f\x1f", "b"]
+    columns = dict(zip("xy", zip(*product(values, repeat=2), strict=True), strict=True))
+    features = {
+        "fitted": pdp.CrossFeature(columns=["x", "y"]),
+        "hashed": pdp.CrossFeature(columns=["x", "y"], hash_buckets=2**40),
+    }
+    pre = pdp.Preprocessor(features).fit(columns)
+    assert_same_in_onnx(opened(pre, tmp_path), pre, columns)
+
+
+@pytest.mark.parametrize("punctuation", ["split", "remove", "keep", "tokens"])
+def test_tokens_agree(punctuation, tmp_path):
+    pieces = [*map(chr, range(128)), *"ÉéΣ日😀\u0301\xa0\x85", *[" ", "The", "a", "b", "it's"] * 20]
+    texts = [*random_texts(pieces, 200, 17), None, "say <missing> it", " ", "!"]
+    variants = [
+        {},
+        {"stop_words": "english", "min_word_length": 2, "ngrams": (2, 3)},
+        {"lowercase": False, "ngrams": 2, "max_length": 5, "keep": "last"},
+        {"analyzer": "char", "ngrams": (2, 3), "output": "padded", "max_length": 9},
+        {"analyzer": "char_wb", "ngrams": (4, 5)},
+        {"output": "tfidf", "norm": "l1", "max_size": 30},
+    ]
+    text = pdp.TextFeature(column="x", ascii_only=True, punctuation=punctuation)
+    features = {str(index): replace(text, **own) for index, own in enumerate(variants)}
+    pre = pdp.Preprocessor(features).fit({"x": texts})
+    runtime = opened(pre, tmp_path)
+    for own in (texts, [None], []):
+        assert_same_in_onnx(runtime, pre, {"x": own})
+
+
+@pytest.mark.parametrize(
+    "zones",
+    [
+        {},
+        {"timezone": "Europe/Oslo"},
+        {"timezone": "-03:30", "source_timezone": "Europe/Oslo"},
+        {"timezone": "Europe/Oslo", "source_timezone": "UTC"},
+    ],
+    ids=str,
+)
+def test_dates_agree_in_every_part(zones, tmp_path):
+    times = [datetime.min + timedelta(days=3651.3217 * i + 2) for i in range(1000)]
+    times += [datetime(y, 12, 25) + timedelta(i) for y in (1899, 1999, 2020) for i in range(100)]
+    # Clocks change on these days. The last two lie past the end of a zone's table.
+    changes = [(2021, 3, 28), (2021, 10, 31), (2821, 3, 28), (9621, 10, 31)]
+    times += [datetime(*day) + timedelta(minutes=30 * i) for day in changes for i in range(9)]
+    times += [datetime.min, datetime.max, datetime(1969, 12, 31, 23, 59, 59, 999999)]
+    cells = [None, *map(str, times), *(str(time.replace(tzinfo=UTC)) for time in times)]
+    columns = {"at": cells, "from": cells[5:] + cells[:5]}
+    parts = [part for part in PARTS if part != "since"]
+    features = {
+        "at": pdp.DateFeature(
+            parts=parts, output="plain", scale=None, since="from", indicator=True, **zones
+        ),
+        "hour": pdp.DateFeature(column="at", parts="hour", output="id", **zones),
+    }
+    pre = pdp.Preprocessor(features).fit(columns)
+    runtime = opened(pre, tmp_path)
+    assert ("at.is_utc" in [given.name for given in runtime.get_inputs()]) == bool(zones)
+    assert_same_in_onnx(runtime, pre, columns)
+
+
+def test_a_time_out_of_range_fails_or_is_missing(tmp_path):
+    columns = {"at": [datetime(2020, 1, 1)]}
+    nanoseconds = {"at.microseconds": np.array(columns["at"], "datetime64[ns]").astype(np.int64)}
+    pre = pdp.Preprocessor({"at": pdp.DateFeature()}).fit(columns)
+    with pytest.raises(Exception, match="Feature 'at': a time in microseconds is outside"):
+        opened(pre, tmp_path).run(None, nanoseconds)
+    pre = pdp.Preprocessor({"at": pdp.DateFeature(errors="missing", indicator=True)}).fit(columns)
+    (dense,) = opened(pre, tmp_path).run(None, nanoseconds)
+    assert dense.tolist() == pre({"at": [None]}).dense.tolist()
+
+
+def test_a_step_without_an_onnx_form_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.delitem(STEPS, "trim")
+    with pytest.raises(pdp.PdpError, match=r"Feature 'tags'.*'trim'.*inputs='batch'"):
+        pdp.export(orders_preprocessor(), tmp_path / "model.onnx")
 
 
 class Heavy(pdp.CustomFeature, kind="test_heavy"):
@@ -140,7 +222,7 @@ def test_a_column_that_is_read_in_two_ways_is_two_inputs(tmp_path):
     pre = pdp.Preprocessor(features).fit({"n": [1, 2, 2]})
     runtime = opened(pre, tmp_path)
     assert [given.name for given in runtime.get_inputs()] == ["n", "n.text"]
-    assert_same_batch(runtime, pre, {"n": [2, None, 5]})
+    assert_same_in_onnx(runtime, pre, {"n": [2, None, 5]})
 
 
 @pytest.mark.parametrize(

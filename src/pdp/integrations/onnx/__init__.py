@@ -1,1 +1,1 @@
-"""Exports to ONNX: the learned half through torch, and each stage as standard operators."""
+"""Exports to ONNX: joins what torch converts to what the ONNX back end writes."""

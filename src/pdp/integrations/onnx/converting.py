@@ -12,8 +12,8 @@ from onnx import compose
 from onnxscript import opset20
 from torch.export import ExportedProgram
 
+from pdp.backends.onnx.graph import INT64, OPSET, Graph, Value
 from pdp.errors import PdpError
-from pdp.integrations.onnx.graph import INT64, OPSET, Graph
 
 
 def _repeat_interleave(repeats: Any, output_size: Any = None) -> Any:
@@ -46,7 +46,20 @@ def _quiet() -> Iterator[None]:
         logger.removeFilter(keep)
 
 
+def _cast_joined_tensors(graph: torch.fx.Graph) -> None:
+    """``stack`` and ``cat`` take tensors of several types, which torch converts without a cast."""
+    for node in graph.nodes:
+        if node.target in (torch.ops.aten.stack.default, torch.ops.aten.cat.default):
+            dtype = node.meta["val"].dtype
+            for part in [own for own in node.all_input_nodes if own.meta["val"].dtype != dtype]:
+                with graph.inserting_before(node):
+                    cast = graph.call_function(torch.ops.aten.to.dtype, (part, dtype))
+                cast.meta = part.meta | {"val": part.meta["val"].to(dtype)}
+                node.replace_input_with(part, cast)
+
+
 def _converted(program: ExportedProgram) -> onnx.ModelProto:
+    _cast_joined_tensors(program.graph)
     own: dict[Any, Any] = {torch.ops.aten.repeat_interleave.Tensor: _repeat_interleave}
     try:
         with _quiet():
@@ -66,13 +79,13 @@ def _converted(program: ExportedProgram) -> onnx.ModelProto:
 
 
 def attach(
-    g: Graph, program: ExportedProgram, arguments: Sequence[str]
+    g: Graph, program: ExportedProgram, arguments: Sequence[Value]
 ) -> Sequence[onnx.ValueInfoProto]:
     """Calls a program with some of the graph's values, and returns its outputs."""
     model = _converted(program)
     compose.add_prefix(model, f"torch{len(g.nodes)}/", rename_functions=False, inplace=True)
     for argument, parameter in zip(arguments, model.graph.input, strict=True):
-        g.name(argument, parameter.name)
+        g.rename(argument, parameter.name)
     for node in model.graph.node:
         # They hold stack traces, with the paths of this machine.
         del node.metadata_props[:]

@@ -1,20 +1,24 @@
 """Joins the two halves into one ONNX file."""
 
+from functools import partial
 from pathlib import Path
 
 import onnx
-import torch
 from onnx import helper
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 import pdp
+from pdp.backends.onnx.graph import ML_OPSET, OPSET, Value
+from pdp.backends.onnx.results import element_type, tensor_of
+from pdp.backends.onnx.translation import Translation
+from pdp.engine.assembly import batch_results
+from pdp.engine.pipeline import Pipeline
 from pdp.errors import PdpError
 from pdp.integrations.onnx.converting import attach
-from pdp.integrations.onnx.graph import ML_OPSET, OPSET, Graph
-from pdp.integrations.onnx.stages import lower_pipeline
-from pdp.integrations.tracing import Target
+from pdp.integrations.tracing import Target, trace_call
 from pdp.preprocessor import Preprocessor
+from pdp.program.nodes import Call
 from pdp.serving.layout import Slot, batch_slots
 from pdp.tensors.operators import portable_only
 
@@ -22,8 +26,32 @@ _IR_VERSION = 10
 
 
 def _declared(slot: Slot) -> onnx.ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=slot.dtype).numpy().dtype)
-    return helper.make_tensor_value_info(slot.name, kind, slot.shape)
+    return helper.make_tensor_value_info(slot.name, element_type(slot.dtype), slot.shape)
+
+
+def _converted_call(target: Target, g: Translation, call: Call) -> list[Value]:
+    """Adds a step that runs Python, such as a user's ``transform``, as torch converts it."""
+    if call.reads_other_rows:
+        raise g.refusal("its windows span rows, which only pdp's native operators group and order.")
+    program, arguments = trace_call(call), [tensor_of(g, own) for own in call.argument_results]
+    try:
+        found = [Value(g, output.name) for output in attach(g, program, arguments)]
+    except PdpError as error:
+        raise g.refusal(str(error)) from error
+    if size := target.pipelines[0].lowered(call.feature).output.cardinality:
+        # torch leaves assertions out of an ONNX graph.
+        return [g.checked(ids, (ids < 0) | (ids >= size), "an id is out of range") for ids in found]
+    return found
+
+
+def _batch_from_raw(g: Translation, pipeline: Pipeline) -> dict[str, Value]:
+    # The order of the packed layout decides which of a column's two inputs has the plain name.
+    packed = [column.feature for block in pipeline.packer.blocks for column in block.columns]
+    for g.feature in dict.fromkeys([*packed, *pipeline.features]):
+        for node in pipeline.lowered_features[g.feature].nodes:
+            g.operand(node)
+    results = batch_results(pipeline.lowered_features.values())
+    return {name: tensor_of(g, result) for name, result in results.items() if result.nodes}
 
 
 def _output_names(program: ExportedProgram) -> list[str]:
@@ -40,26 +68,26 @@ def _output_names(program: ExportedProgram) -> list[str]:
 
 def write_onnx(target: Target, file: Path, *, raw: bool) -> None:
     """Writes a model whose inputs are raw columns, or else the tensors of a batch."""
-    g = Graph()
+    g = Translation(partial(_converted_call, target))
     opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET} if raw else {"": OPSET}
     slots = batch_slots(target.example_batch())
     if raw:
-        batch = lower_pipeline(g, target.pipelines[0])
+        batch = _batch_from_raw(g, target.pipelines[0])
     else:
-        batch = {slot.name: slot.name for slot in slots}
+        batch = {slot.name: Value(g, slot.name) for slot in slots}
         g.inputs += map(_declared, slots)
     if isinstance(target.model, Preprocessor):
         outputs = list(map(_declared, slots))
         for output in outputs:
             value, output.name = batch[output.name], g.new_name(output.name)
-            g.name(value, output.name)
+            g.rename(value, output.name)
     else:
         with portable_only():
             program, _ = target.from_batch()
         results, outputs = attach(g, program, [batch[slot.name] for slot in slots]), []
         for name, result in zip(_output_names(program), results, strict=True):
             outputs.append(helper.make_value_info(g.new_name(name), result.type))
-            g.name(result.name, outputs[-1].name)
+            g.rename(Value(g, result.name), outputs[-1].name)
     model = helper.make_model(
         helper.make_graph(g.nodes, type(target.model).__name__, g.inputs, outputs, g.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
