@@ -1,10 +1,12 @@
 """ONNX files against eager output, in ONNX Runtime."""
 
+import json
 import math
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,6 +189,22 @@ def test_a_time_out_of_range_fails_or_is_missing(tmp_path):
     pre = pdp.Preprocessor({"at": pdp.DateFeature(errors="missing", indicator=True)}).fit(columns)
     (dense,) = opened(pre, tmp_path).run(None, nanoseconds)
     assert dense.tolist() == pre({"at": [None]}).dense.tolist()
+
+
+def test_imports_from_kdp_export_unless_they_run_python(tmp_path):
+    models = Path(__file__).parents[1] / "kdp" / "models"
+    rows = json.loads((models / "rows.json").read_text())
+    for name in ("attention", "bags", "chains"):
+        pre = pdp.from_kdp(models / name).preprocessor
+        assert_same_in_onnx(opened(pre, tmp_path), pre, rows)
+    with pytest.raises(pdp.PdpError, match=r"Feature 'shop' cannot be exported.*Python"):
+        opened(pdp.from_kdp(models / "hashing").preprocessor, tmp_path)
+
+
+def test_a_python_tokenizer_is_refused_by_name(tmp_path):
+    pre = pdp.Preprocessor({"x": pdp.TextFeature(tokenizer=str.split)}).fit({"x": ["a b"]})
+    with pytest.raises(pdp.PdpError, match=r"Feature 'x'.*Python function"):
+        opened(pre, tmp_path)
 
 
 def test_a_step_without_an_onnx_form_is_refused_by_name(tmp_path, monkeypatch):

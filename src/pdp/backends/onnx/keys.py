@@ -101,20 +101,26 @@ def spell_bin(g: Graph, ids: Operand) -> Operand:
 def join_keys(g: Graph, *parts: Operand) -> Operand:
     """The separators are those of ``steps.split_key``."""
 
+    def escape(texts: Value, needed: Value) -> list[Value]:
+        pieces = cut(g, texts, b"\x1d\x1e\x1f", keep=True)
+        marked = matches(g, pieces.values, r"[\x1d-\x1f]").choose(b"\x1d", b"")
+        marked = marked.followed_by(pieces.values)
+        return [joined(g, pieces._replace(values=marked)), needed.filled(False)]
+
     def escaped(part: Operand) -> Value:
-        pieces = cut(g, part.values, b"\x1d\x1e\x1f", keep=True)
-        escapes = matches(g, pieces.values, r"[\x1d-\x1f]").choose(b"\x1d", b"")
-        texts = joined(g, pieces._replace(values=escapes.followed_by(pieces.values)))
+        # Escaping is slow and seldom needed, so it is in a loop that runs at most once.
+        needed = matches(g, part.values, r"\C*[\x1d-\x1f]\C*")
+        texts = g.loop(lambda _, needed: needed, escape, part.values, needed)[0]
         return part.missing.choose(b"\x1e", texts) if part.missing else texts
 
     return Operand(reduce(lambda a, b: a.followed_by(b"\x1f").followed_by(b), map(escaped, parts)))
 
 
 @step_of_nodes
-def gather(g: Translation, ids: Node, fold: Node | None = None, **options: Any) -> Operand:
+def gather(g: Translation, ids: Node, slots: Node | None = None, /, **options: Any) -> Operand:
     table = options["floats" if "floats" in options else "integers"]
-    if fold and fold.step == "fold":
+    if slots and slots.step == "fold":
         # A served row belongs to no fold, so the file needs neither positions nor the other slots.
-        return Operand(g.constant(table[:, fold.options["folds"]])[g.operand(ids).values])
-    places = [g.operand(own).values.column() for own in (ids, fold) if own]
+        return Operand(g.constant(table[:, slots.options["folds"]])[g.operand(ids).values])
+    places = [g.operand(own).values.column() for own in (ids, slots) if own]
     return Operand(g("GatherND", table, g("Concat", *places, axis=1)))

@@ -118,7 +118,8 @@ def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
     """The column is an int64 input, since a double would round it. So no cell is missing."""
     if exact.step == "read":
         return Operand(g.cells(exact.options["column"].name, INT64))
-    integers = to_integer(g, *exact.inputs, fill).values
+    # The only step that keeps a number exact is a check.
+    integers = to_integer(g, exact.inputs[0], fill).values
     zeros = check(g, integers.cast(DOUBLE), **exact.options) * 0.0
     return Operand(integers + zeros.cast(INT64))
 
