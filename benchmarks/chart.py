@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import ROOT, Result
 
-CHARTED = ("clicks", "orders", "loader", "jagged", "series")
+CHARTED = ("clicks", "orders", "rows", "loader", "jagged", "series")
 
 
 def draw(results: list[Result], path: Path) -> None:
@@ -41,7 +41,7 @@ def table(results: list[Result]) -> str:
         beside = "; ".join(f"{name}: {result.shown(cost)}" for cost, name in peers)
         ratio, target = "" if result.ratio is None else f"{result.ratio:.2f}x", ""
         if result.target is not None:
-            target = f"{result.target:g}x" + (
+            target = f"{result.target:.3g}x" + (
                 "" if result.ratio >= result.target else ", **missed**"
             )
         own = result.shown(result.costs["pdp"])

@@ -51,7 +51,7 @@ class Result:
             head += f": {self.ratio:.2f}x {self.best_peer}"
             if self.target is not None:
                 verdict = "met" if self.ratio >= self.target else "MISSED"
-                head += f" (target {self.target:g}x: {verdict})"
+                head += f" (target {self.target:.3g}x: {verdict})"
         costs = sorted(self.costs.items(), key=lambda item: item[1])
         lines = [f"{name:<28}{self.shown(cost):>20}" for name, cost in costs]
         return "\n    ".join([head, *lines, *map(": ".join, self.notes.items())])

@@ -231,14 +231,18 @@ class DictOrders:
         self.words = numbered(words["review"].head(20_000))
         self.items = numbered(frame["history"].explode().drop_nulls().unique())
 
-    def __call__(self, row):
+    def lists(self, row):
         dense = [0 if row[name] is None else (row[name] - m) / s for name, m, s in self.moments]
         when = datetime.datetime.fromisoformat(row["ordered_at"])
         for turn in (when.month / 12, when.isoweekday() / 7, when.hour / 24):
             dense += [math.sin(math.tau * turn), math.cos(math.tau * turn)]
         ids = [table.get(row[name], 0) for name, table in self.tables]
-        words = [self.words.get(word, 0) for word in row["review"].lower().split()]
-        items = [self.items.get(item, 0) for item in row["history"]]
+        tokens = row["review"].lower().split()
+        words = [self.words.get(word, 0) for word in tokens]
+        return dense, ids, tokens, words, [self.items.get(item, 0) for item in row["history"]]
+
+    def __call__(self, row):
+        dense, ids, _, words, items = self.lists(row)
         return (
             torch.from_numpy(np.array(dense, np.float32)),
             torch.from_numpy(np.array(ids, np.int64)),

@@ -157,16 +157,14 @@ def test_a_forked_child_saves_and_loads(tmp_path):
     script = """
 import os, signal, sys, torch, pdp
 from pdp import file_format
-from pdp.ops.threads import single_threaded
 torch.set_num_threads(2)
 large = torch.ones(1000, 600)
 saved = file_format.Saved("Test", {}, {"whole": large, "shared": large, "strided": large.t()})
 file_format.write(sys.argv[1], saved)
 if os.fork() == 0:
     signal.alarm(20)
-    with single_threaded():
-        file_format.write(sys.argv[1], saved)
-        os._exit(int(file_format.read(sys.argv[1]).tensors["strided"].numpy().sum() != 600_000))
+    file_format.write(sys.argv[1], saved)
+    os._exit(int(file_format.read(sys.argv[1]).tensors["strided"].numpy().sum() != 600_000))
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "m"], check=True)
@@ -188,8 +186,12 @@ def test_nothing_is_written_over_the_data_it_came_from(data, tmp_path, monkeypat
     (folder / "a.csv").write_text(text)
     monkeypatch.chdir(folder)
     pre = pdp.Preprocessor({"x": "numerical"}).fit(data)
+    streamed = pdp.Preprocessor({"x": "numerical"}).fit({"x": [1]}).stream()
+    streamed(data)
     writers = [
         pre.save,
+        pre.stream().save,
+        streamed.save,
         lambda path: pdp.export(pre, path, format="torch_export"),
         pdp.Preprocessor().fit({"x": [0.5, 1]}).partial_fit(data).save,
         pdp.PreprocessingModel().fit(data).save,
@@ -199,7 +201,18 @@ def test_nothing_is_written_over_the_data_it_came_from(data, tmp_path, monkeypat
         pdp.inspect(data, against=pre).save,
     ]
     monkeypatch.chdir(tmp_path)
-    links = ["a.pdp", "a.pt2", "b.pdp", "c.pdp", "a.svg", "a.html", "a.toml", "b.html"]
+    links = [
+        "a.pdp",
+        "s.pdp",
+        "t.pdp",
+        "a.pt2",
+        "b.pdp",
+        "c.pdp",
+        "a.svg",
+        "a.html",
+        "a.toml",
+        "b.html",
+    ]
     for write, link in zip(writers, links, strict=True):
         Path(link).symlink_to(folder / "a.csv")
         with pytest.raises(pdp.FileError, match="already used as part of the data"):

@@ -13,7 +13,7 @@ namespace pdp {
 class CellError : public std::runtime_error {
  public:
   // Callers act on these, as pdp.ops.faults.Cause lists them.
-  enum Cause { kBadValue, kMissingTime, kOutOfOrder };
+  enum Cause { kBadValue, kMissingTime, kOutOfOrder, kPastLimit };
 
   // `subject` names the feature and the column, where the thrower knows them.
   CellError(int64_t row, const std::string& problem, Cause cause = kBadValue,

@@ -263,7 +263,8 @@ CsvIndex::CsvIndex(std::string_view text, Dialect dialect, size_t width, size_t 
     uint32_t* const starts = starts_.get() + rows_ * stride_;
     const Row row = scanner.next(starts, stride_);
     const std::string_view line = line_of(text, row);
-    if (line.size() > kLongestRow) fail_at(row.begin, "the row is longer than 64 MiB, the limit");
+    if (line.size() > kLongestRow)
+      fail_at(row.begin, "the row is longer than 64 MiB, the limit", true);
     // In a file of one column, "" is the only way to write a missing value.
     if (!row.broken && is_blank(line, dialect) &&
         (width > 1 || row.cells > 1 || !dialect.quote || line.find(dialect.quote) == line.npos)) {

@@ -18,6 +18,8 @@ bool read_hex(std::string_view text, uint32_t& code) {
          std::from_chars(text.data(), text.data() + 4, code, 16).ptr == text.data() + 4;
 }
 
+constexpr const char* kTooDeep = "values are nested more than 256 deep, the limit";
+
 // Takes apart one line. Each step returns false at a fault, and leaves `rest` there.
 struct Parser {
   std::string_view rest;
@@ -90,7 +92,7 @@ struct Parser {
     out = {};
     if (first == '[' || first == '{') {
       if (depth == kDeepestJson) {
-        return problem = "values are nested more than 256 deep, the limit", false;
+        return problem = kTooDeep, false;
       }
       rest.remove_prefix(1);
       Value inner;
@@ -167,7 +169,7 @@ void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
     if (feed < begin) feed = text.find('\n', begin);
     if (carriage < begin) carriage = text.find('\r', begin);
     end = std::min({feed, carriage, text.size()});
-    if (end - begin > kLongestRow) fail_at(begin, "the row is longer than 64 MiB, the limit");
+    if (end - begin > kLongestRow) fail_at(begin, "the row is longer than 64 MiB, the limit", true);
     Parser parser{text.substr(begin, end - begin)};
     if (parser.peek() == '\n') continue;
 
@@ -191,9 +193,11 @@ void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
     } else if (skip_bad) {
       ++records.skipped;
     } else {
-      fail_at(begin, std::string(object ? parser.problem : "this is not a JSON object") + ", at " +
-                         (parser.rest.empty() ? "the end of the line" : pdp::quoted(parser.rest)) +
-                         ". JSON Lines has one whole object on each line");
+      fail_at(begin,
+              std::string(object ? parser.problem : "this is not a JSON object") + ", at " +
+                  (parser.rest.empty() ? "the end of the line" : pdp::quoted(parser.rest)) +
+                  ". JSON Lines has one whole object on each line",
+              parser.problem == kTooDeep);
     }
   }
 }

@@ -18,8 +18,10 @@ constexpr int kDeepestJson = 256;
 // Keeps every offset within 32 bits.
 constexpr size_t kLongestBlock = size_t(1) << 30;
 
-[[noreturn]] inline void fail_at(size_t position, const std::string& problem) {
-  throw CellError(int64_t(position), problem);
+[[noreturn]] inline void fail_at(size_t position, const std::string& problem,
+                                 bool past_limit = false) {
+  throw CellError(int64_t(position), problem,
+                  past_limit ? CellError::kPastLimit : CellError::kBadValue);
 }
 
 // Strings in Arrow's layout.

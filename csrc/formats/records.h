@@ -91,7 +91,8 @@ class Records {
     if (keys_.size() >= kMostColumns + columns.size()) {
       fail_at(position_,
               "there are more than 100,000 different keys, the limit. Keep values "
-              "such as ids out of the keys");
+              "such as ids out of the keys",
+              true);
     }
     Key& key = keys_.emplace_back();
     key.name = name;

@@ -29,7 +29,7 @@ size_t record_size(std::string_view bytes, size_t at) {
     fail_at(at, "the checksum of its length is wrong, so the file is damaged or is not TFRecord");
   }
   const uint64_t length = load<uint64_t>(bytes.data() + at);
-  if (length > kLongestRow) fail_at(at, "it is longer than 64 MiB, the limit");
+  if (length > kLongestRow) fail_at(at, "it is longer than 64 MiB, the limit", true);
   return bytes.size() - at < kHead + length + kTail ? 0 : kHead + length + kTail;
 }
 

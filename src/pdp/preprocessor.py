@@ -172,7 +172,7 @@ class Preprocessor(torch.nn.Module):
 
     def stream(self) -> Stream:
         """A stream, which remembers each entity's earlier rows for time series features."""
-        return Stream(pipeline_of(self), self._device)
+        return Stream(pipeline_of(self), self._device, self._fit_inputs)
 
     def inverse_transform(self, batch: Batch | Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values and categories behind a batch, as a list per feature and label.

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pdp import file_format
 from pdp.backends.cpu import Rows
+from pdp.backends.packing import Packer
 from pdp.engine import reading
 from pdp.engine.history import Changes, History
 from pdp.engine.pipeline import Pipeline
@@ -21,7 +22,7 @@ from pdp.features.series.order import join_bytes, split_bytes
 from pdp.features.series.plan import HistoryNeed, history_need
 from pdp.file_format.state import State
 from pdp.tensors.batch import Batch
-from pdp.writing import FilePath
+from pdp.writing import FilePath, Input, local_inputs
 
 _REMEDY = (
     "A stream takes each entity's rows in order of time, and has kept none of this call. Drop the "
@@ -37,8 +38,10 @@ class Stream:
     A call that fails changes nothing. Threads may share a stream, and then take turns.
     """
 
-    def __init__(self, pipeline: Pipeline, device: torch.device) -> None:
+    def __init__(self, pipeline: Pipeline, device: torch.device, inputs: Sequence[Input]) -> None:
         self._history, self._device = History(pipeline), device
+        # The local files that it or the fit has read, which saving must leave alone.
+        self._inputs = dict.fromkeys(inputs)
         self._past: Changes = [{} for _ in self._history.windows]
         self._lock = threading.Lock()
 
@@ -61,8 +64,18 @@ class Stream:
                 self._remember(self._history.resume(rows, self._past, _REMEDY, outputs=False)[1])
 
         if self._history.windows:
-            reading.on_all_rows(remember, data, self._history.packer)
+            reading.on_all_rows(
+                remember, self._opened(data, self._history.packer), self._history.packer
+            )
         return self
+
+    def _opened(self, data: Any, packer: Packer) -> Any:
+        """Returns one row as it is, and anything else as a dataset."""
+        if type(data) is dict and packer.is_row(data):
+            return data
+        dataset = reading.open_rows(data, packer)
+        self._inputs = self._inputs | dict.fromkeys(local_inputs(dataset))
+        return dataset
 
     def _run(self, data: Any, *, remember: bool) -> Batch:
         history, pipeline, labelled = self._history, self._history.pipeline, False
@@ -78,8 +91,7 @@ class Stream:
 
         if reading.is_packed(data):
             return run(pipeline.packer.checked(data))
-        if not (type(data) is dict and pipeline.packer.is_row(data)):
-            data = reading.open_rows(data, pipeline.packer)
+        data = self._opened(data, pipeline.packer)
         labelled = remember and pipeline.has_labels(
             data.__contains__ if type(data) is dict else data.has_column
         )
@@ -164,7 +176,9 @@ class Stream:
 
     def save(self, path: FilePath) -> None:
         """Writes what it remembers to one file. If that fails, any file there stays whole."""
-        file_format.write(path, file_format.Saved("Stream", {}, self.state_dict()))
+        file_format.write(
+            path, file_format.Saved("Stream", {}, self.state_dict()), list(self._inputs)
+        )
 
     def load(self, path: FilePath) -> Self:
         """Replaces what it remembers with what ``save`` wrote."""

@@ -13,6 +13,7 @@ class Cause(IntEnum):
     BAD_VALUE = 0
     MISSING_TIME = 1
     OUT_OF_ORDER = 2
+    PAST_LIMIT = 3
 
 
 class CellError(DataError):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pdp.ops.faults import cell_fault
+from pdp.ops.faults import Cause, cell_fault
 from pdp.ops.shapes import unknown_size
 
 _ops = torch.ops.pdp
@@ -36,11 +36,11 @@ def _parsed(operator: Any, *arguments: Any) -> Any:
     except RuntimeError as error:
         if (fault := cell_fault(error)) is None:
             raise
-        raise ParseError(fault.row, fault.problem, "the limit" in fault.problem) from None
+        raise ParseError(fault.row, fault.problem, fault.cause == Cause.PAST_LIMIT) from None
 
 
 class Form(enum.IntEnum):
-    """How a cell uses decimal and thousands marks. csrc/kernels/number_marks.h has examples."""
+    """How a cell uses decimal and thousands marks. csrc/formats/number_marks.h has examples."""
 
     EMPTY = 0
     WORD = enum.auto()
