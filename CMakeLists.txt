@@ -21,6 +21,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Without contraction, every instruction set and every position in a batch rounds alike.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math
                     -fno-semantic-interposition)
+# pyproject.toml turns on link-time optimisation, which finds two types that share a name.
+add_link_options(-Werror=odr)
 include_directories(csrc)
 include_directories(SYSTEM "${TORCH_ROOT}/include")
 
