@@ -64,10 +64,11 @@ const ArrayView& PackedReader::tensor(int64_t index, Dtype dtype, int64_t dims) 
 }
 
 int64_t PackedReader::add_up(int64_t tensor, int32_t least) {
-  std::vector<int64_t>& sums = sums_[tensor];
+  auto& [sums, checked_least] = sums_[tensor];
   const int64_t count = tensors_[tensor].shape.count();
-  if (sums.empty()) {
-    sums.reserve(count / kTile + 2), sums.push_back(0);
+  if (least > checked_least) {
+    checked_least = least;
+    sums.reserve(count / kTile + 2), sums.assign(1, 0);
     for (int64_t first = 0; first < count; first += kTile) {
       const int32_t* const sizes = data_of<int32_t>(tensors_[tensor]) + first;
       const int64_t sum = total_length(sizes, std::min(kTile, count - first), least);
@@ -80,7 +81,7 @@ int64_t PackedReader::add_up(int64_t tensor, int32_t least) {
 
 int64_t PackedReader::offset(int64_t tensor, int64_t cell) const {
   const int32_t* const tile = data_of<int32_t>(tensors_[tensor]) + cell / kTile * kTile;
-  return sums_[tensor][cell / kTile] + total_length(tile, cell % kTile, -1);
+  return sums_[tensor].before[cell / kTile] + total_length(tile, cell % kTile, -1);
 }
 
 void PackedReader::check(const Source& source) {

@@ -70,8 +70,12 @@ class PackedReader final : public Reader {
 
   std::span<const Source> sources_;
   std::span<const ArrayView> tensors_;
-  // For each tensor of lengths or counts, their sum before every kTile-th one.
-  std::vector<std::vector<int64_t>> sums_;
+  // Of a tensor of lengths or counts.
+  struct Sums {
+    std::vector<int64_t> before;  // their sum before every kTile-th one
+    int32_t least = INT32_MIN;    // no length or count is below this
+  };
+  std::vector<Sums> sums_;
 };
 
 // Reads a cell of text as the items of a list, into the column's own text or reals. Returns their
