@@ -1,9 +1,10 @@
-"""Loads and uses altered saved files. fuzz/run runs this against an instrumented library.
+"""Loads and uses altered saved files. fuzz/run runs this against instrumented libraries.
 
     saved_file.py FOLDER SECONDS SEED
 
-Most files get a right checksum, so that they reach the checks behind it. Each must work, or be
-refused with a PdpError. The file in hand is FOLDER/saved_file.pdp.
+The files are fresh ones and those of format 1 in tests/saved. Most get a right checksum, so that
+they reach the checks behind it. Each must work, or be refused with a PdpError. The file in hand is
+FOLDER/saved_file.pdp.
 """
 
 import json
@@ -20,14 +21,19 @@ sys.path[:0] = [str(FOLDER), str(Path(__file__).resolve().parents[1])]
 # An editable install has a finder that would come before the path.
 sys.meta_path.insert(0, PathFinder)
 
+import pyarrow.parquet as pq  # noqa: E402
 import torch  # noqa: E402
 
 import pdp  # noqa: E402
 from pdp import file_format  # noqa: E402
 from pdp.ops import library  # noqa: E402
-from tests.contract.case import all_cases  # noqa: E402
+from tests.contract.case import Case, all_cases  # noqa: E402
+from tests.saved import cases  # noqa: E402
 
-assert Path(library.PATH).is_relative_to(FOLDER), f"{library.PATH} is not the instrumented library"
+for loaded in (library.PATH, library.native.__file__):
+    assert Path(loaded).is_relative_to(FOLDER), f"{loaded} is not the instrumented library"
+
+FORMAT_1 = Path(cases.__file__).parent / "v1/cases"
 
 INTEGERS = [0, 1, -1, 2, 3, 7, 255, 2**31 - 1, -(2**31), 2**62, 2**63 - 1, -(2**63)]
 VALUES = [None, True, 0, 1, -1, 2, 1000, 2**62, 0.5, float("nan"), "", "x", [], [0], {}]
@@ -113,6 +119,11 @@ def main(seconds, seed):
             print(f"Left out {case}: {error}")
         else:
             originals.append((case, file_format.read(path)))
+    columns = pq.read_table(FORMAT_1 / "second.parquet").to_pydict()
+    for name in cases.PREPROCESSORS:
+        case, old = Case(f"{name} in format 1", {}, columns), FORMAT_1 / f"{name}.pdp"
+        use(old, case)
+        originals.append((case, file_format.read(old)))
     end, runs, used, faults = time.monotonic() + seconds, 0, 0, set()
     while time.monotonic() < end:
         case, saved = rng.choice(originals)

@@ -32,29 +32,25 @@ void check(std::string_view input) {
   const auto pick = [&](size_t count) {
     return int64_t(std::exchange(choice, choice / count) % count);
   };
-  TextPlan plan{.lowercase = pick(2),
-                .strip_accents = pick(2),
-                .ascii_only = pick(4) == 0,
-                .punctuation = Punctuation(pick(4)),
-                .analyzer = Analyzer(pick(3)),
-                .shortest_ngram = 1 + pick(2),
-                .longest_ngram = 1 + pick(4),
-                .min_word_length = 1 + pick(3)};
-  try {
-    plan.check();
-  } catch (const std::invalid_argument&) {
-    return;
-  }
+  TextOptions options{.lowercase = pick(2) == 0,
+                      .strip_accents = pick(2) == 0,
+                      .ascii_only = pick(4) == 0,
+                      .punctuation = Punctuation(pick(4)),
+                      .analyzer = Analyzer(pick(3)),
+                      .shortest_ngram = 1 + pick(2),
+                      .min_word_length = 1 + pick(3),
+                      .limit = pick(2) * (pick(9) - 4)};
+  options.longest_ngram = options.shortest_ngram + pick(3);
   const int32_t first = int32_t(pick(input.size() + 1));
   const int32_t lengths[] = {first, -1, int32_t(input.size()) - first};
-  const Tokens tokens = tokenize({input.data(), input.data() + input.size(), lengths, 3}, plan);
+  const Tokens tokens = tokenize({input.data(), input.data() + input.size(), lengths, 3}, options);
   fuzz::expect(
       tokens.counts[1] == 0 && size_t(tokens.counts[0] + tokens.counts[2]) == tokens.lengths.size,
       "the counts add up to the tokens");
   size_t bytes = 0;
   tokens.cells().for_each_tile([&](const Cells& tile, size_t) {
     tile.for_each([&](int64_t, std::string_view token, bool) {
-      fuzz::expect(!token.empty() && (plan.ascii_only || is_utf8(token)), "a token is UTF-8");
+      fuzz::expect(!token.empty() && (options.ascii_only || is_utf8(token)), "a token is UTF-8");
       bytes += token.size();
     });
   });

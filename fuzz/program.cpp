@@ -1,0 +1,124 @@
+// An input is a program's description, and its hash picks changes to the constants and the packed
+// tensors. Whatever they hold, the interpreter must give results or throw.
+#include "program/program.h"
+
+#include <cmath>
+
+#include "base/parallel.h"
+#include "driver.h"
+
+// The library's own versions of these need torch.
+int64_t pdp::thread_count() { return 1; }
+void pdp::parallel_tasks(int64_t count, int64_t, const std::function<void(int64_t)>& task) {
+  for (int64_t i = 0; i < count; ++i) task(i);
+}
+
+// A description may ask for a column of any width. The sanitizer ends the process when `new` fails,
+// so this throws first.
+void* operator new[](size_t bytes) {
+  if (bytes > 1 << 24) throw std::bad_alloc();
+  return std::malloc(bytes);
+}
+void operator delete[](void* data) noexcept { std::free(data); }
+void operator delete[](void* data, size_t) noexcept { std::free(data); }
+
+std::vector<std::string> seeds() {
+  const std::string table = " slots=0:0:" + std::to_string(pdp::slots_for(2) * sizeof(pdp::Slot)) +
+                            " key_data=1:0:15 key_offsets=2:0:24 seed=0 respell=1";
+  const std::string outputs =
+      "output dtype=float32 layout=rows shape=9\noutput dtype=int64 layout=rows shape=3\n"
+      "output dtype=int64 layout=ragged shape=0\noutput dtype=int32 layout=flat shape=1\n"
+      "output dtype=float32 layout=ragged shape=0\n";
+  const std::string reduced = "output dtype=uint8 layout=reduced shape=\n";
+  const std::string text = "read form=text tensor=2 index=0\n";
+  std::vector<std::string> all = {
+      "read form=exact tensor=0 index=0\nfill_missing in=0 value=1\nunary in=1 function=log\n"
+      "binary in=1,2 function=fmod\ninterpolate in=3 knots=3:0:32\nclip in=4 low=0 high=1\n"
+      "check in=5 low=0 high=1 problem={}%20\nis_missing in=0\nwrite in=6,7 output=0 offset=2\n"
+      "bucketize in=0 edges=3:8:16 first_id=3\nto_integer in=0 fill=0\n"
+      "write in=9,10 output=1 offset=0\nspell_bin in=9\nstore in=12 output=3 part=lengths index=0",
+      text + "respell in=0\njoin_keys in=0,1\nlookup in=2 unknown_buckets=1" + table +
+          "\nread form=position tensor=9\nfold in=4 folds=1 seed=0\n"
+          "gather in=3,5 slots=2 width=1 floats=4:0:48\nwrite in=6 output=0 offset=8\n"
+          "multi_hot in=3 output=0 offset=0 width=5 first_id=1",
+      text +
+          "tokenize in=0 lowercase=1 punctuation=split analyzer=char_wb shortest_ngram=1 "
+          "longest_ngram=3 min_word_length=1 limit=-9 unknown_buckets=1" +
+          table + "\ndistinct in=1\nlookup in=2 unknown_buckets=2" + table +
+          "\ncount_distinct in=3 frequency=log_count norm=l2\nappend in=4 output=4 part=weights\n"
+          "pad in=3 output=1 offset=0 width=3",
+      "read form=text_list tensor=4 index=0\nread form=number_list tensor=7 index=0\n"
+      "lookup in=0 unknown_buckets=1" +
+          table +
+          "\nweigh in=2,1\ntrim in=3 limit=-1\nappend in=4 output=2 part=integers\n"
+          "store in=4 output=3 part=counts index=0\nto_vector in=4 output=0 offset=1 width=1",
+      text +
+          "parse_time in=0 formats=%25d/%25m%00 zone=2:0:16 source_zone=2:8:16 lenient=1\n"
+          "time_part in=1,1 part=since\ntime_part in=1 part=week_of_year\n"
+          "write in=2 output=0 offset=0\nwrite in=3 output=1 offset=0",
+      reduced + reduced + reduced + reduced + text + "count_keys in=0 output=5",
+      reduced + reduced + text + "survey_dates in=0 output=5 formats=iso%00%25Y%00 zone=2:0:0",
+      reduced + reduced + reduced +
+          "read form=number tensor=0\nmoments in=0 output=5\nhistogram in=0 output=6"};
+  for (std::string& seed : all) seed = outputs + seed;
+  return all;
+}
+
+// Each has an allocation of its exact size, so that the sanitizer sees a read past its end.
+struct Tensor {
+  template <class T>
+  Tensor(pdp::Dtype dtype, pdp::Shape shape, const std::vector<T>& values)
+      : exact({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}),
+        view{dtype, shape, exact.bytes.get()} {}
+
+  fuzz::Exact exact;
+  pdp::ArrayView view;
+};
+
+void check(std::string_view input) {
+  using namespace pdp;
+  using enum Dtype;
+  using std::vector;
+  const std::string keys = "atwelve letters", cells = "2021-07-01T12:00Z a 3.0 é";
+  const vector<uint8_t> key_data(keys.begin(), keys.end()), bytes(cells.begin(), cells.end());
+  const vector<int64_t> offsets{0, 1, 15};
+  vector<Slot> slots(slots_for(2));
+  build_table({key_data, offsets}, slots);
+  const Shape column{2, {1, 3}}, items{1, {3}}, text{1, {int64_t(bytes.size())}};
+  Tensor buffers[] = {// The constants.
+                      {kUint8, {}, slots},
+                      {kUint8, {}, key_data},
+                      {kUint8, {}, offsets},
+                      {kUint8, {}, vector<double>{-1, 0, 2, 9}},
+                      {kUint8, {}, vector<float>(12, 0.5)},
+                      // The packed tensors.
+                      {kFloat64, column, vector<double>{1, NAN, 3}},
+                      {kInt64, column, vector<int64_t>{1, 0, 3}},
+                      {kUint8, text, bytes},
+                      {kInt32, column, vector<int32_t>{17, -1, 9}},
+                      {kInt32, column, vector<int32_t>{2, 0, 1}},
+                      {kUint8, text, bytes},
+                      {kInt32, items, vector<int32_t>{18, 1, -1}},
+                      {kInt32, column, vector<int32_t>{2, 0, 1}},
+                      {kFloat64, items, vector<double>{1, 2, 3}},
+                      {kInt64, items, vector<int64_t>{0, -1, 7}}};
+
+  // Half of the inputs leave the tensors whole. The others change a byte or two.
+  std::mt19937_64 random(std::hash<std::string_view>()(input));
+  for (size_t changes = random() % 2 * (1 + random() % 2); changes--;) {
+    const fuzz::Exact& own = buffers[random() % std::size(buffers)].exact;
+    own.bytes[random() % own.text.size()] = random() % 2 ? char(random()) : char(random() % 3 - 1);
+  }
+  vector<Constant> constants;
+  vector<ArrayView> tensors;
+  for (const Tensor& buffer : buffers) {
+    buffer.view.shape.dims ? tensors.push_back(buffer.view)
+                           : void(constants.emplace_back(buffer.exact.text));
+  }
+  try {
+    Program(input, constants).run(tensors);
+  } catch (const std::invalid_argument&) {
+  } catch (const CellError&) {
+  } catch (const std::bad_alloc&) {
+  }
+}
