@@ -14,6 +14,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from pdp.ops.threads import safe_after_fork
+
 KEY = "_extra_state"
 
 
@@ -51,6 +53,7 @@ def _is_saving_safetensors() -> bool:
     return any(getattr(found, "name", None) == "SAFETENSORS" for found in formats)
 
 
+@safe_after_fork()
 def from_tensors(tensors: Mapping[str, Tensor]) -> Tensor:
     """Copies named tensors into one entry. The entry is empty if there are none."""
     if not tensors:

@@ -22,6 +22,7 @@ from pdp.nn.encoder import Encoder, check_encoder_options
 from pdp.nn.layer import from_json, to_json
 from pdp.nn.placement import PlacedModule, build_like, is_sharded
 from pdp.nn.schemas import unpack_schemas
+from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
 from pdp.schema import Schema
 from pdp.tensors.batch import Batch
@@ -115,7 +116,7 @@ class PreprocessingModel(PlacedModule):
             data: The rows, as for `Preprocessor.fit`.
             service: A ``DataService`` whose cluster does the work.
         """
-        with self._all_or_nothing():
+        with self._all_or_nothing(), safe_after_fork():
             self._make_encoder(self.preprocessor.fit(data, service=service).schema)
         return self
 
@@ -126,7 +127,7 @@ class PreprocessingModel(PlacedModule):
         """
         if "encoder" not in self._modules:
             return self.fit(data, service=service)
-        with self._all_or_nothing():
+        with self._all_or_nothing(), safe_after_fork():
             self.encoder.grow(self.preprocessor.partial_fit(data, service=service).schema)
         return self
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pdp import file_format
 from pdp.errors import SavedFileError
+from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import Preprocessor
 from pdp.serving.files import is_exported, load_exported
 from pdp.writing import FilePath
@@ -21,7 +22,7 @@ def load(path: FilePath) -> Any:
     Raises:
         PdpError: If the file is missing, cut short, altered, or of a newer format.
     """
-    with file_format.loading(os.fspath(path)):
+    with file_format.loading(os.fspath(path)), safe_after_fork():
         if is_exported(path):
             return load_exported(path)
         saved = file_format.read(path)

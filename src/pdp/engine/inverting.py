@@ -8,6 +8,7 @@ import torch
 from pdp.engine.pipeline import Pipeline
 from pdp.errors import DataError, OptionError
 from pdp.features.scope import Lowered
+from pdp.ops.threads import safe_after_fork
 from pdp.schema import Output
 from pdp.tensors.batch import Batch
 from pdp.tensors.jagged import JaggedTensor
@@ -38,6 +39,7 @@ def _inverse(feature: Lowered, value: Any) -> list[Any] | None:
         raise DataError(f"Cannot invert {output.name!r}: {error}") from None
 
 
+@safe_after_fork()
 def invert(pipeline: Pipeline, given: Batch | Mapping[str, Any]) -> dict[str, list[Any]]:
     """See ``Preprocessor.inverse_transform``."""
     if not isinstance(given, Batch | Mapping):

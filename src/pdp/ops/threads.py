@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +12,19 @@ from pdp.ops.library import native
 
 T = TypeVar("T")
 
-_IMPORTED_IN = os.getpid()
+# The flag PF_FORKNOEXEC, which Linux sets on a process that was forked and runs no new program.
+_FORKED = 0x40
+
+
+def _unforked_pid() -> int | None:
+    """This process's id, or None if it was forked before it imported this module."""
+    with suppress(OSError):
+        if int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED:
+            return None
+    return os.getpid()
+
+
+_UNFORKED_PID = _unforked_pid()
 
 thread_count = native.thread_count
 
@@ -46,7 +59,7 @@ def run_in_parallel(tasks: Sequence[Callable[[], T]]) -> list[T]:
 @contextmanager
 def safe_after_fork() -> Iterator[None]:
     """In a forked child, keeps torch's own operators on one thread, since its pool hangs there."""
-    threads = 1 if os.getpid() == _IMPORTED_IN else torch.get_num_threads()
+    threads = 1 if os.getpid() == _UNFORKED_PID else torch.get_num_threads()
     if threads > 1:
         torch.set_num_threads(1)
     try:
