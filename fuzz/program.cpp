@@ -22,6 +22,8 @@ void* operator new[](size_t bytes) {
 void operator delete[](void* data) noexcept { std::free(data); }
 void operator delete[](void* data, size_t) noexcept { std::free(data); }
 
+void run(std::string_view description, size_t changes);
+
 std::vector<std::string> seeds() {
   const std::string table = " slots=0:0:" + std::to_string(pdp::slots_for(2) * sizeof(pdp::Slot)) +
                             " key_data=1:0:15 key_offsets=2:0:24 seed=0 respell=1";
@@ -60,7 +62,8 @@ std::vector<std::string> seeds() {
       reduced + reduced + text + "survey_dates in=0 output=5 formats=iso%00%25Y%00 zone=2:0:0",
       reduced + reduced + reduced +
           "read form=number tensor=0\nmoments in=0 output=5\nhistogram in=0 output=6"};
-  for (std::string& seed : all) seed = outputs + seed;
+  // A seed that is no longer valid throws here, since it would exercise no step.
+  for (std::string& seed : all) run(seed = outputs + seed, 0);
   return all;
 }
 
@@ -75,7 +78,8 @@ struct Tensor {
   pdp::ArrayView view;
 };
 
-void check(std::string_view input) {
+// Runs a program after changing this many bytes of its tensors.
+void run(std::string_view description, size_t changes) {
   using namespace pdp;
   using enum Dtype;
   using std::vector;
@@ -103,9 +107,8 @@ void check(std::string_view input) {
                       {kFloat64, items, vector<double>{1, 2, 3}},
                       {kInt64, items, vector<int64_t>{0, -1, 7}}};
 
-  // Half of the inputs leave the tensors whole. The others change a byte or two.
-  std::mt19937_64 random(std::hash<std::string_view>()(input));
-  for (size_t changes = random() % 2 * (1 + random() % 2); changes--;) {
+  std::mt19937_64 random(std::hash<std::string_view>()(description));
+  while (changes--) {
     const fuzz::Exact& own = buffers[random() % std::size(buffers)].exact;
     own.bytes[random() % own.text.size()] = random() % 2 ? char(random()) : char(random() % 3 - 1);
   }
@@ -115,10 +118,12 @@ void check(std::string_view input) {
     buffer.view.shape.dims ? tensors.push_back(buffer.view)
                            : void(constants.emplace_back(buffer.exact.text));
   }
-  try {
-    Program(input, constants).run(tensors);
-  } catch (const std::invalid_argument&) {
-  } catch (const CellError&) {
-  } catch (const std::bad_alloc&) {
-  }
+  Program(description, constants).run(tensors);
+}
+
+void check(std::string_view input) try {
+  run(input, std::hash<std::string_view>()(input) % 3);
+} catch (const std::invalid_argument&) {
+} catch (const pdp::CellError&) {
+} catch (const std::bad_alloc&) {
 }
