@@ -119,7 +119,7 @@ def main(seconds, seed):
             print(f"Left out {case}: {error}")
         else:
             originals.append((case, file_format.read(path)))
-    columns = pq.read_table(FORMAT_1 / "second.parquet").to_pydict()
+    columns = pq.read_table(FORMAT_1 / "first.parquet").to_pydict()
     for name in cases.PREPROCESSORS:
         case, old = Case(f"{name} in format 1", {}, columns), FORMAT_1 / f"{name}.pdp"
         use(old, case)
