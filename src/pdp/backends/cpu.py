@@ -67,6 +67,15 @@ class Program:
             for call in described.calls
         ]
 
+    @classmethod
+    def of_operator(cls, constants: Sequence[Tensor], shapes: Sequence[int]) -> "Program":
+        """The program behind a traced call of the operator, given that call's fixed arguments."""
+        new = cls([])
+        new._tensors, new._shapes = list(constants), list(shapes)
+        new._arrays = tuple(tensor.numpy() for tensor in constants)
+        new._text = new._arrays[0][: shapes[0]].tobytes()
+        return new
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._arguments
 

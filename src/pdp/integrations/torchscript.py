@@ -13,16 +13,10 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 from pdp.errors import PdpError
+from pdp.serving.graphs import HINTS
 
 aten = torch.ops.aten
 
-# These only tell the compiler what to assume, and TorchScript assumes nothing.
-_HINTS = {
-    aten._assert_scalar.default,
-    aten._assert_tensor_metadata.default,
-    aten.sym_constrain_range.default,
-    aten.sym_constrain_range_for_size.default,
-}
 _SAME: dict[Any, Any] = {
     aten.sym_size.int: aten.size,
     aten.sym_numel.default: aten.numel,
@@ -54,7 +48,7 @@ def _flattened(program: ExportedProgram) -> fx.GraphModule:
         elif node.op == "output":
             results = [fx.map_arg(result, copies.__getitem__) for result in node.args[0]]
             graph.output(results[0] if program.call_spec.out_spec.is_leaf() else tuple(results))
-        elif node.target not in _HINTS:
+        elif node.target not in HINTS:
             copies[node] = new = graph.node_copy(node, copies.__getitem__)
             new.type = None
             new.kwargs = {name: _plain(value) for name, value in new.kwargs.items()}

@@ -3,7 +3,6 @@
 import os
 import warnings
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from pdp import file_format
 from pdp.errors import SavedFileError
+from pdp.serving.graphs import nesting, without_packing
 from pdp.serving.layout import MANIFEST_NAME, SUFFIXES, Manifest
 from pdp.serving.model import ExportedModel
 from pdp.writing import FilePath
@@ -47,27 +47,26 @@ def _manifest(file: Path) -> Manifest:
         raise SavedFileError(f"it is cut short or not a pdp file ({error}). {_REMEDY}") from error
 
 
-def _torch_export(file: Path, outputs: pytree.TreeSpec) -> Callable[..., Any]:
+def _torch_export(file: Path, manifest: Manifest, outputs: pytree.TreeSpec) -> ExportedModel:
     with file.open("rb") as opened, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
-        # Calling forward skips the checks of the arguments, which the caller has made.
-        return torch.export.load(opened).module(check_guards=False).forward
+        module: Any = torch.export.load(opened).module(check_guards=False)
+    # Calling forward skips the checks of the arguments, which the caller has made.
+    return ExportedModel(manifest, module.forward, without_packing(module, outputs))
 
 
-def _aotinductor(file: Path, outputs: pytree.TreeSpec) -> Callable[..., Any]:
+def _aotinductor(file: Path, manifest: Manifest, outputs: pytree.TreeSpec) -> ExportedModel:
     # Each runner serves one call at a time, and they share the weights.
-    runners = os.cpu_count() or 1
+    runners, nested = os.cpu_count() or 1, nesting(outputs)
     loader = torch._C._aoti.AOTIModelPackageLoader(str(file), "model", False, runners, -1)
-    return lambda *tensors: outputs.unflatten(loader.run(list(tensors)))
+    return ExportedModel(manifest, lambda *tensors: nested(loader.run(list(tensors))))
 
 
-def _torchscript(file: Path, outputs: pytree.TreeSpec) -> Callable[..., Any]:
+def _torchscript(file: Path, manifest: Manifest, outputs: pytree.TreeSpec) -> ExportedModel:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit.load.* is deprecated")
-        module = torch.jit.load(file)
-    if outputs.is_leaf():
-        return module
-    return lambda *tensors: outputs.unflatten(module(*tensors))
+        forward, nested = torch.jit.load(file).forward, nesting(outputs)
+    return ExportedModel(manifest, forward if outputs.is_leaf() else lambda *t: nested(forward(*t)))
 
 
 _LOADERS = {"torch_export": _torch_export, "aotinductor": _aotinductor, "torchscript": _torchscript}
@@ -80,5 +79,4 @@ def load_exported(path: FilePath) -> ExportedModel:
         raise SavedFileError("an ONNX file runs without pdp. Open it with ONNX Runtime")
     with file_format.refusing_damage():
         manifest = _manifest(file)
-        run = _LOADERS[manifest.format](file, pytree.treespec_loads(manifest.outputs))
-        return ExportedModel(manifest, run)
+        return _LOADERS[manifest.format](file, manifest, pytree.treespec_loads(manifest.outputs))

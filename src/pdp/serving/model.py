@@ -26,34 +26,42 @@ class ExportedModel:
         columns: The columns that rows must have.
     """
 
-    def __init__(self, manifest: Manifest, run: Callable[..., Any]) -> None:
-        self._manifest, self._run = manifest, run
+    def __init__(
+        self,
+        manifest: Manifest,
+        run: Callable[..., Any],
+        run_raw: Callable[[Rows], Any] | None = None,
+    ) -> None:
+        self._manifest, self._run, self._run_raw = manifest, run, run_raw or self._pack_and_run
         self._packer = Packer(manifest.blocks)
         self.format = manifest.format
         self.columns = tuple(map(str, self._packer.required))
 
     def __call__(self, data: Any) -> Any:
-        tensors, rows = self._packed(data)
         before = torch.is_grad_enabled()
-        # The context manager would take a tenth of the time of one row.
+        # torch.no_grad would add a fifth to the time of one row.
         torch._C._set_grad_enabled(False)
+        try:
+            if self._manifest.schema is None and not reading.is_packed(data):
+                return reading.on_all_rows(self._run_raw, data, self._packer)
+            return self._pack_and_run(self.pack(data))
+        finally:
+            torch._C._set_grad_enabled(before)
+
+    def _pack_and_run(self, rows: Rows) -> Any:
+        tensors = self._packer.pack(rows)
         try:
             return self._run(*tensors)
         except RuntimeError as error:
             raise located(error, rows) from error.__cause__
-        finally:
-            torch._C._set_grad_enabled(before)
 
     def pack(self, data: Any) -> tuple[Tensor, ...]:
         """The program's arguments for these rows, as ``Preprocessor.pack`` gives them."""
-        return tuple(self._packed(data)[0])
-
-    def _packed(self, data: Any) -> tuple[Sequence[Tensor], Rows | None]:
         if self._manifest.schema is not None:
-            return self._checked(self._of_batch(data)), None
+            return tuple(self._checked(self._of_batch(data)))
         if reading.is_packed(data):
-            return self._checked(data), None
-        return reading.on_all_rows(lambda rows: (self._packer.pack(rows), rows), data, self._packer)
+            return tuple(self._checked(data))
+        return reading.on_all_rows(self._packer.pack, data, self._packer)
 
     def _of_batch(self, batch: Any) -> list[Tensor]:
         if not isinstance(batch, Batch):
