@@ -89,19 +89,6 @@ def test_read_only_memory_is_shared_only_on_a_promise(form, tmp_path):
     assert address(from_dlpack(wrap(mapped), copy=False, writable=False)) == address(mapped)
 
 
-def test_a_read_only_array_arrives_from_a_numpy_that_cannot_export_it():
-    class OldArray(np.ndarray):
-        def __dlpack__(self, stream=None):
-            return super().__dlpack__()
-
-    array = np.arange(3).view(OldArray)
-    array.flags.writeable = False
-    assert from_dlpack(array).add_(1).tolist() == [1, 2, 3]
-    assert array.tolist() == [0, 1, 2]
-    with pytest.raises(PdpError, match="read-only"):
-        from_dlpack(array, copy=False, writable=False)
-
-
 def test_a_broadcast_array_gets_memory_for_each_element():
     tensor = from_dlpack(np.broadcast_to(np.arange(2), (2, 2)))
     tensor[0] += 5

@@ -37,7 +37,7 @@ def _one_array(data: Any, copy: bool | None) -> pa.Array:
 
 
 def read_values(data: Any, copy: bool | None) -> tuple[np.ndarray, bool]:
-    """Numbers, or fixed-size lists of them, and whether they were copied. A view is read-only."""
+    """Converts numbers or fixed-size lists to NumPy, and says whether that copied them."""
     array = _one_array(data, copy)
     shape = [len(array)]
     if isinstance(array, pa.FixedShapeTensorArray):

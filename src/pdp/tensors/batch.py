@@ -11,7 +11,7 @@ from pdp.errors import DataError
 from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.tensors import checks
-from pdp.tensors.checks import Integers
+from pdp.tensors.checks import IntArray
 from pdp.tensors.container import Container, cast_floats, describe, map_tensors
 from pdp.tensors.jagged_base import JaggedBase
 from pdp.tensors.keyed import take_dense
@@ -101,7 +101,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         lists = self._jagged
         if not torch.compiler.is_compiling() or lists is None or lists._strides is not None:
             return
-        if isinstance(self.dense, Tensor):  # Torch also puts other things in the leaves.
+        if isinstance(self.dense, Tensor):  # Torch may put placeholders in a pytree's leaves.
             torch._check(lists._lengths.shape[0] == len(lists._keys) * self.dense.shape[0])
 
     @property
@@ -144,7 +144,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         start, stop = checks.row_range(start, stop, self.dense.shape[0])
         return self._rebuilt(lambda t: t[start:stop], lambda rows: rows.slice_rows(start, stop))
 
-    def take_rows(self, index: Integers) -> "Batch":
+    def take_rows(self, index: IntArray) -> "Batch":
         """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
         index = checks.row_index(index, self.dense.shape[0], self.dense.device)
         tensors: list[Tensor] = []
@@ -178,7 +178,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         def of_jagged(item: JaggedBase) -> list[Any]:
             keys = len(item._keys) if isinstance(item, KeyedJaggedTensor) else 1
             lengths = rows if keys == 1 else keys * rows
-            return [{0: lengths if name == "_lengths" else open_size} for name in item._tensors()]
+            return [{0: lengths if name == "_lengths" else open_size} for name in item._parts()[0]]
 
         return list(map_tensors(self._parts()[0], lambda _: {0: rows}, of_jagged).values())
 

@@ -41,7 +41,7 @@ class _Versioned(ctypes.Structure):
 
 _READ_ONLY, _COPIED = 1, 2
 
-# Prototypes of our own: setting argtypes on ctypes.pythonapi would change them for everyone.
+# These are private prototypes: setting argtypes on ctypes.pythonapi would affect everyone.
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -54,7 +54,7 @@ def is_capsule(item: object) -> bool:
     return type(item).__name__ == "PyCapsule" and type(item).__module__ == "builtins"
 
 
-class Layout(NamedTuple):
+class MemoryInfo(NamedTuple):
     """What a capsule says about its memory."""
 
     backwards: list[int]  # The dimensions that have a negative stride.
@@ -78,8 +78,8 @@ def _contents(capsule: Any) -> tuple[_Array, int]:
     raise DataError(f"{capsule!r} is not a DLPack capsule.")
 
 
-def layout_of(capsule: Any) -> Layout:
-    """Reads a capsule without using it up."""
+def memory_info(capsule: Any) -> MemoryInfo:
+    """Reads a capsule without consuming it."""
     array, flags = _contents(capsule)
     shape = array.shape[: array.ndim] if array.ndim else []
     strides = array.strides[: array.ndim] if array.strides else []
@@ -87,7 +87,7 @@ def layout_of(capsule: Any) -> Layout:
     backwards = [dim for dim, stride in enumerate(strides) if stride < 0 and shape[dim] > 1]
     aligned = ((array.data or 0) + array.byte_offset) % min(max(array.bits // 8, 1), 8) == 0
     read_only, copied = bool(flags & _READ_ONLY), bool(flags & _COPIED)
-    return Layout([] if empty else backwards, aligned or empty, read_only, copied, empty)
+    return MemoryInfo([] if empty else backwards, aligned or empty, read_only, copied, empty)
 
 
 def consume(capsule: Any) -> Tensor:
@@ -96,7 +96,7 @@ def consume(capsule: Any) -> Tensor:
     strides = array.strides[: array.ndim] if array.strides else []
     if min(strides, default=0) >= 0:
         return from_dlpack(capsule)
-    # Torch aborts on a negative stride, so it is shown the same memory from the other end.
+    # Torch aborts on a negative stride, so it gets the same memory with positive strides.
     shape, before = array.shape[: array.ndim], bytes(array)
     if 0 not in shape:
         back = sum(stride * (n - 1) for stride, n in zip(strides, shape, strict=True) if stride < 0)
@@ -108,6 +108,6 @@ def consume(capsule: Any) -> Tensor:
         tensor = from_dlpack(capsule)
         return tensor
     finally:
-        # The producer's deleter must find its own pointers, unless it has run already.
+        # Restore the pointers for the producer's deleter, unless that has already run.
         if tensor is not None or not _name_of(capsule).startswith(b"used"):
             ctypes.memmove(ctypes.addressof(array), before, len(before))

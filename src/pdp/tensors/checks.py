@@ -11,7 +11,7 @@ from torch import Tensor
 from pdp.errors import DataError, OptionError
 from pdp.tensors.container import describe
 
-Integers = Tensor | Sequence[int]
+IntArray = Tensor | Sequence[int]
 T = TypeVar("T")
 
 _WIDE = (torch.int32, torch.int64)
@@ -32,7 +32,7 @@ def check_tensor(name: str, item: Any, least_dims: int = 1) -> None:
         )
 
 
-def as_integers(name: str, item: Integers, like: Tensor, dims: int = 1) -> Tensor:
+def as_integers(name: str, item: IntArray, like: Tensor, dims: int = 1) -> Tensor:
     """Converts ``item`` to an int32 or int64 tensor on the device of ``like``."""
     if not isinstance(item, Tensor):
         item = _as_tensor(name, item).to(like.device)
@@ -62,7 +62,7 @@ def _check_device(name: str, tensor: Tensor, values: Tensor) -> None:
 
 
 def checked_layout(
-    values: Tensor, weights: Tensor | None, lengths: Integers | None, offsets: Integers | None
+    values: Tensor, weights: Tensor | None, lengths: IntArray | None, offsets: IntArray | None
 ) -> tuple[Tensor, Tensor | None]:
     """Checks that the lengths or offsets divide ``values`` into rows, and returns both."""
     check_tensor("values", values)
@@ -91,7 +91,7 @@ def checked_layout(
 
 
 def holds(condition: Tensor, message: str) -> bool:
-    """Whether all of ``condition`` is true. A traced graph checks that when it runs instead."""
+    """Whether all of ``condition`` is true. While tracing, adds an assertion to the graph."""
     if can_read(condition):
         return bool(condition.all())
     torch._assert_async(condition.all(), f"pdp: {message}")
@@ -157,7 +157,7 @@ def _clamp(end: int, rows: int) -> int:
     return torch.sym_max(end + rows, 0) if end < 0 else torch.sym_min(end, rows)
 
 
-def row_index(index: Integers, rows: int, device: torch.device) -> Tensor:
+def row_index(index: IntArray, rows: int, device: torch.device) -> Tensor:
     """Row numbers, or a mask over the rows, as int64 row numbers on ``device``."""
     if not isinstance(index, Tensor):
         index = _as_tensor("index", index)

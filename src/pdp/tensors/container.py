@@ -32,7 +32,7 @@ class Container:
         raise NotImplementedError
 
     def _assemble(self, parts: dict[str, Any], context: Any) -> None:
-        """Fills a blank instance from what ``_parts`` gave."""
+        """Fills a blank instance from the result of ``_parts``."""
         raise NotImplementedError
 
     @staticmethod
@@ -44,7 +44,7 @@ class Container:
         return as_tuples(dumped)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """A copy with ``change`` applied to each tensor. It must keep their values."""
+        """A copy with ``change`` applied to each tensor, and with the same context."""
         parts, context = self._parts()
         twin = object.__new__(type(self))
         twin._assemble(map_tensors(parts, change), context)
@@ -97,7 +97,7 @@ class Container:
         map_tensors(self._parts()[0], record, record)
 
     def to_numpy(self) -> dict[str, Any]:
-        """The tensors by name, as NumPy arrays that share CPU memory. Parts give inner dicts."""
+        """The tensors by name, as NumPy arrays that share CPU memory. A container gives a dict."""
         return self._exported(dlpack.to_numpy, "")
 
     def to_jax(self) -> dict[str, Any]:

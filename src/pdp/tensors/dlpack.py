@@ -36,27 +36,27 @@ def from_dlpack(x: Any, *, copy: bool | None = None, writable: bool = True) -> T
     if isinstance(x, Tensor):
         return x.clone() if copy else x
     x, fresh = _exportable(x, copy)
-    capsule = x if capsules.is_capsule(x) else _export(x, copy)
-    layout = capsules.layout_of(capsule)
-    if layout.copied:
+    capsule = x if capsules.is_capsule(x) else _export(x)
+    memory = capsules.memory_info(capsule)
+    if memory.copied:
         refuse_copy(copy, "its library could only export a copy")
-    if layout.backwards:
+    if memory.backwards:
         refuse_copy(copy, "it has a negative stride, which a tensor cannot have")
-    if not layout.aligned:
+    if not memory.aligned:
         refuse_copy(copy, "its address is not a multiple of its element size")
-    immutable = layout.read_only or type(x).__module__.partition(".")[0] in _IMMUTABLE
+    immutable = memory.read_only or type(x).__module__.partition(".")[0] in _IMMUTABLE
     protect = writable and immutable
-    if protect and not layout.empty:
+    if protect and not memory.empty:
         refuse_copy(copy, "it is read-only", "Pass writable=False if you will not write to it")
     try:
         tensor = capsules.consume(capsule)
     except (BufferError, RuntimeError, ValueError) as error:
         raise DataError(f"Torch cannot hold this DLPack array: {error}") from error
-    if not layout.aligned:
+    if not memory.aligned:
         tensor = _realigned(tensor)
-    if layout.backwards:
-        return tensor.flip(layout.backwards)
-    owned = fresh or layout.copied or not layout.aligned
+    if memory.backwards:
+        return tensor.flip(memory.backwards)
+    owned = fresh or memory.copied or not memory.aligned
     return tensor.clone() if protect or (copy and not owned) else tensor
 
 
@@ -106,7 +106,7 @@ def _exportable(x: Any, copy: bool | None) -> tuple[Any, bool]:
     return x, False
 
 
-def _export(x: Any, copy: bool | None) -> Any:
+def _export(x: Any) -> Any:
     if not hasattr(x, "__dlpack__"):
         raise DataError(
             f"from_dlpack needs an object with __dlpack__, or a DLPack capsule; got "
@@ -119,12 +119,6 @@ def _export(x: Any, copy: bool | None) -> Any:
         except TypeError:  # A producer from before DLPack 1.0.
             return x.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        # Before DLPack 1.0 there was no way to export read-only memory.
-        if isinstance(error, BufferError) and isinstance(x, np.ndarray) and not x.flags.writeable:
-            own = np.array(x)
-            capsule = _export(own, copy)
-            refuse_copy(copy, "it is read-only, and this release of NumPy cannot export it so")
-            return capsule
         raise DataError(
             f"This {type(x).__name__} cannot be exported through DLPack: {error}. "
             "Convert it to a plain array of numbers first."

@@ -9,7 +9,7 @@ from torch import Tensor
 from pdp.errors import DataError
 from pdp.tensors import checks
 from pdp.tensors import operators as ops
-from pdp.tensors.checks import Integers
+from pdp.tensors.checks import IntArray
 from pdp.tensors.container import describe
 from pdp.tensors.dlpack import from_dlpack
 from pdp.tensors.jagged_base import JaggedBase
@@ -40,8 +40,8 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         self,
         values: Tensor,
         weights: Tensor | None = None,
-        lengths: Integers | None = None,
-        offsets: Integers | None = None,
+        lengths: IntArray | None = None,
+        offsets: IntArray | None = None,
     ) -> None:
         self._lengths, self._offsets = checks.checked_layout(values, weights, lengths, offsets)
         self._values, self._weights = values, weights
@@ -55,12 +55,6 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         new._weights = weights
         new._offsets = None
         return new
-
-    def _parts(self) -> tuple[dict[str, Any], Any]:
-        return self._tensors(), None
-
-    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
-        self._set_tensors(parts)
 
     @staticmethod
     def from_dense(
@@ -83,7 +77,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
 
     @staticmethod
     def from_dense_lengths(
-        values: Tensor, lengths: Integers, weights: Tensor | None = None
+        values: Tensor, lengths: IntArray, weights: Tensor | None = None
     ) -> "JaggedTensor":
         """From padded rows ``[B, L, ...]``: keeps the first ``lengths[b]`` values of row ``b``."""
         checks.check_tensor("values", values, least_dims=2)
@@ -203,7 +197,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         return self._pad(self._weights, desired_length, padding_value)
 
     def with_values(self, values: Tensor) -> "JaggedTensor":
-        """The same rows and weights around other values, such as the embeddings of the ids."""
+        """The same rows and weights with other values, such as the embeddings of the ids."""
         checks.check_tensor("values", values)
         if values.shape[0] != self._values.shape[0] or values.device != self._values.device:
             raise DataError(
@@ -220,7 +214,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         Args:
             weighted: Whether to multiply each value by its weight first.
         """
-        return self._narrowed(self._total(weighted))
+        return self._in_own_dtype(self._total(weighted))
 
     def mean(self, *, weighted: bool = False) -> Tensor:
         """The mean of each row, ``[B, ...]``; 0 if it is empty. Integers give float64.
@@ -232,25 +226,25 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
             self if self._values.is_floating_point() else self.with_values(self._values.double())
         )
         total = floats._total(weighted)
-        count = self.with_values(_widened(self.weights())).sum() if weighted else self._lengths
+        count = self.with_values(_poolable(self.weights())).sum() if weighted else self._lengths
         count = _broadcastable(count, total)
         mean = total / count.masked_fill(count == 0, 1)
-        return floats._narrowed(mean.masked_fill(count == 0, 0) if weighted else mean)
+        return floats._in_own_dtype(mean.masked_fill(count == 0, 0) if weighted else mean)
 
     def max(self) -> Tensor:
         """The largest value of each row, ``[B, ...]``; 0 if it is empty, NaN if it holds one."""
-        return ops.max_rows(_widened(self._values), self.offsets().long()).to(self._values.dtype)
+        return ops.max_rows(_poolable(self._values), self.offsets().long()).to(self._values.dtype)
 
     def _total(self, weighted: bool) -> Tensor:
-        values = _widened(self._values)
+        values = _poolable(self._values)
         if weighted:
-            weights = _broadcastable(_widened(self.weights()), values)
+            weights = _broadcastable(_poolable(self.weights()), values)
             if weights.is_floating_point() and not values.is_floating_point():
                 values = values.double()  # Torch would promote them to float32.
             values = values * weights
         return ops.sum_rows(values, self.offsets().long())
 
-    def _narrowed(self, pooled: Tensor) -> Tensor:
+    def _in_own_dtype(self, pooled: Tensor) -> Tensor:
         return pooled.to(self._values.dtype) if self._values.is_floating_point() else pooled
 
     def slice_rows(self, start: int | None = None, stop: int | None = None) -> "JaggedTensor":
@@ -262,7 +256,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         values = self._values[first:last]
         return JaggedTensor._trusted(values, self._lengths[start:stop], weights)
 
-    def take_rows(self, index: Integers) -> "JaggedTensor":
+    def take_rows(self, index: IntArray) -> "JaggedTensor":
         """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
         index = checks.row_index(index, self._lengths.shape[0], self._values.device)
         values, lengths, weights = self._take(index, 1)
@@ -290,7 +284,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
     @overload
     def __getitem__(self, rows: int) -> Tensor: ...
     @overload
-    def __getitem__(self, rows: slice | Integers) -> "JaggedTensor": ...
+    def __getitem__(self, rows: slice | IntArray) -> "JaggedTensor": ...
     def __getitem__(self, rows: Any) -> Any:
         """One row's values for an integer; a jagged tensor for a slice, row numbers or a mask."""
         count = self._lengths.shape[0]
@@ -310,7 +304,7 @@ class JaggedTensor(JaggedBase, pytree_name="pdp.JaggedTensor"):
         return f"JaggedTensor({self._shown(self._values)}{weights})"
 
 
-def _widened(values: Tensor) -> Tensor:
+def _poolable(values: Tensor) -> Tensor:
     """Casts to float32, float64 or int64, which are the dtypes that pooling supports."""
     if values.is_complex() or values.dtype == torch.uint64:
         raise DataError(f"Cannot pool {values.dtype} values. Cast them to int64 or to floats.")

@@ -1,4 +1,4 @@
-"""What the two jagged classes share: flat values that lengths divide into rows."""
+"""The base class of the two jagged tensors, whose lengths divide flat values into rows."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,7 +13,7 @@ from pdp.tensors.checks import can_read, check_rows, whole_number
 from pdp.tensors.container import Container, Device, describe
 
 _ROWS_SHOWN, _VALUES_SHOWN = 6, 8
-_AS_IT_IS = nullcontext()
+_KEEP_MODE = nullcontext()
 
 
 class JaggedBase(Container):
@@ -25,7 +25,7 @@ class JaggedBase(Container):
     _weights: Tensor | None
     _lengths: Tensor
     _offsets: Tensor | None
-    # What ``_parts`` gives beside the tensors when there is nothing to hold.
+    # The context that ``_parts`` returns for an instance without rows or keys.
     _EMPTY_CONTEXT: ClassVar[Any] = None
 
     @classmethod
@@ -37,7 +37,7 @@ class JaggedBase(Container):
         weights_dtype: torch.dtype | None = None,
         lengths_dtype: torch.dtype = torch.int32,
     ) -> Self:
-        """No rows and no keys. Values are int64 and weights float32 unless told otherwise."""
+        """A tensor without rows or keys. By default values are int64 and weights float32."""
         dtypes = {"_values": values_dtype or torch.int64, "_lengths": lengths_dtype}
         if is_weighted:
             dtypes["_weights"] = weights_dtype or torch.float32
@@ -51,7 +51,7 @@ class JaggedBase(Container):
         return self._values
 
     def weights(self) -> Tensor:
-        """One weight for each value. An error if there are none."""
+        """One weight for each value. Raises an error if there are none."""
         if self._weights is None:
             raise DataError(f"This {type(self).__name__} has no weights. Use weights_or_none().")
         return self._weights
@@ -65,17 +65,17 @@ class JaggedBase(Container):
         return self._lengths
 
     def lengths_or_none(self) -> Tensor | None:
-        """The same as ``lengths()``, which are always at hand."""
+        """The same as ``lengths()``, because the lengths are always stored."""
         return self._lengths
 
     def offsets(self) -> Tensor:
         """Where each row starts, and then where the last one ends. int64 unless they were given."""
-        # A traced graph must depend on the pytree's leaves alone, and must leave nothing behind.
+        # A traced graph may depend only on the pytree's leaves, and must not cache anything.
         if torch.compiler.is_compiling():
             return ops.offsets_of(self._lengths)
         if self._offsets is None:
-            # They are kept, and a later training step could not use an inference tensor.
-            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS:
+            # The offsets are cached, and a later training step could not use an inference tensor.
+            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else _KEEP_MODE:
                 self._offsets = ops.offsets_of(self._lengths)
         return self._offsets
 
@@ -101,19 +101,19 @@ class JaggedBase(Container):
         alike = my_context == their_context and mine.keys() == theirs.keys()
         return alike and all(torch.equal(mine[name], theirs[name]) for name in mine)
 
-    def _tensors(self) -> dict[str, Any]:
+    def _parts(self) -> tuple[dict[str, Any], Any]:
         tensors = {"_values": self._values, "_lengths": self._lengths}
         if self._weights is not None:
             tensors["_weights"] = self._weights
-        return tensors
+        return tensors, None
+
+    def _assemble(self, parts: dict[str, Any], context: Any) -> None:
+        self._values, self._lengths = parts["_values"], parts["_lengths"]
+        self._weights, self._offsets = parts.get("_weights"), None
 
     def _exported(self, convert: Callable[[str, Tensor], Any], prefix: str) -> dict[str, Any]:
         offsets = convert(f"{prefix}offsets", self.offsets())
         return {**super()._exported(convert, prefix), "offsets": offsets}
-
-    def _set_tensors(self, parts: dict[str, Any]) -> None:
-        self._values, self._lengths = parts["_values"], parts["_lengths"]
-        self._weights, self._offsets = parts.get("_weights"), None
 
     def _take(self, index: Tensor, keys: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """The values, lengths and weights of some rows under each of ``keys`` keys."""
@@ -138,7 +138,7 @@ class JaggedBase(Container):
         return ops.pad(tensor, self.offsets().long(), longest, _padding(fill, tensor))
 
     def _shown(self, tensor: Tensor) -> str:
-        """The first values of the first rows."""
+        """Formats the first values of the first rows, for ``repr``."""
         if not isinstance(tensor, Tensor) or not can_read(tensor) or tensor.dim() > 1:
             return describe(tensor)
         rows, start = [], 0

@@ -10,7 +10,7 @@ from torch import Tensor
 from pdp.errors import DataError, OptionError, suggest
 from pdp.tensors import checks
 from pdp.tensors import operators as ops
-from pdp.tensors.checks import Integers
+from pdp.tensors.checks import IntArray
 from pdp.tensors.container import Container, describe
 
 
@@ -50,11 +50,6 @@ class KeyedTensor(Container, pytree_name="pdp.KeyedTensor"):
     def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         self._values = parts["_values"]
         self._keys, self._widths, self._key_dim = context
-
-    def _around(self, values: Tensor) -> "KeyedTensor":
-        new = object.__new__(KeyedTensor)
-        new._assemble({"_values": values}, (self._keys, self._widths, self._key_dim))
-        return new
 
     @staticmethod
     def from_tensor_list(
@@ -156,21 +151,21 @@ class KeyedTensor(Container, pytree_name="pdp.KeyedTensor"):
     def slice_rows(self, start: int | None = None, stop: int | None = None) -> "KeyedTensor":
         """The rows ``[start:stop]``, as a view."""
         start, stop = checks.row_range(start, stop, self._rows())
-        return self._around(self._values[start:stop])
+        return self._map(lambda values: values[start:stop])
 
-    def take_rows(self, index: Integers) -> "KeyedTensor":
+    def take_rows(self, index: IntArray) -> "KeyedTensor":
         """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
         index = checks.row_index(index, self._rows(), self.device())
-        return self._around(take_dense([self._values], index)[0])
+        return self._map(lambda values: take_dense([values], index)[0])
 
     @staticmethod
     def cat_rows(parts: Sequence["KeyedTensor"]) -> "KeyedTensor":
         """The rows of all parts, one part after another. The parts must have the same keys."""
         parts = checks.parts_to_join(parts, KeyedTensor)
-        parts[0]._rows()
+        parts[0]._rows()  # Raises if key_dim is 0.
         checks.check_same_names("keys, lengths and key_dim", [part._parts()[1] for part in parts])
         checks.check_alike("values", [part._values for part in parts])
-        return parts[0]._around(torch.cat([part._values for part in parts]))
+        return parts[0]._map(lambda _: torch.cat([part._values for part in parts]))
 
     def __repr__(self) -> str:
         widths = dict(zip(self._keys, self._widths, strict=True))

@@ -10,7 +10,7 @@ from pdp.errors import DataError, OptionError, suggest
 from pdp.schema import import_torchrec
 from pdp.tensors import checks
 from pdp.tensors import operators as ops
-from pdp.tensors.checks import Integers, running_totals
+from pdp.tensors.checks import IntArray, running_totals
 from pdp.tensors.container import describe
 from pdp.tensors.jagged import JaggedTensor
 from pdp.tensors.keyed_layout import KeyedLayout
@@ -45,8 +45,8 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         keys: Sequence[str],
         values: Tensor,
         weights: Tensor | None = None,
-        lengths: Integers | None = None,
-        offsets: Integers | None = None,
+        lengths: IntArray | None = None,
+        offsets: IntArray | None = None,
         stride: int | None = None,
         stride_per_key_per_rank: Sequence[Sequence[int]] | Tensor | None = None,
         *,
@@ -99,7 +99,7 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
     def from_lengths_sync(
         keys: Sequence[str],
         values: Tensor,
-        lengths: Integers,
+        lengths: IntArray,
         weights: Tensor | None = None,
         stride: int | None = None,
         stride_per_key_per_rank: Sequence[Sequence[int]] | None = None,
@@ -114,7 +114,7 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
     def from_offsets_sync(
         keys: Sequence[str],
         values: Tensor,
-        offsets: Integers,
+        offsets: IntArray,
         weights: Tensor | None = None,
         stride: int | None = None,
         stride_per_key_per_rank: Sequence[Sequence[int]] | None = None,
@@ -140,7 +140,7 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
 
     @staticmethod
     def empty_like(kjt: "KeyedJaggedTensor") -> "KeyedJaggedTensor":
-        """No keys, with the stride, dtypes and device of ``kjt``."""
+        """A tensor without keys that has the stride, dtypes and device of ``kjt``."""
         return kjt.permute([])
 
     def __getitem__(self, key: str) -> JaggedTensor:
@@ -165,7 +165,7 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         return JaggedTensor._trusted(self._values.narrow(0, start, size), lengths, weights)
 
     def _pieces(self, sizes: list[int], rows: list[int]) -> list[tuple[Tensor, Tensor, Any]]:
-        """Views of the values, lengths and weights, cut into so many values and rows."""
+        """Cuts the values, lengths and weights into views of these numbers of values and rows."""
         values, lengths = self._values.split_with_sizes(sizes), self._lengths.split_with_sizes(rows)
         if self._weights is None:
             return list(zip(values, lengths, [None] * len(sizes), strict=True))
@@ -278,7 +278,7 @@ class KeyedJaggedTensor(KeyedLayout, pytree_name="pdp.KeyedJaggedTensor"):
         start, stop = checks.row_range(start, stop, self.stride())
         return self.take_rows(torch.arange(start, stop, device=self.device()))
 
-    def take_rows(self, index: Integers) -> "KeyedJaggedTensor":
+    def take_rows(self, index: IntArray) -> "KeyedJaggedTensor":
         """A copy of the rows with these numbers, in this order, or of those that a mask marks."""
         index = checks.row_index(index, self.stride(), self.device())
         if not self._keys:

@@ -25,7 +25,7 @@ class KeyedLayout(JaggedBase):
     _EMPTY_CONTEXT = ((), 0, None)
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
-        tensors, strides = self._tensors(), self._strides
+        tensors, strides = super()._parts()[0], self._strides
         if strides is not None and strides.inverse is not None:
             tensors["_inverse"] = strides.inverse
         per_rank = None if strides is None else strides.per_rank
@@ -36,7 +36,7 @@ class KeyedLayout(JaggedBase):
         return None if self._strides is None else self._strides.inverse
 
     def _assemble(self, parts: dict[str, Any], context: Any) -> None:
-        self._set_tensors(parts)
+        super()._assemble(parts, context)
         self._keys, self._stride, per_rank = context
         self._strides = None if per_rank is None else Strides(per_rank, parts.get("_inverse"))
         self._sizes = None
@@ -44,7 +44,7 @@ class KeyedLayout(JaggedBase):
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         twin = super()._map(change)
         if not torch.compiler.is_compiling():
-            # Counting the values now spares the accelerator a wait later.
+            # Counting the values while they are on the CPU avoids waiting for the device later.
             twin._sizes = self._sizes if twin._lengths.is_cpu else self._known_sizes()
         return twin
 
@@ -80,7 +80,7 @@ class KeyedLayout(JaggedBase):
         return self._strides is not None
 
     def inverse_indices(self) -> tuple[list[str], Tensor]:
-        """The keys, and for each the stored row behind each row. An error if there are none."""
+        """The keys, and for each the stored row behind each row. Raises if there are none."""
         if self._inverse is None:
             raise DataError("There are no inverse indices. Use inverse_indices_or_none().")
         return self.keys(), self._inverse
@@ -119,7 +119,7 @@ class KeyedLayout(JaggedBase):
         return {key: at for at, key in enumerate(self._keys)}
 
     def _known_sizes(self) -> list[int] | None:
-        """``length_per_key()`` if that needs neither a wait for the device nor tracing."""
+        """Returns ``length_per_key()``, or None while tracing or if it would wait for a device."""
         if torch.compiler.is_compiling() or (self._sizes is None and not self._lengths.is_cpu):
             return None
         return self.length_per_key()

@@ -63,7 +63,7 @@ def take(
         offsets: ``[keys * B + 1]``.
         index: Row numbers from ``-B`` to ``B - 1``.
         keys: How many keys there are.
-        total: The number of values taken, if it is known. It spares a wait for the device.
+        total: The number of values taken, if it is known. It avoids waiting for the device.
         wide: Whether the lengths are int64 and not int32.
     """
     if not _native(values):
@@ -169,5 +169,5 @@ def cat_positions(lengths: Sequence[Tensor], keys: int, total: int) -> Tensor:
 
 
 def _with_spare_row(values: Tensor, fill: Tensor) -> Tensor:
-    """Appends a row for places without a value to point at, so that no case needs a branch."""
+    """Appends a row of ``fill``, which the indexes of missing values can point at."""
     return torch.cat([values, fill.expand(1, *values.shape[1:])])
