@@ -1,4 +1,4 @@
-"""Cuts KDP's graph in two: features up to the first learned or joining layer, and steps after."""
+"""Splits KDP's graph into features, and an encoder from the first learned or joining layer on."""
 
 import dataclasses
 import os
@@ -20,13 +20,13 @@ from pdp.integrations.kdp.features import KdpCategory, KdpDate, KdpHash, KdpNumb
 from pdp.integrations.kdp.layers import ACTIVATIONS, FEATURE, LAYERS
 from pdp.integrations.kdp.model import ConvertedModel, GraphEncoder, LayerCall
 from pdp.integrations.kdp.native import native_spec
-from pdp.integrations.kdp.reading import Graph, Layer, Link, links, mapped, read
+from pdp.integrations.kdp.reading import KerasGraph, KerasLayer, Link, links, mapped, read
 from pdp.model import PreprocessingModel
 from pdp.preprocessor import Preprocessor
 from pdp.schema import UNKNOWN_ID
 from pdp.writing import FilePath
 
-_WAY_OUT = "Build it again in KDP without, or move to the spec that print_spec=True prints"
+_REMEDY = "Build it again in KDP without, or move to the spec that print_spec=True prints"
 _PLAIN: dict[str, Sequence[Any]]
 _PLAIN = {"invert": [False], "sparse": [False], "ragged": [False], "mask_zero": [False]}
 _PLAIN |= {"mask_token": [None], "mask_value": [None], "lora_rank": [None], "noise_shape": [None]}
@@ -81,15 +81,15 @@ def from_kdp(
         if print_spec:
             print(native_spec(graph))
         if problems := list(filter(None, map(_problem, graph.layers.values()))):
-            raise SavedFileError(f"these layers do not convert: {'; '.join(problems)}. {_WAY_OUT}")
-        cut = _Cut(graph)
+            raise SavedFileError(f"these layers do not convert: {'; '.join(problems)}. {_REMEDY}")
+        cut = _GraphSplitter(graph)
         tasks = dict.fromkeys(labels, "number") or None
         preprocessor = Preprocessor(cut.features, label=tasks)
         encoder = GraphEncoder(preprocessor.schema, cut.steps, cut.outputs, cut.weights, cut.frozen)
         return ConvertedModel(preprocessor, encoder)
 
 
-def _problem(layer: Layer) -> str | None:
+def _problem(layer: KerasLayer) -> str | None:
     if layer.kind not in _KINDS:
         return str(layer)
     allowed = _CONVERTIBLE | {"output_mode": _OUTPUT_MODES.get(layer.kind, ["int"])}
@@ -98,11 +98,11 @@ def _problem(layer: Layer) -> str | None:
     return f"{layer} with {', '.join(wrong)}" if wrong else None
 
 
-def _refuse(layer: Layer, why: str) -> NoReturn:
-    raise SavedFileError(f"its layer {layer} does not convert: {why}. {_WAY_OUT}")
+def _refuse(layer: KerasLayer, why: str) -> NoReturn:
+    raise SavedFileError(f"its layer {layer} does not convert: {why}. {_REMEDY}")
 
 
-class _Draft(NamedTuple):
+class _FeatureDraft(NamedTuple):
     """A feature that later layers may still add to.
 
     Attributes:
@@ -113,7 +113,7 @@ class _Draft(NamedTuple):
 
     name: str
     dtype: str
-    layer: Layer
+    layer: KerasLayer
     spec: Feature | None = None
     to_keras: dict[str, Any] = {}  # noqa: RUF012
     removed: tuple[str, ...] | None = None
@@ -124,26 +124,26 @@ class _Draft(NamedTuple):
         return self.spec if isinstance(self.spec, KdpNumber) and self.spec.edges is None else None
 
 
-class _Cut:
-    """Walks back from the outputs, so that features come in the order of KDP's columns."""
+class _GraphSplitter:
+    """Sorts layers into features and encoder steps, from the outputs back, to keep KDP's order."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: KerasGraph) -> None:
         self.features: dict[str, Feature] = {}
         self.steps: list[LayerCall] = []
         self.weights: dict[str, Tensor] = {}
         self.frozen: list[str] = []
         self._layers = graph.layers
-        self._calls: dict[tuple[str, int], _Draft | int] = {}
+        self._calls: dict[tuple[str, int], _FeatureDraft | int] = {}
         self.outputs = mapped(self._value, graph.outputs)
 
     def _value(self, link: Link) -> str:
         """The name of a tensor among the encoder's values."""
         found = self._call(link)
-        if isinstance(found, _Draft):
+        if isinstance(found, _FeatureDraft):
             found = self._calls[link[:2]] = self._finish(found)
         return f"{found}:{link.output}"
 
-    def _call(self, link: Link) -> _Draft | int:
+    def _call(self, link: Link) -> _FeatureDraft | int:
         if link[:2] not in self._calls:
             layer = self._layers[link.layer]
             found = self._draft(layer, link.call)
@@ -154,42 +154,39 @@ class _Cut:
             self._calls[link[:2]] = len(self.steps) - 1 if found is None else found
         return self._calls[link[:2]]
 
-    def _keep_weights(self, layer: Layer) -> None:
+    def _keep_weights(self, layer: KerasLayer) -> None:
         for path, weight in layer.weights.items():
             self.weights[f"{layer.name}/{path}"] = weight
             fixed = layer.config.get("freeze_experts") and path.startswith("experts/")
             if fixed or not layer.config.get("trainable", True):
                 self.frozen.append(f"{layer.name}/{path}")
 
-    def _finish(self, draft: _Draft) -> int:
+    def _finish(self, draft: _FeatureDraft) -> int:
         spec, config = draft.spec, draft.to_keras
         if spec is None and draft.dtype == "string":
             _refuse(draft.layer, "it passes text on, which a tensor cannot hold")
         if spec is None:
             dtype = draft.dtype.replace("int32", "int64")
-            spec, config = (
-                PassthroughFeature(column=draft.name, dtype=dtype),
-                {"dtype": draft.dtype},
-            )
+            spec = PassthroughFeature(column=draft.name, dtype=dtype)
+            config = {"dtype": draft.dtype}
         name = draft.name
         while name in self.features:
             name += "_"
         self.features[name] = spec
         if "factors" in config:
             path = f"{draft.layer.name}/vars/0"
-            self.weights[path] = torch.tensor(
-                config.pop("factors"), dtype=torch.float32, device="cpu"
-            )
+            factors = config.pop("factors")
+            self.weights[path] = torch.tensor(factors, dtype=torch.float32, device="cpu")
             self.frozen.append(path)
         self.steps.append(LayerCall(draft.layer.name, FEATURE, config, [name]))
         return len(self.steps) - 1
 
-    def _draft(self, layer: Layer, call: int) -> _Draft | None:
+    def _draft(self, layer: KerasLayer, call: int) -> _FeatureDraft | None:
         """The layer as part of a feature, or None if it belongs to the encoder."""
         if layer.kind == "InputLayer":
             if layer.config.get("batch_shape", [None, 1])[1:] != [1]:
                 _refuse(layer, "it takes more than one value per row")
-            return _Draft(layer.name, layer.config["dtype"], layer)
+            return _FeatureDraft(layer.name, layer.config["dtype"], layer)
         if layer.kind in LAYERS and layer.kind not in ("CastToFloat32Layer", "PreserveDtypeLayer"):
             return None
         sources = list(links(layer.calls[call]))
@@ -198,9 +195,9 @@ class _Cut:
             self._draft(own, 0) if own.kind == "InputLayer" else self._call(link)
             for link, own in ((link, self._layers[link.layer]) for link in sources)
         ]
-        first = drafts[0] if isinstance(drafts[0], _Draft) else None
+        first = drafts[0] if isinstance(drafts[0], _FeatureDraft) else None
         if layer.kind in _READERS:
-            raw = [own for own in drafts if isinstance(own, _Draft) and own.spec is None]
+            raw = [own for own in drafts if isinstance(own, _FeatureDraft) and own.spec is None]
             if len(raw) < len(drafts):
                 _refuse(layer, "it converts only where it reads columns as they come")
             return _read(layer, raw)._replace(layer=layer)
@@ -218,10 +215,10 @@ class _Cut:
         if first is None or (number := first.as_number()) is None:
             _refuse(layer, "it converts only on a single number, before any learned layer")
         to_keras = {"first_id": UNKNOWN_ID} if layer.kind == "Discretization" else {}
-        return _Draft(first.name, "float32", layer, _scaled(layer, number), to_keras)
+        return _FeatureDraft(first.name, "float32", layer, _scaled(layer, number), to_keras)
 
 
-def _scaled(layer: Layer, number: KdpNumber) -> KdpNumber:
+def _scaled(layer: KerasLayer, number: KdpNumber) -> KdpNumber:
     config = layer.config
     if layer.kind == "Discretization":
         return dataclasses.replace(number, edges=tuple(map(float, config["bin_boundaries"])))
@@ -239,8 +236,8 @@ def _scaled(layer: Layer, number: KdpNumber) -> KdpNumber:
     return dataclasses.replace(number, steps=(*number.steps, step))
 
 
-def _read(layer: Layer, columns: list[_Draft]) -> _Draft:
-    """What a layer that reads raw columns makes of them."""
+def _read(layer: KerasLayer, columns: list[_FeatureDraft]) -> _FeatureDraft:
+    """Returns the feature for a layer that reads raw columns."""
     first, config, kind = columns[0], layer.config, layer.kind
     wanted = ("int", "str") if "Hash" in kind else ("int",) if kind == "IntegerLookup" else ("str",)
     if not all(own.dtype.startswith(wanted) for own in columns):
@@ -269,7 +266,7 @@ def _read(layer: Layer, columns: list[_Draft]) -> _Draft:
     return first._replace(name=name, spec=hashed, to_keras={"first_id": UNKNOWN_ID})
 
 
-def _text(layer: Layer, column: _Draft) -> _Draft:
+def _text(layer: KerasLayer, column: _FeatureDraft) -> _FeatureDraft:
     config, words = layer.config, vocabularies.entries(layer.config)
     options = vocabularies.text_options(config)
     options.update(vocabulary=words, column=column.name)
@@ -288,7 +285,7 @@ def _text(layer: Layer, column: _Draft) -> _Draft:
     return column._replace(spec=KdpText(removed=column.removed, **options), to_keras=to_keras)
 
 
-def _idf(layer: Layer, width: int) -> list[float]:
+def _idf(layer: KerasLayer, width: int) -> list[float]:
     """The factor of each column. Unknown words come first, and get the mean if they have none."""
     saved = layer.weights.get("vars/idf_weights")
     given = layer.config["idf_weights"] if saved is None else saved.tolist()

@@ -1,4 +1,4 @@
-"""Feature kinds that compute exactly what KDP's layers do. All that they know is in their specs."""
+"""Feature kinds that compute exactly what KDP's layers do. They need no fit."""
 
 import math
 import re

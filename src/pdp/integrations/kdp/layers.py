@@ -38,8 +38,8 @@ def _numbered(name: str, index: int) -> str:
 
 
 @dataclass(frozen=True)
-class Scope:
-    """A Keras layer's options and weights. ``scope / name`` is the scope of a sublayer."""
+class LayerContext:
+    """A Keras layer's options and weights. ``context / name`` is the context of a sublayer."""
 
     owner: nn.Module
     path: str
@@ -47,7 +47,7 @@ class Scope:
     training: bool
     dtype: torch.dtype
 
-    def __truediv__(self, name: str) -> "Scope":
+    def __truediv__(self, name: str) -> "LayerContext":
         return replace(self, path=f"{self.path}/{name}")
 
     def has(self, index: int = 0) -> bool:
@@ -92,7 +92,7 @@ class Scope:
         return (self / "layers/dense_1").dense((self / "layers/dense").dense(x).relu())
 
 
-def _encode_categories(s: Scope, ids: Tensor) -> Tensor:
+def _encode_categories(s: LayerContext, ids: Tensor) -> Tensor:
     ids, width, mode = ids.long(), s.config["num_tokens"], s.config["output_mode"]
     if mode == "one_hot" and ids.shape[1] > 1:
         return s.as_float(functional.one_hot(ids, width))
@@ -101,7 +101,7 @@ def _encode_categories(s: Scope, ids: Tensor) -> Tensor:
     return counts if mode == "count" else counts.clamp(max=1)
 
 
-def _embed_numbers(s: Scope, x: Tensor) -> Tensor:
+def _embed_numbers(s: LayerContext, x: Tensor) -> Tensor:
     x = s.as_float(x)
     column, mlp = x[..., None], s / "cont_mlp/layers"
     hidden = (mlp / "time_distributed/layer").dense(column).relu()
@@ -116,14 +116,14 @@ def _embed_numbers(s: Scope, x: Tensor) -> Tensor:
     return (gate * smooth + (1 - gate) * torch.stack(rows, 1)).squeeze(1)
 
 
-def _embed_and_pool(s: Scope, x: Tensor) -> Tensor:
+def _embed_and_pool(s: LayerContext, x: Tensor) -> Tensor:
     config = {name.removeprefix("global_"): value for name, value in s.config.items()}
     tokens = _embed_numbers(replace(s / "inner_embedding", config=config), x.flatten(1))
     tokens = tokens if tokens.dim() == 3 else tokens[:, None]
     return tokens.amax(1) if config["pooling"] == "max" else tokens.mean(1)
 
 
-def _gated_residual(s: Scope, x: Tensor) -> Tensor:
+def _gated_residual(s: LayerContext, x: Tensor) -> Tensor:
     hidden = s.drop((s / "linear_dense").dense(functional.elu((s / "elu_dense").dense(x))))
     unit = s / "gated_linear_unit"
     gated = (unit / "linear").dense(hidden) * (unit / "sigmoid").dense(hidden).sigmoid()
@@ -131,14 +131,14 @@ def _gated_residual(s: Scope, x: Tensor) -> Tensor:
     return (s / "layer_norm").layer_norm(skipped + gated)
 
 
-def _select(s: Scope, xs: list[Tensor]) -> list[Tensor]:
+def _select(s: LayerContext, xs: list[Tensor]) -> list[Tensor]:
     joint = _gated_residual(s / "grn_concat", torch.cat(xs, -1))
     shares = (s / "softmax").dense(joint).softmax(-1)[..., None]
     networks = (s / "grns" / _numbered("gated_residual_network", i) for i in range(len(xs)))
     return [(shares * torch.stack(list(map(_gated_residual, networks, xs)), 1)).sum(1), shares]
 
 
-def _transformer(s: Scope, x: Tensor) -> Tensor:
+def _transformer(s: LayerContext, x: Tensor) -> Tensor:
     x = s.as_float(x if x.dim() == 3 else x[:, None])
     x = (s / "layer_norm1").layer_norm(x + s.drop((s / "multihead_attention").attend(x, x)))
     return (s / "layer_norm2").layer_norm(
@@ -146,7 +146,7 @@ def _transformer(s: Scope, x: Tensor) -> Tensor:
     )
 
 
-def _tabular_attention(s: Scope, x: Tensor) -> Tensor:
+def _tabular_attention(s: LayerContext, x: Tensor) -> Tensor:
     x = (s / "input_projection").dense(x)
     for side in ("feature", "sample"):
         turned = x if side == "feature" else x.mT
@@ -157,7 +157,7 @@ def _tabular_attention(s: Scope, x: Tensor) -> Tensor:
     return x
 
 
-def _two_resolutions(s: Scope, numbers: Tensor, categories: Tensor) -> list[Tensor]:
+def _two_resolutions(s: LayerContext, numbers: Tensor, categories: Tensor) -> list[Tensor]:
     def added(attention: str, norm: str, x: Tensor, context: Tensor) -> Tensor:
         attended = (s / attention).attend(x, context, s.config["dropout_rate"])
         return (s / norm).layer_norm(x + s.drop(attended))
@@ -172,7 +172,7 @@ def _two_resolutions(s: Scope, numbers: Tensor, categories: Tensor) -> list[Tens
     return [added("cross_attention", "cross_layernorm", numbers, categories), categories]
 
 
-def _expert(s: Scope, x: Tensor) -> Tensor:
+def _expert(s: LayerContext, x: Tensor) -> Tensor:
     hidden = s / "hidden_layers"
     for index in range(len(s.config["expert_hidden_dims"] or range(2))):
         x = (hidden / _numbered("dense", index)).dense(x)
@@ -182,7 +182,7 @@ def _expert(s: Scope, x: Tensor) -> Tensor:
     return (s / "output_layer").dense(x)
 
 
-def _experts(s: Scope, x: Tensor) -> Tensor:
+def _experts(s: LayerContext, x: Tensor) -> Tensor:
     config, indexes = s.config, range(s.config["num_experts"])
     if config["routing"] == "learned":
         logits = s.weight(0)
@@ -197,17 +197,17 @@ def _experts(s: Scope, x: Tensor) -> Tensor:
     return (outputs * shares[..., None]).sum(2)
 
 
-def _per_feature(s: Scope, x: Tensor) -> Tensor:
+def _per_feature(s: LayerContext, x: Tensor) -> Tensor:
     projected = torch.einsum("bfi,fio->bfo", x, s.weight(0)) + s.weight(1)
     return ACTIVATIONS[s.config["activation"]](projected)
 
 
-def _preserve(s: Scope, x: Tensor) -> Tensor:
+def _preserve(s: LayerContext, x: Tensor) -> Tensor:
     wanted = s.config["target_dtype"]
     return s.as_float(x) if wanted == "float32" else x.to(getattr(torch, wanted)) if wanted else x
 
 
-def _from_batch(s: Scope, x: Tensor) -> Tensor:
+def _from_batch(s: LayerContext, x: Tensor) -> Tensor:
     """Renumbers a feature's ids, or pads its bag of words, to match what Keras puts out."""
     config = s.config
     if "first_id" in config:
@@ -219,7 +219,7 @@ def _from_batch(s: Scope, x: Tensor) -> Tensor:
     return x.to(getattr(torch, config["dtype"])) if "dtype" in config else x
 
 
-def _joined(s: Scope, xs: list[Tensor]) -> list[Tensor]:
+def _joined(s: LayerContext, xs: list[Tensor]) -> list[Tensor]:
     return list(map(s.as_float, xs)) if len({x.dtype for x in xs}) > 1 else xs
 
 
@@ -228,7 +228,7 @@ LAYERS: dict[str, Callable[..., Tensor | list[Tensor]]] = {
     FEATURE: _from_batch,
     "Activation": lambda s, x: ACTIVATIONS[s.config["activation"]](x),
     "Add": lambda s, xs: functools.reduce(operator.add, xs),
-    "CastToFloat32Layer": Scope.as_float,
+    "CastToFloat32Layer": LayerContext.as_float,
     "CategoryEncoding": _encode_categories,
     "Concatenate": lambda s, xs: torch.cat(_joined(s, xs), s.config["axis"]),
     "Dense": lambda s, x: ACTIVATIONS[s.config["activation"]](s.dense(x)),

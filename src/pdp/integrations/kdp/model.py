@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pdp import file_format
 from pdp.describing import aligned
 from pdp.errors import DataError, OptionError, SavedFileError
-from pdp.integrations.kdp.layers import FEATURE, LAYERS, Scope, is_statistic, weight_name
+from pdp.integrations.kdp.layers import FEATURE, LAYERS, LayerContext, is_statistic, weight_name
 from pdp.integrations.kdp.reading import mapped
 from pdp.model import PreprocessingModel
 from pdp.nn.placement import PlacedModule
@@ -38,7 +38,7 @@ class GraphEncoder(PlacedModule):
     """Runs the layers that follow KDP's features, with their weights under Keras' names.
 
     Attributes:
-        output_dim: The width of the output, or of all of a dict's but those set aside.
+        output_dim: The width of the output. For a dict, the total without passthrough columns.
     """
 
     def __init__(
@@ -90,8 +90,8 @@ class GraphEncoder(PlacedModule):
         name, kind, config, arguments = self.steps[index]
         source = batch if kind == FEATURE else values
         training = self.training and config.get("trainable", True)
-        scope = Scope(self, name, config, training, self._forward_dtype())
-        results = LAYERS[kind](scope, *mapped(source.__getitem__, arguments))
+        context = LayerContext(self, name, config, training, self._forward_dtype())
+        results = LAYERS[kind](context, *mapped(source.__getitem__, arguments))
         for output, result in enumerate(results if isinstance(results, list) else [results]):
             values[f"{index}:{output}"] = result
 
@@ -115,7 +115,7 @@ class ConvertedModel(PreprocessingModel):
         self.eval()
 
     def _make_encoder(self, schema: Schema) -> None:
-        """The encoder comes from KDP's graph, and not from the schema."""
+        """Does nothing, because the encoder comes from KDP's graph and not from the schema."""
 
     @property
     def _graph(self) -> GraphEncoder:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pdp.integrations.kdp import vocabularies
-from pdp.integrations.kdp.reading import Graph, Layer, links
+from pdp.integrations.kdp.reading import KerasGraph, KerasLayer, links
 
 _JOINS = ("Concatenate", "StackFeaturesLayer", "PadFeatureLayer", "HashedCrossing")
 _BLOCKS = {
@@ -34,13 +34,13 @@ Chain = dict[str, dict[str, Any]]
 
 
 def _call(name: str, **options: Any) -> str:
-    """Options that are None are left out, and the text "None" stands for None."""
+    """Writes a call as Python. It omits options that are None, and writes "None" as None."""
     given = {option: value for option, value in options.items() if value is not None}
     pairs = (f"{o}={value if value == 'None' else repr(value)}" for o, value in given.items())
     return f"pdp.{name}({', '.join(pairs)})"
 
 
-def _inputs(graph: Graph, ends: Any, seen: set[str]) -> Iterator[Layer]:
+def _inputs(graph: KerasGraph, ends: Any, seen: set[str]) -> Iterator[KerasLayer]:
     """The input layers, in the order of the output's columns."""
     for link in links(ends):
         if link.layer not in seen:
@@ -49,9 +49,9 @@ def _inputs(graph: Graph, ends: Any, seen: set[str]) -> Iterator[Layer]:
             yield from [layer] if layer.kind == "InputLayer" else _inputs(graph, layer.calls, seen)
 
 
-def _chains(graph: Graph) -> Iterator[tuple[str, Chain]]:
+def _chains(graph: KerasGraph) -> Iterator[tuple[str, Chain]]:
     """Each column's name, and the options of its layers up to where it joins others."""
-    after: dict[str, Layer] = {}
+    after: dict[str, KerasLayer] = {}
     for layer in graph.layers.values():
         if layer.kind not in _JOINS:
             after |= {link.layer: layer for link in links(layer.calls)}
@@ -109,7 +109,7 @@ def _feature(chain: Chain) -> str | None:
     return _call("NumericalFeature", scale=None if scaled else "None")
 
 
-def _model_options(graph: Graph, chains: dict[str, Chain]) -> dict[str, str]:
+def _model_options(graph: KerasGraph, chains: dict[str, Chain]) -> dict[str, str]:
     kinds = [layer.kind for layer in graph.layers.values()]
     embedded = [name for name, chain in chains.items() if "NumericalEmbedding" in chain]
     options = {"numbers": "None"}
@@ -133,7 +133,7 @@ def _model_options(graph: Graph, chains: dict[str, Chain]) -> dict[str, str]:
     return options
 
 
-def native_spec(graph: Graph) -> str:
+def native_spec(graph: KerasGraph) -> str:
     """Python source that makes ``features`` and an unfitted ``model``."""
     chains, lines = dict(_chains(graph)), []
     for name, chain in chains.items():

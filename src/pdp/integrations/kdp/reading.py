@@ -27,7 +27,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layer:
+class KerasLayer:
     """A Keras layer.
 
     Attributes:
@@ -46,10 +46,10 @@ class Layer:
         return f"{self.name!r} ({self.kind})"
 
 
-class Graph(NamedTuple):
+class KerasGraph(NamedTuple):
     """The layers by name, and the outputs: a `Link`, or dicts of them."""
 
-    layers: dict[str, Layer]
+    layers: dict[str, KerasLayer]
     outputs: Any
 
 
@@ -69,7 +69,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return [mapped(function, v) for v in value] if isinstance(value, list) else function(value)
 
 
-def read(path: Path) -> Graph:
+def read(path: Path) -> KerasGraph:
     """The graph of a saved model, or the one that KDP makes by default from its statistics."""
     names = ("model.keras", "features_stats.json")
     file = next((path / name for name in names if (path / name).is_file()), path)
@@ -110,7 +110,7 @@ def _outputs(value: Any) -> Any:
     return Link(*value) if isinstance(value[0], str) else _outputs(*value)
 
 
-def _saved_graph(archive: zipfile.ZipFile) -> Graph:
+def _saved_graph(archive: zipfile.ZipFile) -> KerasGraph:
     model = json.loads(archive.read("config.json"))["config"]
     h5py = import_extra("h5py", extra="kdp", purpose="from_kdp")
     layers = {}
@@ -124,8 +124,8 @@ def _saved_graph(archive: zipfile.ZipFile) -> Graph:
             calls = [_arguments(_plain(node)) for node in entry["inbound_nodes"]]
             if config.get("vocabulary", ()) is None:
                 config["vocabulary"] = _adapted_vocabulary(archive, groups[name].name)
-            layers[name] = Layer(name, kind, config, calls, _weights(groups[name]))
-    return Graph(layers, _outputs(_plain(model["output_layers"])))
+            layers[name] = KerasLayer(name, kind, config, calls, _weights(groups[name]))
+    return KerasGraph(layers, _outputs(_plain(model["output_layers"])))
 
 
 def _arguments(node: dict[str, Any]) -> list[Any]:
@@ -150,15 +150,15 @@ def _adapted_vocabulary(archive: zipfile.ZipFile, group: str) -> list[str] | Non
     return None
 
 
-def _default_graph(stats: dict[str, Any]) -> Graph:
+def _default_graph(stats: dict[str, Any]) -> KerasGraph:
     stats = stats.get("features_stats", stats)
-    layers: dict[str, Layer] = {}
+    layers: dict[str, KerasLayer] = {}
 
     def chain(column: str, dtype: str, *steps: tuple[str, dict[str, Any]]) -> Link:
-        last = layers[column] = Layer(column, "InputLayer", {"dtype": dtype}, [[]])
+        last = layers[column] = KerasLayer(column, "InputLayer", {"dtype": dtype}, [[]])
         for kind, config in steps:
             name = f"{column}/{kind}"
-            last = layers[name] = Layer(name, kind, config, [[Link(last.name)]])
+            last = layers[name] = KerasLayer(name, kind, config, [[Link(last.name)]])
             if kind == "Embedding":
                 shape = config["input_dim"], config["output_dim"]
                 last.weights["vars/0"] = torch.empty(shape, device="cpu").uniform_(-0.05, 0.05)
@@ -185,5 +185,5 @@ def _default_graph(stats: dict[str, Any]) -> Graph:
     ends = [default(s, *feature) for s in _SECTIONS for feature in stats.get(s, {}).items()]
     if not ends:
         raise SavedFileError(f"it has none of KDP's statistics: {', '.join(_SECTIONS)}")
-    layers["/"] = Layer("/", "Concatenate", {"axis": -1}, [[ends]])
-    return Graph(layers, Link("/"))
+    layers["/"] = KerasLayer("/", "Concatenate", {"axis": -1}, [[ends]])
+    return KerasGraph(layers, Link("/"))

@@ -16,7 +16,7 @@ def entries(config: Mapping[str, Any]) -> list[Any]:
 
 
 def text_options(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a `TextFeature` that cuts text alike. ``ngrams`` is None if there are none."""
+    """The matching options of `TextFeature`. ``ngrams`` is None if no value of it matches."""
     cleaning = str(config.get("standardize", "lower_and_strip_punctuation"))
     sizes = config.get("ngrams") or 1
     sizes = list(range(1, sizes + 1)) if isinstance(sizes, int) else list(sizes)
