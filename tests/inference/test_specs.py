@@ -3,7 +3,7 @@ import pytest
 import pdp
 from pdp.features.label import to_labels
 from pdp.inference import read_spec
-from pdp.inference.specs import Spec
+from pdp.inference.specs import SpecFile
 from tests.inference.helpers import orders
 
 ODD = 'a "b".\\\n\x7f# é😀'
@@ -20,7 +20,7 @@ FEATURES = {
 @pytest.mark.parametrize("label", [None, "y", ["y", ODD], {"y": "class", ODD: "auto"}])
 def test_a_spec_reads_back_equal(tmp_path, suffix, label):
     notes = {ODD: "one\nlabel = 3", "gone\n": "dropped: it is \0 odd"}
-    Spec(FEATURES, to_labels(label), notes).write(tmp_path / f"spec{suffix}")
+    SpecFile(FEATURES, to_labels(label), notes).write(tmp_path / f"spec{suffix}")
     found = read_spec(tmp_path / f"spec{suffix}")
     assert list(found["features"].items()) == list(FEATURES.items())
     assert found.get("label") == label
@@ -69,4 +69,4 @@ def test_a_bad_spec_is_an_error_that_names_the_place(tmp_path, name, text, messa
 
 def test_a_function_cannot_be_written():
     with pytest.raises(pdp.PdpError, match="cannot hold"):
-        Spec({"x": pdp.TextFeature(tokenizer=str.split)}, {}, {}).to_toml()
+        SpecFile({"x": pdp.TextFeature(tokenizer=str.split)}, {}, {}).to_toml()

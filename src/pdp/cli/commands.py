@@ -10,7 +10,7 @@ from rich.console import Console
 from pdp.cli.arguments import fit_arguments
 from pdp.cli.transforming import transformed, write_batches
 from pdp.errors import OptionError
-from pdp.inference.specs import Spec
+from pdp.inference.specs import SpecFile
 from pdp.inspection import report
 from pdp.inspection.columns import Report
 from pdp.loading.service import DataService
@@ -48,7 +48,7 @@ def fit(
     preprocessor.save(output)
     if spec:
         pipeline = pipeline_of(preprocessor)
-        Spec(preprocessor.features, pipeline.labels, pipeline.notes).write(spec)
+        SpecFile(preprocessor.features, pipeline.labels, pipeline.notes).write(spec)
     for layout in dataset.describe(1):
         print(printable(f"Read {layout}"))
     print(preprocessor.schema)

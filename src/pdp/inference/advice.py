@@ -1,4 +1,4 @@
-"""The features for a whole table."""
+"""Infers the features of a whole table, around those that the user declared."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ def infer_features(
     profiles = profile_columns(dataset, roles.open)
     choices = {name: choose(profile) for name, profile in profiles.items()}
     for name, choice in choices.items():
-        if choice.blocks:
+        if choice.stops_fit:
             raise DataError(f"Column {name!r}: {choice.doubt}")
     features, notes = roles.combine(declared, choices)
     lost = [f"{name!r} ({why})" for name, why in dropped(notes).items()]

@@ -1,4 +1,4 @@
-"""Which columns hold dates, and the feature for them."""
+"""Finds out which columns hold dates, and in what format."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from pdp.analyzers.counts import Bytes, Lengths
 from pdp.analyzers.dates import CANDIDATES, EPOCHS, ISO, Survey, format_list, guess_dates
 from pdp.backends.cpu import array_program
 from pdp.inference import names
-from pdp.inference.tallies import Numbers, Texts
+from pdp.inference.tallies import NumberTally, TextTally
 from pdp.program import nodes, steps
 from pdp.program.layout import Form
 
@@ -17,9 +17,9 @@ _FIRST_SECOND, _LAST_SECOND = 631_152_000, 4_102_444_800  # 1990 and 2100
 _TRIED_VALUES = 256
 
 
-def may_be_dates(name: str, tally: Numbers | Texts) -> bool:
+def may_be_dates(name: str, tally: NumberTally | TextTally) -> bool:
     """Whether the column is worth reading as dates."""
-    if isinstance(tally, Texts):
+    if isinstance(tally, TextTally):
         if tally.share(r"\d") < 0.5 or tally.share(r"^[-+]?[\d\s]*\.?\d*$") > 0.5:
             return False
         return guess_dates(tally.sample[:_TRIED_VALUES].to_pylist()).share >= 0.5
@@ -36,36 +36,29 @@ def may_be_dates(name: str, tally: Numbers | Texts) -> bool:
 
 
 @dataclass(frozen=True)
-class Dates:
+class DateFormats:
     """How well each known format reads a column."""
 
     survey: Survey
 
-    @classmethod
-    def of(cls, data: Bytes, lengths: Lengths) -> "Dates":
-        return cls(Survey.of(data, lengths))
-
-    def merge(self, other: "Dates") -> "Dates":
-        return Dates(self.survey.merge(other.survey))
-
     @property
     def formats(self) -> list[str]:
-        """Those that read the most cells."""
+        """The formats that read the most cells."""
         return self.survey.best() or [ISO]
 
     @property
     def count(self) -> int:
-        """How many cells those read."""
+        """The number of cells that the best format reads."""
         best = self.formats[0]
         return self.survey.years(None if best == ISO else CANDIDATES.index(best)).dates
 
     @property
     def others(self) -> int:
-        """How many cells hold something else."""
+        """The number of cells that it does not read, without the missing ones."""
         return self.survey.cells - self.count
 
-    def has_times(self, tally: Numbers | Texts) -> bool:
-        if isinstance(tally, Texts):
+    def has_times(self, tally: NumberTally | TextTally) -> bool:
+        if isinstance(tally, TextTally):
             return tally.share(r"\d:\d\d|T\d{4}") > tally.share(r"[T ]00:?00(:?00)?(\.0*)?Z?$")
         return self.formats[0] in EPOCHS or "%H" in self.formats[0]
 
@@ -75,10 +68,7 @@ def days(data: Bytes, lengths: Lengths, date_format: str) -> Floats:
     rules = steps.TimeRules(format_list(date_format), lenient=True)
 
     def results(text: nodes.Node) -> list[nodes.Result]:
-        return [
-            nodes.rows(
-                [steps.time_part("timestamp", steps.parse_time(text, rules))], torch.float64, ()
-            )
-        ]
+        timestamps = steps.time_part("timestamp", steps.parse_time(text, rules))
+        return [nodes.rows([timestamps], torch.float64, ())]
 
     return array_program(Form.TEXT, results)(data, lengths)[0]

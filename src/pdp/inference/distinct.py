@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pdp.analyzers.base import Integers
+
 MOST_KEPT = 4096
 HASH_BITS = 62
-
-Integers = NDArray[np.int64]
 
 
 def mixed(bits: NDArray[np.uint64]) -> Integers:
@@ -36,7 +36,7 @@ class Distinct:
         self.is_exact = True
 
     def add(self, hashes: Integers, counts: Integers) -> Integers:
-        """Returns where each kept value is among those kept before, followed by these."""
+        """Adds values. Returns each kept value's index in the old kept ones followed by these."""
         old = len(self._hashes)
         if old == MOST_KEPT:
             bound = self._hashes[-1]

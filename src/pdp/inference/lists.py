@@ -4,20 +4,20 @@ import re
 
 import pyarrow.compute as pc
 
-from pdp.inference.tallies import Texts
+from pdp.inference.tallies import TextTally
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _MOST_WORDS = 2.5
 
 
-def separator_of(texts: Texts) -> str | None:
+def separator_of(texts: TextTally) -> str | None:
     """The separator of the lists that the cells spell, "" for brackets, or None for other text."""
     if texts.share(r"(?s)^\s*\[.*\]\s*$") > 0.9 and texts.share(r"(?s)\].*\[") == 0:
         return ""
     return next((mark for mark in "|;, " if _delimits(texts, mark)), None)
 
 
-def _delimits(texts: Texts, mark: str) -> bool:
+def _delimits(texts: TextTally, mark: str) -> bool:
     escaped = re.escape(mark)
     if texts.share(escaped) < 0.1:
         return False

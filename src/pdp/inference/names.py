@@ -1,4 +1,4 @@
-"""What a column's name suggests. A name only ever decides together with the values."""
+"""What a column's name suggests. The rules never rely on the name alone."""
 
 import re
 
@@ -14,19 +14,19 @@ def _words(name: str) -> str:
 
 
 def names_the_row(name: str) -> bool:
-    """Whether it is what tables call their own row number or key."""
+    """Whether the name is a usual one for a table's row number or key."""
     pattern = r"(row|record)? ?(u?u?id|guid|idx|index)|row( ?(no|num|number))?|unnamed 0"
     return bool(re.fullmatch(f"{pattern}|index level 0", _words(name)))
 
 
 def names_a_code(name: str) -> bool:
-    """Whether it speaks of identifiers, which have no order."""
+    """Whether the name suggests identifiers, which have no order."""
     last = r"(.* )?(u?u?ids?|guid|key|codes?|zip|sku|type|category|class|phone)"
     pattern = rf"{last}|id .*|({_THINGS})(ids?|code| ?(no|number))"
     return bool(re.fullmatch(pattern, _words(name))) or names_the_row(name)
 
 
 def names_a_time(name: str) -> bool:
-    """Whether it speaks of a point in time."""
+    """Whether the name suggests a point in time."""
     words = r"\b(ts|dt|epoch|unix|day|year|created|updated|modified|dob)\b"
     return bool(re.search(rf"{words}|time|date| (at|on)$", _words(name)))

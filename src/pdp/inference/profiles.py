@@ -2,7 +2,7 @@
 
 Only the values count, never their Arrow type, so a table gives the same profiles in every
 container. A column is read as numbers until a cell is not one, and then again as text. Text that
-looks like lists or dates is read once more as those. Each pass covers only the columns still open.
+looks like lists or dates is read once more as those. Each pass reads only unfinished columns.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,16 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pdp.analyzers.base import Floats
+from pdp.analyzers.base import Floats, Integers
 from pdp.analyzers.counts import key_array, offsets_of
+from pdp.analyzers.dates import Survey
 from pdp.analyzers.keys import key_type
 from pdp.backends.packing import pack_column
 from pdp.engine.chunks import slice_chunk
 from pdp.errors import DataError
 from pdp.inference import lists
-from pdp.inference.dates import Dates, may_be_dates
-from pdp.inference.distinct import Distinct, Integers, mixed
-from pdp.inference.tallies import Numbers, Texts, number_hashes, text_hashes
+from pdp.inference.dates import may_be_dates
+from pdp.inference.distinct import Distinct, mixed
+from pdp.inference.tallies import NumberTally, TextTally, number_hashes, text_hashes
 from pdp.ops.faults import CellError
 from pdp.printing import printable
 from pdp.program.layout import Column, Form
@@ -57,7 +58,7 @@ class Profile:
         tally: Its values, or the items of its lists.
         sizes: The sizes of its lists that are not empty, if it holds lists.
         whole_lists: Those lists, each taken as one value.
-        dates: How it reads as dates, if it looks like them.
+        dates: How many of its cells each date format reads, if it looks like dates.
         not_number: The first cell that is not a number, if one made it text.
         not_list: The first cell that is not a list, if one made it text.
         unreadable: Why no feature can read it, if none can.
@@ -70,15 +71,15 @@ class Profile:
     not_list: str | None = None
     unreadable: str | None = None
     rows: int = 0
-    tally: Numbers | Texts = field(init=False)
-    sizes: Numbers = field(default_factory=Numbers)
+    tally: NumberTally | TextTally = field(init=False)
+    sizes: NumberTally = field(default_factory=NumberTally)
     whole_lists: Distinct = field(default_factory=Distinct)
-    dates: Dates | None = None
+    dates: Survey | None = None
     # The complete profile of the same column, which this one reads again as lists or as dates.
     earlier: "Profile | None" = None
 
     def __post_init__(self) -> None:
-        self.tally = Numbers() if self.form in _AS_TEXT else Texts()
+        self.tally = NumberTally() if self.form in _AS_TEXT else TextTally()
 
     @property
     def is_list(self) -> bool:
@@ -103,9 +104,9 @@ class Profile:
         """Takes in a chunk of just this column."""
         packed = self._pack(table, self.form)
         if self.earlier is not None and not self.is_list:
-            found = Dates.of(*packed)
+            found = Survey.of(*packed)
             self.dates = found if self.dates is None else self.dates.merge(found)
-        elif isinstance(self.tally, Numbers):
+        elif isinstance(self.tally, NumberTally):
             hashes = self._add_numbers(self.tally, table, packed[-1])
         else:
             self.tally.add(packed[-2], packed[-1])
@@ -114,7 +115,7 @@ class Profile:
             self._add_lists(packed[0], hashes)
         self.rows += len(table)
 
-    def _add_numbers(self, numbers: Numbers, table: pa.Table, values: Floats) -> Integers:
+    def _add_numbers(self, numbers: NumberTally, table: pa.Table, values: Floats) -> Integers:
         """Adds the numbers and returns their hashes. A code such as 007 is not a number."""
         hashes, large = number_hashes(values), np.abs(values) >= EXACT_IN_FLOAT
         kind = key_type(table.field(0))
@@ -167,7 +168,8 @@ class Profile:
             return self
         if may_be_dates(self.name, self.tally):
             return Profile(self.name, Form.TEXT, earlier=self)
-        if isinstance(self.tally, Texts) and (found := lists.separator_of(self.tally)) is not None:
+        found = lists.separator_of(self.tally) if isinstance(self.tally, TextTally) else None
+        if found is not None:
             return Profile(self.name, Form.NUMBER_LIST, found or None, earlier=self)
         return self
 
@@ -224,16 +226,15 @@ def _with_chunk(profile: Profile, table: pa.Table, rows_before: int) -> Profile:
 
 
 def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) -> None:
-    """One pass over these columns. A profile that it leaves with no rows needs another."""
+    """Reads these columns once. A profile that has no rows afterwards needs another pass."""
     # Lists and dates are read as they are written, so that "3,17" is not taken for a decimal.
     columns = [Verbatim(name) if profiles[name].earlier else name for name in names]
     reading, rows = dict(enumerate(names)), 0
     with one_pass(dataset, columns, "Reading columns") as chunks:
         for chunk in chunks:
             for at, name in list(reading.items()):
-                profile = profiles[name] = _with_chunk(
-                    profiles[name], chunk.table.select([at]), rows
-                )
+                cells = chunk.table.select([at])
+                profile = profiles[name] = _with_chunk(profiles[name], cells, rows)
                 if profile.rows == 0 or profile.not_list is not None:
                     del reading[at]
             rows += len(chunk.table)

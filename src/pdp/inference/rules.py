@@ -1,4 +1,4 @@
-"""From what a column holds to the feature that suits it."""
+"""Chooses the feature that suits what a column holds."""
 
 import re
 from dataclasses import dataclass, replace
@@ -16,12 +16,12 @@ from pdp.features.numerical import NumericalFeature
 from pdp.features.text import TextFeature
 from pdp.features.vector import VectorFeature
 from pdp.inference import names
-from pdp.inference.dates import Dates
+from pdp.inference.dates import DateFormats
 from pdp.inference.lists import NUMBER
 from pdp.inference.profiles import EXACT_IN_FLOAT, Profile
-from pdp.inference.tallies import Numbers, Tally, Texts
+from pdp.inference.tallies import NumberTally, Tally, TextTally
 
-# With fewer rows than these, equal or distinct values may be chance, and shapes are noise.
+# The fewest rows from which to call a column constant, and to judge its distribution.
 _ROWS_FOR_CONSTANT, _ROWS_FOR_SHAPE = 10, 30
 _MOST_CODES, _ROWS_PER_CODE = 24, 10
 _FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
@@ -40,14 +40,14 @@ class Choice:
         feature: The feature for it, or None to drop it.
         reason: Why.
         doubt: What the user should check, if the data is probably not as they meant it.
-        blocks: Whether a fit has to wait until the doubt is settled.
+        stops_fit: Whether a fit has to wait until the doubt is settled.
     """
 
     kind: str
     feature: Feature | None
     reason: str
     doubt: str | None = None
-    blocks: bool = False
+    stops_fit: bool = False
 
 
 def choose(profile: Profile) -> Choice:
@@ -59,13 +59,13 @@ def choose(profile: Profile) -> Choice:
     values = profile.whole_lists if profile.is_list else tally.values
     if values.estimate == 1 and not profile.missing and profile.rows >= _ROWS_FOR_CONSTANT:
         return Choice("constant", None, "it has the same value in every row")
-    if isinstance(tally, Texts) and tally.share(_RECORD + r"|^\[.*\]$" * profile.is_list) == 1:
+    if isinstance(tally, TextTally) and tally.share(_RECORD + r"|^\[.*\]$" * profile.is_list) == 1:
         return Choice("other", None, "it holds nested records, which no feature reads")
     if profile.is_list:
         return _for_lists(profile)
-    if profile.dates and (dated := _for_dates(profile, profile.dates)):
+    if profile.dates and (dated := _for_dates(profile, DateFormats(profile.dates))):
         return dated
-    if isinstance(tally, Numbers):
+    if isinstance(tally, NumberTally):
         return _for_numbers(profile.name, tally)
     return _for_text(profile, tally)
 
@@ -93,18 +93,18 @@ def _category(kind: str, tally: Tally, reason: str) -> Choice:
     return Choice(kind, CategoricalFeature(**options), reason + why)
 
 
-def _is_key(name: str, tally: Tally, alike: bool) -> bool:
-    """Whether each row has a value of its own, of a column that is named or looks like a key."""
+def _is_key(name: str, tally: Tally, key_shaped: bool) -> bool:
+    """Whether every row has its own value, and the column is named or shaped like a key."""
     if tally.missing > 0.01 * tally.cells or not tally.is_unique or tally.present < 2:
         return False
     many = tally.present >= _ROWS_FOR_SHAPE
-    return names.names_the_row(name) or (many and (alike or names.names_a_code(name)))
+    return names.names_the_row(name) or (many and (key_shaped or names.names_a_code(name)))
 
 
 _ROW_ID = Choice("row id", None, "like a row id, it has another value in every row")
 
 
-def _for_numbers(name: str, numbers: Numbers) -> Choice:
+def _for_numbers(name: str, numbers: NumberTally) -> Choice:
     gaps = numbers.missing > 0
     flagged = "; a flag marks missing values" * gaps
     if numbers.whole and numbers.low >= 0 and numbers.high <= 1 and numbers.distinct == 2:
@@ -121,7 +121,7 @@ def _for_numbers(name: str, numbers: Numbers) -> Choice:
     return Choice("number", NumericalFeature(transform=transform, indicator=gaps), reason + flagged)
 
 
-def _for_codes(name: str, numbers: Numbers) -> Choice | None:
+def _for_codes(name: str, numbers: NumberTally) -> Choice | None:
     span, distinct = numbers.high - numbers.low + 1, numbers.distinct
     if not numbers.long and max(numbers.high, -numbers.low) >= EXACT_IN_FLOAT:
         return None  # Floats of this size are all whole, and cannot serve as ids.
@@ -146,7 +146,7 @@ def _for_codes(name: str, numbers: Numbers) -> Choice | None:
     return _category("code", numbers, f"{_distinct_text(numbers)} whole numbers, {why}")
 
 
-def _scattered(numbers: Numbers) -> bool:
+def _scattered(numbers: NumberTally) -> bool:
     """Whether most values are large, far apart and not round."""
     values = numbers.histogram.low
     low, high = numbers.histogram.quantiles([0.25, 0.75])
@@ -154,9 +154,9 @@ def _scattered(numbers: Numbers) -> bool:
     return bool(far and (values % 10 == 0).mean() < 0.3)
 
 
-def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
+def _for_dates(profile: Profile, dates: DateFormats) -> Choice | None:
     tally, (best, *rivals), others = profile.tally, dates.formats, dates.others
-    if others > (dates.count / 4 if isinstance(tally, Texts) else 0):
+    if others > (dates.count / 4 if isinstance(tally, TextTally) else 0):
         return None
     if best.startswith("%d.%m.%y") and rivals and not names.names_a_time(profile.name):
         return None  # More likely versions, such as 1.2.10.
@@ -176,13 +176,14 @@ def _for_dates(profile: Profile, dates: Dates) -> Choice | None:
             f"DateFeature(format={best!r}) and set infer_rest, or edit the spec that "
             "`pdp inspect --save-spec` writes."
         )
-        return Choice("date", feature, f"{reason}; set format to one of them", doubt, blocks=True)
+        reason += "; set format to one of them"
+        return Choice("date", feature, reason, doubt, stops_fit=True)
     if others:
         reason += f"; other values ({others:,}) count as missing"
     return Choice("date", feature, reason)
 
 
-def _doubt_about_text(profile: Profile, texts: Texts) -> str | None:
+def _doubt_about_text(profile: Profile, texts: TextTally) -> str | None:
     """Returns a warning if a few cells or a unit keep the column from being numbers or lists."""
     kind, cell = "lists", profile.not_list
     if cell is None:
@@ -199,7 +200,7 @@ def _doubt_about_text(profile: Profile, texts: Texts) -> str | None:
     )
 
 
-def _for_text(profile: Profile, texts: Texts) -> Choice:
+def _for_text(profile: Profile, texts: TextTally) -> Choice:
     distinct, count = texts.distinct, _distinct_text(texts)
     if texts.values.is_exact and {value.lower() for value, _ in texts.top(8)} in _YES_AND_NO:
         return Choice("boolean", CategoricalFeature(), "it is yes or no")
@@ -219,7 +220,7 @@ def _for_text(profile: Profile, texts: Texts) -> Choice:
     return category
 
 
-def _for_free_text(texts: Texts, words: float) -> Choice | None:
+def _for_free_text(texts: TextTally, words: float) -> Choice | None:
     if texts.present >= 4 * texts.distinct and (texts.distinct <= 100 or words < 4):
         return None
     options: dict[str, Any] = {"max_size": _LARGEST_VOCABULARY} if texts.present > 10_000 else {}
@@ -239,7 +240,7 @@ def _for_lists(profile: Profile) -> Choice:
     least, most = int(sizes.low), int(sizes.high)
     lists = f"lists of {most}" if least == most else f"lists of {least} to {most}"
     parted = f", split at {separator!r}" if separator else ""
-    if isinstance(items, Numbers) and items.present:
+    if isinstance(items, NumberTally) and items.present:
         large = max(items.high, -items.low) > 2**24
         whole = items.whole and (items.long or max(items.high, -items.low) < EXACT_IN_FLOAT)
         ids = whole and (large or names.names_a_code(profile.name))

@@ -123,7 +123,7 @@ def _constructor_call(feature: Feature) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
+class SpecFile:
     """Features and labels, with the notes of inference as comments."""
 
     features: Mapping[str, Feature]

@@ -1,4 +1,4 @@
-"""What is kept of a column's values, in constant memory."""
+"""Summarises a column's values in constant memory."""
 
 from functools import cached_property
 
@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from pdp.analyzers.base import Floats
+from pdp.analyzers.base import Floats, Integers
 from pdp.analyzers.counts import Bytes, Counted, Lengths
 from pdp.analyzers.histogram import Histogram
 from pdp.analyzers.vocabulary import Rule, Vocabulary
 from pdp.backends.cpu import array_program
-from pdp.inference.distinct import HASH_BITS, Distinct, Integers, mixed
+from pdp.inference.distinct import HASH_BITS, Distinct, mixed
 from pdp.program import nodes, steps
 from pdp.program.layout import Form
 from pdp.schema import UNKNOWN_ID
@@ -54,8 +54,8 @@ class Tally:
         return self.present if self.is_unique else min(self.values.estimate, self.present)
 
 
-class Numbers(Tally):
-    """Infinite values count as missing, as they do in a fit.
+class NumberTally(Tally):
+    """The tally of a column of numbers. Infinite values count as missing, as in a fit.
 
     Attributes:
         whole: Whether no value has a fraction.
@@ -89,8 +89,8 @@ class Numbers(Tally):
         return float(self.histogram.high[-1])
 
 
-class Texts(Tally):
-    """Empty text counts as missing, since a CSV file cannot tell the two apart."""
+class TextTally(Tally):
+    """The tally of a column of text. Empty text counts as missing, as in a CSV file."""
 
     def __init__(self) -> None:
         super().__init__()

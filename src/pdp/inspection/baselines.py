@@ -50,12 +50,7 @@ def baselines_of(preprocessor: Preprocessor, dataset: Dataset) -> tuple[list[Bas
             b for b in reads if b.columns[0].feature == name or b.columns[0].name == source.name
         ]
         # The column of the values comes before those of an entity or a time.
-        blocks.sort(
-            key=lambda block: (
-                block.columns[0].name != source.name,
-                block.columns[0].feature != name,
-            )
-        )
+        blocks.sort(key=lambda b: (b.columns[0].name != source.name, b.columns[0].feature != name))
         shared = own.vocabulary is not None and users[id(own.vocabulary)] > 1
         blocks = blocks or reads or [PackedBlock(Form.TEXT, (source,))]
         found.append(Baseline(name, own, blocks, own.facts(), shared))

@@ -57,7 +57,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Top:
+class TopValues:
     """The commonest values, their shares, and in a comparison their shares of the fitted data."""
 
     values: Sequence[str]
@@ -65,7 +65,7 @@ class Top:
     before: Sequence[float] | None = None
 
 
-Chart = Bars | Top | None
+Chart = Bars | TopValues | None
 
 
 def _edges(histograms: Sequence[Histogram]) -> Floats:

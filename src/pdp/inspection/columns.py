@@ -12,16 +12,17 @@ from pdp.errors import OptionError
 from pdp.features.base import Feature
 from pdp.features.label import Label
 from pdp.inference.advice import Roles
+from pdp.inference.dates import DateFormats
 from pdp.inference.profiles import Profile, profile_columns
 from pdp.inference.rules import Choice, choose
-from pdp.inference.specs import Spec
-from pdp.inference.tallies import Numbers, Texts
+from pdp.inference.specs import SpecFile
+from pdp.inference.tallies import TextTally
 from pdp.inspection import charts
-from pdp.inspection.charts import Chart, Top, counted, percent
+from pdp.inspection.charts import Chart, TopValues, counted, percent
 from pdp.inspection.leaks import Leaks
-from pdp.inspection.oddities import in_label, oddities
-from pdp.inspection.sampling import Sample
-from pdp.inspection.views import Cell, Explained, Finding, View
+from pdp.inspection.oddities import label_problems, oddities
+from pdp.inspection.sampling import RowSample
+from pdp.inspection.views import Cell, Explained, Finding, ReportView
 from pdp.sources.dataset import Dataset, Verbatim
 from pdp.writing import FilePath, local_inputs
 
@@ -72,24 +73,24 @@ def reading_lines(dataset: Dataset) -> list[str]:
     return lines + ["and more files"] * (len(layouts) > _MOST_FILES)
 
 
-def _chart(profile: Profile, kind: str, sample: Sample) -> Chart:
+def _chart(profile: Profile, kind: str, sample: RowSample) -> Chart:
     tally = profile.tally
     if profile.name in sample.days:
         return charts.bars(sample.days[profile.name], spell=charts.day)
-    if isinstance(tally, Texts):
+    if isinstance(tally, TextTally):
         top = tally.top(charts.MOST_VALUES)
-        return Top([value for value, _ in top], [count / tally.present for _, count in top])
+        return TopValues([value for value, _ in top], [count / tally.present for _, count in top])
     histogram = tally.histogram
     # Consecutive codes, such as hours, are easier to read as a histogram than ranked by count.
     run = tally.distinct > charts.MOST_VALUES and tally.high - tally.low < 32
     if kind in ("boolean", "constant", "code") and histogram.is_exact and not run:
         order = (-histogram.counts).argsort(kind="stable")[: charts.MOST_VALUES]
         shares = (histogram.counts[order] / tally.present).tolist()
-        return Top([f"{value:.15g}" for value in histogram.low[order]], shares)
+        return TopValues([f"{value:.15g}" for value in histogram.low[order]], shares)
     return charts.bars(histogram)
 
 
-class Report(View):
+class Report(ReportView):
     """What ``inspect`` found in a table. Print it, show it in a notebook, or save it.
 
     Attributes:
@@ -145,18 +146,18 @@ class Report(View):
         self._lines = reading_lines(dataset) + [legend] * bool(signals)
 
     def _check_labels(
-        self, profiles: Mapping[str, Profile], sample: Sample, used: set[str]
+        self, profiles: Mapping[str, Profile], sample: RowSample, used: set[str]
     ) -> dict[str, float]:
         """Adds the warnings on labels and leaks, and returns each column's signal."""
         signals: dict[str, float] = {}
         for name, column in self._roles.labels.items():
             profile = profiles[column]
-            classes = self._labels[name].task == "class" or not isinstance(profile.tally, Numbers)
+            classes = self._labels[name].task == "class" or isinstance(profile.tally, TextTally)
             if column in sample.numbers or column in sample.categories:
                 leaks = Leaks(sample, column, classes, used)
                 self.warnings += leaks.findings
                 signals |= {n: max(s, signals.get(n, 0)) for n, s in leaks.scores.items()}
-            self.warnings += [Finding(column, "label", m) for m in in_label(profile, classes)]
+            self.warnings += [Finding(column, "label", m) for m in label_problems(profile, classes)]
         return signals
 
     def _rows(self) -> list[dict[str, Cell]]:
@@ -177,8 +178,8 @@ class Report(View):
             rows.append(row | {"Distribution": column._chart, "Choice": Explained(choice, reason)})
         return rows
 
-    def _spec(self) -> Spec:
-        return Spec(self.features, self._labels, self._notes)
+    def _spec(self) -> SpecFile:
+        return SpecFile(self.features, self._labels, self._notes)
 
     def to_toml(self) -> str:
         """The features and labels as a spec file, with each reason as a comment."""
@@ -218,9 +219,9 @@ def _sample(
     choices: Mapping[str, Choice],
     used: set[str],
     labels: Mapping[str, Label],
-) -> Sample:
+) -> RowSample:
     dated = {n: p.dates for n, p in profiles.items() if choices[n].kind == "date"}
-    formats = {name: dates.formats[0] for name, dates in dated.items() if dates}
+    formats = {name: DateFormats(dates).formats[0] for name, dates in dated.items() if dates}
     plain = {n: p for n, p in profiles.items() if not p.is_list and not p.unreadable}
     wanted = {n: p for n, p in plain.items() if n in formats or (labels and n in used)}
-    return Sample.of(dataset, wanted, formats)
+    return RowSample.of(dataset, wanted, formats)

@@ -12,7 +12,7 @@ from pdp.inference.profiles import NO_ROWS, one_pass
 from pdp.inspection.baselines import baselines_of
 from pdp.inspection.charts import Chart, counted, percent
 from pdp.inspection.columns import reading_lines, warnings_as_findings
-from pdp.inspection.views import Cell, Finding, View
+from pdp.inspection.views import Cell, Finding, ReportView
 from pdp.inspection.watchers import Comparison, Watcher, watcher_for
 from pdp.preprocessor import Preprocessor
 from pdp.sources.dataset import Dataset
@@ -67,7 +67,7 @@ def _pair(before: float | None, now: float | None) -> str:
     return percent(now) if before is None or now is None else f"{percent(before)} → {percent(now)}"
 
 
-class Drift(View):
+class Drift(ReportView):
     """How new data differs from the fit. Print it, show it in a notebook, or save it.
 
     Attributes:
@@ -79,10 +79,8 @@ class Drift(View):
     _numbers = ("Missing", "Unknown", "Shift")
 
     def __init__(self, dataset: Dataset, preprocessor: Preprocessor, files: list[Path]) -> None:
-        self.warnings, self._inputs = (
-            [],
-            (*local_inputs(dataset), *preprocessor._fit_inputs, *files),
-        )
+        self.warnings = []
+        self._inputs = (*local_inputs(dataset), *preprocessor._fit_inputs, *files)
         self.columns: dict[str, FeatureDrift] = {}
         baselines, before = baselines_of(preprocessor, dataset)
         watchers = list(map(watcher_for, baselines))

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from pdp.analyzers.base import Floats
-from pdp.inference.distinct import Integers
-from pdp.inspection.sampling import Sample
+from pdp.analyzers.base import Floats, Integers
+from pdp.inspection.sampling import RowSample
 from pdp.inspection.views import Finding
 
 _LEAST_ROWS, _LEAST_PER_CLASS = 20, 10
@@ -31,7 +30,7 @@ def _bins(values: Floats) -> Integers:
     return _groups(np.where(np.isnan(values), -1, np.floor(_ranks(values) * count)))
 
 
-class _Target:
+class _LabelScorer:
     """Scores a column by the share of the label's variance that it explains.
 
     Each row is predicted from the other rows of its group, so small groups earn nothing by chance.
@@ -93,7 +92,7 @@ class Leaks:
         findings: The warnings.
     """
 
-    def __init__(self, sample: Sample, name: str, classes: bool, used: Collection[str]) -> None:
+    def __init__(self, sample: RowSample, name: str, classes: bool, used: Collection[str]) -> None:
         self.scores: dict[str, float] = {}
         self.findings: list[Finding] = []
         label = (sample.numbers | sample.categories)[name]
@@ -101,7 +100,7 @@ class Leaks:
         label = label[known]
         if len(label) < _LEAST_ROWS or label.min() == label.max():
             return
-        target = _Target(label, classes or name in sample.categories)
+        target = _LabelScorer(label, classes or name in sample.categories)
         numbers = {n: own[known] for n, own in sample.numbers.items() if n in used}
         self.scores = {n: max(target.by_order(own), 0) for n, own in numbers.items()}
         for column, own in (sample.numbers | sample.categories).items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdp.analyzers.histogram import Histogram
 from pdp.inference.profiles import Profile
-from pdp.inference.tallies import Numbers, Texts
+from pdp.inference.tallies import NumberTally, TextTally
 from pdp.inspection.charts import counted, number, percent
 
 _MARKERS = {
@@ -23,13 +23,13 @@ def oddities(profile: Profile, kind: str) -> Iterator[str]:
     tally = profile.tally
     if profile.present and profile.missing > profile.rows / 2 and not profile.is_list:
         yield f"{percent(profile.missing / profile.rows)} of it is missing."
-    if isinstance(tally, Numbers):
+    if isinstance(tally, NumberTally):
         if tally.infinite:
             yield f"It is infinite in {_cells(tally.infinite)}, which count as missing."
         if kind == "number" and tally.present >= _LEAST_VALUES:
-            yield from _in_numbers(tally.histogram)
+            yield from _number_oddities(tally.histogram)
     elif kind != "date" and tally.present:
-        yield from _in_texts(tally, kind)
+        yield from _text_oddities(tally, kind)
 
 
 def _cells(count: float) -> str:
@@ -45,7 +45,7 @@ def _folded(value: str) -> str:
     return " ".join("".join(pieces).casefold().replace("\0", " ").split()).removesuffix(".")
 
 
-def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
+def _text_oddities(texts: TextTally, kind: str) -> Iterator[str]:
     sampled = zip(texts.sample.to_pylist(), texts.values.counts.tolist(), strict=True)
     counts = dict(texts.top()) | dict(sampled)
     # In free text, an occasional "none" is a real answer and does not mean missing.
@@ -66,7 +66,7 @@ def _in_texts(texts: Texts, kind: str) -> Iterator[str]:
             yield f"{first!r:.60} and {second!r:.60} may be one value, spelled differently{more}."
 
 
-def _in_numbers(histogram: Histogram) -> Iterator[str]:
+def _number_oddities(histogram: Histogram) -> Iterator[str]:
     if len(histogram.counts) < 5:
         return
     spikes = [message for side in (1, -1) if (message := _spike(histogram, side))]
@@ -99,8 +99,8 @@ def _spike(histogram: Histogram, side: int) -> str | None:
     return None
 
 
-def in_label(profile: Profile, classes: bool) -> Iterator[str]:
-    """What would stop a fit or mislead a model."""
+def label_problems(profile: Profile, classes: bool) -> Iterator[str]:
+    """Yields a message for each thing in a label that would stop a fit or mislead a model."""
     tally = profile.tally
     if profile.is_list:
         return

@@ -1,4 +1,4 @@
-"""``pdp.inspect``."""
+"""The function ``pdp.inspect``, which chooses between the two reports."""
 
 import os
 from collections.abc import Mapping
@@ -60,11 +60,9 @@ def inspect(
         if label is not None or features is not None or infer_rest:
             raise OptionError("against brings its own features and labels. Leave out the others.")
         preprocessor = preprocessor_in(against)
-        saved = (
-            [Path(against).expanduser().absolute()]
-            if isinstance(against, str | os.PathLike)
-            else []
-        )
+        saved = []
+        if isinstance(against, str | os.PathLike):
+            saved.append(Path(against).expanduser().absolute())
         return Drift(preprocessor._open(data), preprocessor, saved)
     if not isinstance(features, Mapping | None):
         raise OptionError(f"features must be a dict of specs, or None; got {features!r:.80}.")

@@ -10,7 +10,7 @@ from pdp.analyzers.histogram import Histogram
 from pdp.backends.packing import pack_column
 from pdp.inference import dates
 from pdp.inference.profiles import Profile, one_pass
-from pdp.inference.tallies import Numbers, text_hashes
+from pdp.inference.tallies import NumberTally, text_hashes
 from pdp.program.layout import Column, Form
 from pdp.sources.dataset import Chunk, Dataset
 
@@ -18,7 +18,7 @@ _MOST_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 1000, 40_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """Rows from all over the data, in their order.
 
     Attributes:
@@ -34,7 +34,7 @@ class Sample:
     @classmethod
     def of(
         cls, dataset: Dataset, profiles: Mapping[str, Profile], formats: Mapping[str, str]
-    ) -> "Sample":
+    ) -> "RowSample":
         """Samples these columns, none of which holds lists. ``formats`` has each date format."""
         if not profiles:
             return cls({}, {}, {})
@@ -45,7 +45,9 @@ class Sample:
         picks = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
         columns = {name: np.full(size, np.nan) for name in profiles}
         days: dict[str, Histogram] = {}
-        numeric = {n for n, p in profiles.items() if n in formats or isinstance(p.tally, Numbers)}
+        numeric = {
+            n for n, p in profiles.items() if n in formats or isinstance(p.tally, NumberTally)
+        }
         start = 0
         with one_pass(dataset, list(profiles), "Sampling") as chunks:
             for chunk in chunks:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pdp.errors import OptionError
-from pdp.inspection.charts import Bars, Chart, Top, percent
+from pdp.inspection.charts import Bars, Chart, TopValues, percent
 from pdp.printing import escaped, fragment, printable, table_html
 from pdp.writing import FilePath, Input, write_text
 
@@ -58,7 +58,7 @@ class Explained:
 Cell = str | Explained | Chart
 
 
-class View(ABC):
+class ReportView(ABC):
     """A table with a few lines above it and warnings below.
 
     Attributes:
@@ -83,7 +83,7 @@ class View(ABC):
             items = "".join(map(_finding_html, self.warnings))
             parts.append(f"<h2>Warnings</h2><ul>{items}</ul><h2>Columns</h2>")
         cells = [list(row.values()) for row in rows]
-        if any(isinstance(cell, Bars | Top) and cell.before for row in cells for cell in row):
+        if any(isinstance(cell, Bars | TopValues) and cell.before for row in cells for cell in row):
             keys = '<span class="key before"></span>at the fit &nbsp; <span class="key"></span>now'
             parts.append(f"<p>{keys}</p>")
         flagged = [at for at, row in enumerate(cells) if row[0] in named]
@@ -164,7 +164,7 @@ def _cell_text(cell: Cell, plain: bool) -> Any:
         lines = [] if plain else [(cell.before, "dim"), (cell.shares, "blue")]
         sparks = [(_spark(shares) + "\n", style) for shares, style in lines if shares]
         return Text.assemble(*sparks, cell.summary)
-    if isinstance(cell, Top):
+    if isinstance(cell, TopValues):
         shares = [percent(share) for share in cell.shares[:3]]
         if cell.before:
             shares = [f"{percent(a)} → {b}" for a, b in zip(cell.before, shares, strict=False)]
@@ -180,7 +180,7 @@ def _finding_html(finding: Finding) -> str:
     return f"<li>{name}{escaped(finding.message)}</li>\n"
 
 
-def _series(chart: Bars | Top) -> list[tuple[str, Sequence[float]]]:
+def _series(chart: Bars | TopValues) -> list[tuple[str, Sequence[float]]]:
     """The attributes and the shares of each set of bars."""
     return [(' class="before"', chart.before or ())] * bool(chart.before) + [("", chart.shares)]
 
@@ -200,7 +200,7 @@ def _bars_html(chart: Bars) -> str:
     )
 
 
-def _top_html(chart: Top) -> str:
+def _top_html(chart: TopValues) -> str:
     series, lines = _series(chart), []
     for at, value in enumerate(chart.values):
         bars = "".join(f'<i{kind} style="width:{own[at]:.1%}"></i>' for kind, own in series)
@@ -216,7 +216,7 @@ def _cell_html(cell: Cell) -> str:
     if isinstance(cell, Explained):
         details = "".join(f"<small>{escaped(detail)}</small>" for detail in cell.details)
         return f"<code>{escaped(cell.text, 300)}</code>{details}"
-    if isinstance(cell, Bars | Top):
+    if isinstance(cell, Bars | TopValues):
         drawn = _bars_html(cell) if isinstance(cell, Bars) else _top_html(cell)
         return f'<div class="chart">{drawn}</div>'
     return escaped(cell or "")

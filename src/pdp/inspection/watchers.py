@@ -18,7 +18,7 @@ from pdp.backends.packing import Packer
 from pdp.errors import DataError
 from pdp.inspection import charts
 from pdp.inspection.baselines import Baseline
-from pdp.inspection.charts import Chart, Top, number, percent
+from pdp.inspection.charts import Chart, TopValues, number, percent
 from pdp.program import nodes, steps
 from pdp.program.layout import Form
 from pdp.program.nodes import Node, Result
@@ -146,7 +146,7 @@ class NumberWatcher(Watcher):
 
 
 class DateWatcher(NumberWatcher):
-    """A fit keeps only the years of dates, so there is no shift."""
+    """Compares dates with the fitted years. A fit keeps no histogram to measure a shift by."""
 
     def comparison(self, fitted_rows: int) -> Comparison:
         now, count = self._seen, self._facts["dates"]
@@ -213,7 +213,7 @@ class KeyWatcher(Watcher):
         values = [key.decode(errors="replace") for key in keys.take(top).to_pylist()]
         shown = top[weight[top] > 0][: charts.MOST_VALUES]
         old = None if before is None else before[shown].tolist()
-        seen.chart = Top(values[: len(shown)], now[shown].tolist(), old)
+        seen.chart = TopValues(values[: len(shown)], now[shown].tolist(), old)
         if before is None or not len(top):
             return
         now, before = (np.append(own[top], max(1 - own[top].sum(), 0)) for own in (now, before))
