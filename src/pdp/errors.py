@@ -1,11 +1,16 @@
 """The errors that bad data, options or files cause, and help in wording them."""
 
 import difflib
+import functools
 import importlib
+import inspect
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType
+from typing import ParamSpec
+
+P = ParamSpec("P")
 
 # A warning skips the frames of these packages, which lie between the user's line and ours.
 _PASSED_OVER = frozenset({"pdp", "torch", "contextlib"})
@@ -35,6 +40,10 @@ class SavedFileError(FileError):
     """A saved file or state is damaged, too new, or not ours."""
 
 
+class ServiceError(PdpError, RuntimeError):
+    """A data service's cluster cannot be reached, or cannot do the work."""
+
+
 def suggest(name: object, choices: Iterable[object]) -> str:
     """A sentence that offers the choice closest to ``name``, or else lists them."""
     names = [str(choice) for choice in choices]
@@ -51,6 +60,19 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> No
     for name in given:
         if name not in choices:
             raise OptionError(f"{owner} has no option {name!r}. {suggest(name, choices)}")
+
+
+def suggesting_keywords(constructor: Callable[P, None]) -> Callable[P, None]:
+    """Makes a constructor answer a mistyped keyword with the closest one that it has."""
+    owner = constructor.__qualname__.split(".<locals>.")[-1].removesuffix(".__init__")
+    _, *known = inspect.signature(constructor).parameters
+
+    @functools.wraps(constructor)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
+        refuse_unknown(owner, kwargs, known)
+        constructor(*args, **kwargs)
+
+    return checked
 
 
 def warn(message: str) -> None:

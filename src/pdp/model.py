@@ -1,4 +1,4 @@
-"""Both halves as one module: raw rows in, a model's input out."""
+"""A preprocessor and an encoder as one module, which turns raw rows into a model's input."""
 
 import contextlib
 import dataclasses
@@ -219,7 +219,7 @@ class PreprocessingModel(PlacedModule):
 
     @staticmethod
     def _read(saved: file_format.Saved) -> tuple[Preprocessor, dict[str, Tensor]]:
-        """The preprocessor and the encoder's state in what `_write` wrote."""
+        """Returns the preprocessor and the encoder's weights from a file that `_write` wrote."""
         fit, weights = (
             {n.removeprefix(prefix): t for n, t in saved.tensors.items() if n.startswith(prefix)}
             for prefix in ("preprocessor.", "encoder.")

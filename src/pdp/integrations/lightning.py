@@ -1,13 +1,13 @@
 """A Lightning data module around a preprocessor and its loaders."""
 
 import inspect
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pdp.errors import NotFittedError, OptionError, PdpError, import_extra, refuse_unknown
+from pdp.loading.lightning import caller_locals
 from pdp.loading.loader import Loader
-from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.preprocessor import Preprocessor
 from pdp.tensors.batch import Batch
 
 if TYPE_CHECKING:
@@ -92,17 +92,10 @@ class DataModule(pl.LightningDataModule):
                 self.preprocessor.load_state_dict(outcome)
             self._shared = True
 
-    def _is_fitted(self) -> bool:
-        try:
-            pipeline_of(self.preprocessor)
-        except NotFittedError:
-            return False
-        return True
-
     def _fit_once(self) -> None:
-        if self._is_fitted():
+        if self.preprocessor._pipeline is not None:
             return
-        if fit := _checkpoint_to_come().get(type(self).__qualname__, {}).get("preprocessor"):
+        if fit := _pending_checkpoint().get(type(self).__qualname__, {}).get("preprocessor"):
             self.preprocessor.load_state_dict(fit)
             return
         if self._data["train"] is None:
@@ -141,7 +134,7 @@ class DataModule(pl.LightningDataModule):
         return self._loader("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        fit = dict(self.preprocessor.state_dict()) if self._is_fitted() else None
+        fit = None if self.preprocessor._pipeline is None else dict(self.preprocessor.state_dict())
         return {"preprocessor": fit, "loader": self._training.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -188,19 +181,17 @@ class _TrainingBatches:
         self._saved = state
 
 
-def _checkpoint_to_come() -> dict[str, Any]:
-    """What the Trainer is about to restore, if it is a single file.
+def _pending_checkpoint() -> dict[str, Any]:
+    """Reads the checkpoint that the Trainer is about to restore, if it is a single file.
 
     Lightning calls ``setup`` first and tells no hook the path, so it is read off the call stack.
     Without it, a resumed run would fit again only to have that fit replaced.
     """
     from lightning.fabric.utilities.cloud_io import get_filesystem
 
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code is not pl.Trainer._run.__code__:
-        frame = frame.f_back
-    path = frame and frame.f_locals.get("ckpt_path")
+    arguments = caller_locals("Trainer._run")
+    path = arguments.get("ckpt_path")
     if not path or not get_filesystem(path).isfile(str(path)):
         return {}
-    trust = {name: frame.f_locals[name] for name in ("weights_only",) if name in frame.f_locals}
+    trust = {name: value for name, value in arguments.items() if name == "weights_only"}
     return pl.plugins.TorchCheckpointIO().load_checkpoint(path, **trust)

@@ -11,18 +11,18 @@ import torch
 
 from pdp.background import map_ahead
 from pdp.loading.picking import PART, shuffled
-from pdp.loading.plan import Piece, Plan, Window
+from pdp.loading.plan import BatchWindow, Plan, RowRange
 from pdp.loading.processed import Picker, ProcessedRows
 from pdp.loading.raw import Indices, RawRows, gather
 from pdp.tensors.batch import Batch
 
 # Each part costs time in every batch, so a window of many small splits is joined first.
 _MOST_PARTS = 24
-# Raw rows are preprocessed in jobs with about this much output, and this much under way at once.
+# The output of one job that preprocesses raw rows, and of all jobs that run at once.
 _JOB_BYTES, _MOST_BYTES_IN_JOBS = 16 << 20, 128 << 20
 
 
-class Step(NamedTuple):
+class NumberedBatch(NamedTuple):
     """A batch, and its place in the training run."""
 
     epoch: int
@@ -37,24 +37,24 @@ class Batcher:
         self._plan, self._start = plan, (epoch, first)
         self._orders: dict[tuple[int, int], Indices] = {}
 
-    def steps(self, window: Window, splits: Sequence[ProcessedRows]) -> Iterator[Step]:
+    def steps(
+        self, window: BatchWindow, splits: Sequence[ProcessedRows]
+    ) -> Iterator[NumberedBatch]:
         """Copies each row once, from its split straight to its place in a batch."""
         picker, picks = Picker(splits), self._picks(window)
         if len(splits) > _MOST_PARTS:
-            picker, picks = (
-                Picker([ProcessedRows.of(picker.pick(picks), "")]),
-                np.arange(len(picks)),
-            )
+            picker = Picker([ProcessedRows.of(picker.pick(picks), "")])
+            picks = np.arange(len(picks))
         for number, rows in self._slices(window):
-            yield Step(window.epoch, number, picker.pick(picks[rows]))
+            yield NumberedBatch(window.epoch, number, picker.pick(picks[rows]))
 
     def steps_from_raw(
         self,
-        supply: Iterator[tuple[Window, list[RawRows]]],
+        supply: Iterator[tuple[BatchWindow, list[RawRows]]],
         transform: Callable[[RawRows], ProcessedRows],
         row_bytes: int,
         threads: int,
-    ) -> Generator[Step]:
+    ) -> Generator[NumberedBatch]:
         """Picks raw rows and preprocesses them a few batches at a time, which bounds memory."""
         batch_bytes = max(1, row_bytes) * self._plan.batch_size
         batches = max(1, _JOB_BYTES // batch_bytes)
@@ -66,30 +66,30 @@ class Batcher:
 
     def _jobs(
         self,
-        window: Window,
+        window: BatchWindow,
         splits: Sequence[RawRows],
         transform: Callable[[RawRows], ProcessedRows],
         batches: int,
-    ) -> Iterator[Callable[[], list[Step]]]:
+    ) -> Iterator[Callable[[], list[NumberedBatch]]]:
         """Yields functions that each preprocess the raw rows of at most ``batches`` batches."""
         parts, picks = list(splits), self._picks(window)
         if len(parts) > _MOST_PARTS:
             parts, picks = gather(parts, picks)
 
-        def make(slices: list[tuple[int, slice]]) -> list[Step]:
+        def make(slices: list[tuple[int, slice]]) -> list[NumberedBatch]:
             each = [picks[rows] for _, rows in slices]
             raw, moved = gather(parts, np.concatenate(each))
             picker = Picker(list(map(transform, raw)))
             each = np.split(moved, np.cumsum([len(rows) for rows in each[:-1]], dtype=int))
             return [
-                Step(window.epoch, number, picker.pick(rows))
+                NumberedBatch(window.epoch, number, picker.pick(rows))
                 for (number, _), rows in zip(slices, each, strict=True)
             ]
 
         slices = list(self._slices(window))
         return (partial(make, slices[at : at + batches]) for at in range(0, len(slices), batches))
 
-    def _slices(self, window: Window) -> Iterator[tuple[int, slice]]:
+    def _slices(self, window: BatchWindow) -> Iterator[tuple[int, slice]]:
         """Yields the number of each step that is still to come, and its share of the picks."""
         first = 0
         for number, size in zip(window.steps, window.sizes, strict=True):
@@ -97,7 +97,7 @@ class Batcher:
                 yield number, slice(first, first + size)
             first += size
 
-    def _picks(self, window: Window) -> Indices:
+    def _picks(self, window: BatchWindow) -> Indices:
         # This uses NumPy throughout, because torch's own operators would wake its thread pool.
         parts = {split: at * PART for at, split in enumerate(window.splits)}
         earlier, self._orders = self._orders, {}
@@ -115,7 +115,7 @@ class Batcher:
             picks = picks[np.argsort(progress, kind="stable")]
         return picks
 
-    def _rows(self, piece: Piece, earlier: Mapping[tuple[int, int], Indices]) -> Indices:
+    def _rows(self, piece: RowRange, earlier: Mapping[tuple[int, int], Indices]) -> Indices:
         rows = self._plan.rows[piece.split]
         if not self._plan.shuffle or piece.rows == rows:
             return np.arange(piece.start, piece.stop)

@@ -1,4 +1,4 @@
-"""The splits of all of a loader's sources, numbered once."""
+"""The splits of all of a loader's sources, in one numbering."""
 
 import hashlib
 import itertools
@@ -50,7 +50,7 @@ class Catalog:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the data, and with how it is cut and ordered."""
+        """A hash of the data, and of how it is cut into splits and ordered."""
         cuts = [split.rows for split in self.splits], self.positions, self.ages
         return hashlib.sha256(repr((self.fingerprints, cuts)).encode()).hexdigest()[:32]
 

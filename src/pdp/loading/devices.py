@@ -32,7 +32,7 @@ def checked_pinning(pin_memory: bool) -> bool:
     return pin_memory
 
 
-class Sent(NamedTuple):
+class SentBatch(NamedTuple):
     """A batch whose copy may still be under way."""
 
     batch: Batch
@@ -57,13 +57,13 @@ class Sender:
         if pin_memory or (device is not None and device.type == "cuda"):
             self._stream = torch.cuda.Stream(device if device and device.type == "cuda" else None)
 
-    def send(self, batch: Batch) -> Sent:
+    def send(self, batch: Batch) -> SentBatch:
         if self._stream is None:
-            return Sent(batch if self._device is None else batch.to(self._device))
+            return SentBatch(batch if self._device is None else batch.to(self._device))
         # Without the device set, pinning in this thread would start a context on device 0.
         with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
             batch = batch.pin_memory()
             if self._device is None or self._device.type != "cuda":
-                return Sent(batch if self._device is None else batch.to(self._device))
+                return SentBatch(batch if self._device is None else batch.to(self._device))
             batch = batch.to(self._stream.device, non_blocking=True)
-            return Sent(batch, self._stream.record_event())
+            return SentBatch(batch, self._stream.record_event())

@@ -1,4 +1,4 @@
-"""Which rows a loader keeps."""
+"""Applies a loader's filter to raw rows."""
 
 import contextlib
 import hashlib
@@ -21,14 +21,14 @@ Condition: TypeAlias = pc.Expression | Callable[[pa.Table], Any]
 _ROW = "pdp.row"
 
 
-class Tally(NamedTuple):
+class KeptRows(NamedTuple):
     """How many rows of a split a filter keeps, and a digest of which ones."""
 
     rows: int
     digest: int
 
     @classmethod
-    def of(cls, kept: Indices) -> "Tally":
+    def of(cls, kept: Indices) -> "KeptRows":
         # Six bytes survive JSON readers that hold numbers as floats.
         digest = hashlib.sha256(kept.astype("<i4").data).digest()[:6]
         return cls(len(kept), int.from_bytes(digest))

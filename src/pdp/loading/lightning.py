@@ -12,21 +12,21 @@ from typing import Any
 from pdp.loading.position import Position
 
 
-def _caller(method: str) -> Any:
-    """Returns the object whose method of this qualified name is on the call stack, or None."""
+def caller_locals(method: str) -> dict[str, Any]:
+    """Returns the variables of the method of this qualified name, if it is on the call stack."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next((f.f_locals["self"] for f in frames if f.f_code.co_qualname == method), None)
+    return next((frame.f_locals for frame in frames if frame.f_code.co_qualname == method), {})
 
 
 def batches_fetched_ahead() -> int:
     """At a pass's first batch, returns how many batches Lightning will always hold unused."""
-    fetcher = _caller("_PrefetchDataFetcher.__iter__")
+    fetcher = caller_locals("_PrefetchDataFetcher.__iter__").get("self")
     return 0 if fetcher is None else fetcher.prefetch_batches
 
 
 def unfinished_steps() -> int:
     """While a checkpoint is saved, returns the steps that Lightning began and will repeat."""
-    if (connector := _caller("_CheckpointConnector.dump_checkpoint")) is None:
+    if (connector := caller_locals("_CheckpointConnector.dump_checkpoint").get("self")) is None:
         return 0
     progress = connector.trainer.fit_loop.epoch_loop.batch_progress.current
     return progress.ready - progress.processed
@@ -38,7 +38,7 @@ def follow_trainer(loader: Any, position: Position, *, endless: bool) -> bool:
     Returns whether the pass should give any batches. With ``max_steps``, Lightning asks for one
     more batch of an epoch that it finished before the checkpoint.
     """
-    if (loop := _caller("_FitLoop.run")) is None or loop._combined_loader is None:
+    if (loop := caller_locals("_FitLoop.run").get("self")) is None or loop._combined_loader is None:
         return True
     stateful = [item for item in loop._combined_loader.flattened if hasattr(item, "state_dict")]
     if (index := next((at for at, item in enumerate(stateful) if item is loader), None)) is None:

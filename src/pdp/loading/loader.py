@@ -14,12 +14,12 @@ from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from pdp.background import map_ahead
-from pdp.errors import DataError, OptionError, warn
+from pdp.errors import DataError, OptionError, suggesting_keywords, warn
 from pdp.loading import lightning, options, state
-from pdp.loading.batching import Batcher, Step
+from pdp.loading.batching import Batcher, NumberedBatch
 from pdp.loading.catalog import Catalog
-from pdp.loading.devices import Sender, Sent, checked_device, checked_pinning
-from pdp.loading.filtering import Condition, Tally, expression_digest
+from pdp.loading.devices import Sender, SentBatch, checked_device, checked_pinning
+from pdp.loading.filtering import Condition, KeptRows, expression_digest
 from pdp.loading.plan import Plan
 from pdp.loading.position import MOST_EPOCHS, Cursor, Position
 from pdp.loading.prefetch import with_splits
@@ -83,7 +83,7 @@ class Loader(IterableDataset[Batch]):
         stats: How long the latest pass in this process waited for batches.
     """
 
-    @options.suggesting_keywords
+    @suggesting_keywords
     def __init__(
         self,
         source: Any,
@@ -162,7 +162,7 @@ class Loader(IterableDataset[Batch]):
         self._catalog = Catalog([source] if weights is None else source, newest_first, retries)
         self._latest = Supplier(self._catalog, pipeline, self._recipe)
         # Each split's tally, which is negative until the filter has run on that split.
-        cells = len(self._catalog.splits) * len(Tally._fields)
+        cells = len(self._catalog.splits) * len(KeptRows._fields)
         self._kept = None if filter is None else SharedInts(cells, -1)
         self._position = Position()
         self.stats = LoaderStats()
@@ -215,7 +215,7 @@ class Loader(IterableDataset[Batch]):
         cursor = state.load(state_dict, self._settings(), rows)
         if self._kept is not None:
             if saved := state.reusable_tallies(state_dict, expression_digest(self._recipe.filter)):
-                self._kept.values.reshape(-1, len(Tally._fields))[:] = saved
+                self._kept.values.reshape(-1, len(KeptRows._fields))[:] = saved
             state.check_tallies(state_dict, self._tallies() or [])
         self._position.restore(cursor)
 
@@ -249,11 +249,11 @@ class Loader(IterableDataset[Batch]):
         sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * (worker.num_workers if worker else 1)
         return max(1, min(_MOST_DEFAULT_THREADS, (cores or 1) // sharers))
 
-    def _tallies(self) -> list[Tally] | None:
+    def _tallies(self) -> list[KeptRows] | None:
         """Returns which rows the filter keeps in each split. The first call runs the filter."""
         if self._kept is None:
             return None
-        kept = self._kept.values.reshape(-1, len(Tally._fields))
+        kept = self._kept.values.reshape(-1, len(KeptRows._fields))
         if (kept < 0).any():
             supplier, worker = self._supplier(), get_worker_info()
             # DataLoader workers start in different places, and skip what the others have done.
@@ -266,7 +266,7 @@ class Loader(IterableDataset[Batch]):
                     kept[split] = tally(split)
 
             list(map_ahead(fill, order, threads=threads, ahead=2 * threads))
-        return list(map(Tally._make, kept.tolist()))
+        return list(map(KeptRows._make, kept.tolist()))
 
     def _plan(self) -> Plan:
         rows = [split.rows for split in self._tallies() or self._catalog.splits]
@@ -334,7 +334,7 @@ class Loader(IterableDataset[Batch]):
                 "ranks end with an empty one. Set drop_last=True to avoid that."
             )
 
-    def _steps(self, plan: Plan, start: Cursor) -> Generator[tuple[int, int, Sent]]:
+    def _steps(self, plan: Plan, start: Cursor) -> Generator[tuple[int, int, SentBatch]]:
         """Sets up in the consumer's thread, and returns the generator for a background thread."""
         supplier, rank, tallies = self._supplier(), self._sharding.ranks().rank, self._tallies()
         run, threads = supplier.runner(self._threads()), supplier.concurrency(self._threads())
@@ -344,7 +344,7 @@ class Loader(IterableDataset[Batch]):
         epochs = partial(plan.steps_from, start.epoch, start.step, start.lanes, self._repeat)
         batcher = Batcher(plan, start.epoch, start.step)
 
-        def batched() -> Generator[Step]:
+        def batched() -> Generator[NumberedBatch]:
             windows = (w for epoch, steps in epochs() for w in plan.windows(epoch, rank, steps))
             load = supplier.loader(run, tallies)
             with closing(with_splits(windows, load, threads=threads, width=width)) as supply:
@@ -354,12 +354,12 @@ class Loader(IterableDataset[Batch]):
                     for window, splits in supply:
                         yield from batcher.steps(window, splits)
 
-        def sent() -> Generator[tuple[int, int, Sent]]:
+        def sent() -> Generator[tuple[int, int, SentBatch]]:
             with closing(batched()) as steps:
                 for epoch, number, batch in steps:
                     yield epoch, number, sender.send(batch)
 
-        def first_again() -> Generator[tuple[int, int, Sent]]:
+        def first_again() -> Generator[tuple[int, int, SentBatch]]:
             with closing(sent()) as steps:
                 first = [batch for _, _, batch in islice(steps, 1)]
             for batch in first:

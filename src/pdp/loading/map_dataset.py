@@ -9,10 +9,9 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from pdp.background import map_ahead
-from pdp.errors import DataError
+from pdp.errors import DataError, suggesting_keywords
 from pdp.loading.catalog import Catalog
 from pdp.loading.loader import Loader
-from pdp.loading.options import suggesting_keywords
 from pdp.loading.processed import Picker, ProcessedRows
 from pdp.preprocessor import Preprocessor
 from pdp.tensors.batch import Batch
@@ -41,7 +40,7 @@ class MapDataset(Dataset[Batch]):
             catalog.datasets[0], preprocessor, rows, shard=False, out_of_fold=out_of_fold
         )
         # Torch's own operators would hang on large tensors in a forked child, unless they run in a
-        # new thread. Picking uses none.
+        # new thread. The picker calls none of them.
         (processed,) = map_ahead(partial(ProcessedRows.of, place=""), [batch], threads=1)
         self._rows, self._picker = rows, Picker([processed])
 

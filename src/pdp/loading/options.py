@@ -1,32 +1,16 @@
 """Checks of the options of a loader and of a service."""
 
 import hashlib
-import inspect
 import math
 import numbers
 import types
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
-from typing import Any, ParamSpec
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import pyarrow.compute as pc
 
-from pdp.errors import OptionError, refuse_unknown
-
-P = ParamSpec("P")
-
-
-def suggesting_keywords(constructor: Callable[P, None]) -> Callable[P, None]:
-    """Makes a constructor answer a mistyped keyword with the closest one that it has."""
-    owner = constructor.__qualname__.partition(".")[0]
-    _, *known = inspect.signature(constructor).parameters
-
-    @wraps(constructor)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
-        refuse_unknown(owner, kwargs, known)
-        constructor(*args, **kwargs)
-
-    return checked
+from pdp.errors import OptionError
 
 
 def whole(owner: str, name: str, value: Any, least: int, most: float = math.inf) -> int:
@@ -69,7 +53,7 @@ def checked_weights(source: Any, weights: Sequence[float]) -> list[float]:
 
 
 def signature(function: Any) -> str:
-    """Summarises the code and constants of a function. Saved states hold it, so it is fixed."""
+    """Summarises the code and constants of a function. Saved states rely on this format."""
     if isinstance(function, pc.Expression):
         return str(function)
     named = function if hasattr(function, "__name__") else type(function)

@@ -1,4 +1,4 @@
-"""Which rows of which splits go into which batches.
+"""Decides which rows of which splits go into which batches.
 
 The plan is arithmetic on row counts. It reads no data and holds no state, so every rank works out
 the same one by itself, and any position in an epoch can be reached without the work before it.
@@ -16,17 +16,17 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-# A split is drawn on over this many windows, so that the next can be made ready meanwhile.
+# A split's rows are spread over this many windows, so that the next split can load meanwhile.
 WINDOWS_PER_SPLIT = 4
 _LEAST_WINDOW_ROWS = 16_384
 _GOLDEN = 0.6180339887498949
 _DEFAULT_BUFFER_ROWS, _DEFAULT_BUFFER_SPLITS = 250_000, 4
 
 
-class Piece(NamedTuple):
+class RowRange(NamedTuple):
     """Rows ``start:stop`` of a split; when shuffling, of its random order in that cycle.
 
-    A cycle is one pass over a source. Without weights, it is the epoch. Pieces sort by their place
+    A cycle is one pass over a source. Without weights, it is the epoch. Ranges sort by their place
     in the data.
     """
 
@@ -40,11 +40,11 @@ class Piece(NamedTuple):
         return self.stop - self.start
 
 
-Stream = list[Piece]
+RowRanges = list[RowRange]
 
 
 @dataclass(frozen=True)
-class Window:
+class BatchWindow:
     """Some batches of one consumer, and the rows that they are made of.
 
     Attributes:
@@ -57,11 +57,11 @@ class Window:
     epoch: int
     steps: range
     sizes: list[int]
-    streams: list[Stream]
+    streams: list[RowRanges]
 
     @property
     def splits(self) -> list[int]:
-        """The splits that it needs, each once."""
+        """The distinct splits that its rows come from."""
         return list(dict.fromkeys(piece.split for stream in self.streams for piece in stream))
 
 
@@ -73,7 +73,7 @@ class Plan:
         rows: The rows of each split, after any filter.
         sources: The numbers of each source's splits.
         weights: Each source's share of an epoch, or None for all rows once.
-        ages: If newer splits are to come first, a number per split that is lower for those.
+        ages: With ``newest_first``, a number for each split that is lower for newer ones.
     """
 
     rows: Sequence[int]
@@ -95,7 +95,7 @@ class Plan:
 
     @cached_property
     def width(self) -> int:
-        """The number of splits of each source that are drawn on at once."""
+        """The number of splits of each source that are read from at the same time."""
         if not self.shuffle:
             return 1
         if self.shuffle_buffer is None:
@@ -104,7 +104,7 @@ class Plan:
 
     @cached_property
     def _typical_rows(self) -> int:
-        """The size of the split that a random row lies in; stray small files don't count."""
+        """The mean split size weighted by rows, on which a few small files have little effect."""
         return max(1, sum(rows * rows for rows in self.rows) // max(1, sum(self.rows)))
 
     def seed_for(self, *purpose: str | int) -> int:
@@ -115,7 +115,7 @@ class Plan:
     def steps_from(
         self, epoch: int, step: int, lanes: int, repeat: bool
     ) -> Iterator[tuple[int, range]]:
-        """The steps of one consumer in each epoch. A rank's DataLoader workers take turns."""
+        """Yields one consumer's steps in each epoch. ``lanes`` DataLoader workers take turns."""
         while True:
             if steps := range(step, self.steps, lanes):
                 yield epoch, steps
@@ -123,7 +123,7 @@ class Plan:
                 return
             epoch, step = epoch + 1, step + lanes * len(steps) - self.steps
 
-    def windows(self, epoch: int, rank: int, wanted: range) -> Iterator[Window]:
+    def windows(self, epoch: int, rank: int, wanted: range) -> Iterator[BatchWindow]:
         """The windows that hold these steps, which ``steps_from`` gave."""
         lanes, lane = wanted.step, wanted.start % wanted.step
         steps = range(lane, self.steps, lanes)
@@ -139,7 +139,7 @@ class Plan:
         sources = self._share(sources, of_lanes, lane, ("lanes", epoch, rank))
 
         rng = random.Random(self.seed_for("streams", epoch, rank, lane))
-        supply = _Supply(stream for pieces in sources for stream in self._streams(pieces, rng))
+        supply = _RowSupply(stream for pieces in sources for stream in self._streams(pieces, rng))
         rows = max(_LEAST_WINDOW_ROWS, self.width * self._typical_rows // WINDOWS_PER_SPLIT)
         batches = -(-rows // self.batch_size)
         for first in range(0, len(steps), batches):
@@ -147,12 +147,12 @@ class Plan:
             sizes = [short.get(step, self.batch_size) for step in these]
             streams = supply.take(supply.left if these[-1] == steps[-1] else sum(sizes))
             if these[-1] >= wanted.start:
-                yield Window(epoch, these, sizes, [s for s in streams if s] or self._no_rows())
+                yield BatchWindow(epoch, these, sizes, [s for s in streams if s] or self._no_rows())
 
-    def _no_rows(self) -> list[Stream]:
+    def _no_rows(self) -> list[RowRanges]:
         """Names the smallest split, because an empty batch still needs its column types."""
         _, smallest = min((rows, split) for split, rows in enumerate(self.rows) if rows)
-        return [[Piece(0, smallest, 0, 0)]]
+        return [[RowRange(0, smallest, 0, 0)]]
 
     def _short_steps(self, rows: int) -> dict[int, int]:
         """The sizes of the last batches of a rank with this many rows."""
@@ -162,10 +162,10 @@ class Plan:
         left = rows - last * self.batch_size
         if left or not last or self.batch_size == 1:
             return {last: left}
-        # Another rank has one row more, and a step for it.
+        # Another rank needs a step for one extra row. Halving a batch avoids an empty one here.
         return {last - 1: (self.batch_size + 1) // 2, last: self.batch_size // 2}
 
-    def _epoch(self, epoch: int) -> list[Stream]:
+    def _epoch(self, epoch: int) -> list[RowRanges]:
         """Each source's rows in an epoch. A weighted source goes on where it last stopped."""
         sizes = [sum(self.rows[split] for split in splits) for splits in self.sources]
         # In whole numbers, so that a weight of 0 cannot gain a row by rounding.
@@ -177,37 +177,39 @@ class Plan:
             if quota:
                 first, skipped = divmod(epoch * quota, size)
                 cycles = range(first, first + math.ceil((skipped + quota) / size))
-                supply = _Supply([[piece for c in cycles for piece in self._cycle(splits, c)]])
+                supply = _RowSupply([[piece for c in cycles for piece in self._cycle(splits, c)]])
                 supply.take(skipped)
                 found.append(sorted(supply.take(quota)[0]))
         return found
 
-    def _cycle(self, splits: range, cycle: int) -> Stream:
-        pieces = [Piece(cycle, split, 0, self.rows[split]) for split in splits if self.rows[split]]
+    def _cycle(self, splits: range, cycle: int) -> RowRanges:
+        pieces = [
+            RowRange(cycle, split, 0, self.rows[split]) for split in splits if self.rows[split]
+        ]
         if not self.shuffle:
             return pieces
         return self._mixed(pieces, random.Random(self.seed_for("cycle", splits.start, cycle)))
 
-    def _mixed(self, pieces: Stream, rng: random.Random) -> Stream:
+    def _mixed(self, pieces: RowRanges, rng: random.Random) -> RowRanges:
         mixed, ages = _permuted(pieces, rng), self.ages
         return mixed if ages is None else sorted(mixed, key=lambda p: (p.cycle, ages[p.split]))
 
     def _share(
-        self, sources: list[Stream], quotas: list[int], mine: int, purpose: tuple[str | int, ...]
-    ) -> list[Stream]:
+        self, sources: list[RowRanges], quotas: list[int], mine: int, purpose: tuple[str | int, ...]
+    ) -> list[RowRanges]:
         """One consumer's part of each source, cutting as few splits in two as it can."""
         if len(quotas) == 1:
             return sources
         if self.shuffle or self.ages is not None:
             rng = random.Random(self.seed_for(*purpose)) if self.shuffle else None
             sources = [_dealt(pieces, len(quotas), rng) for pieces in sources]
-        supply = _Supply(sources)
+        supply = _RowSupply(sources)
         for quota in quotas[:mine]:
             supply.take(quota)
         return [sorted(pieces) for pieces in supply.take(quotas[mine])]
 
-    def _streams(self, pieces: Stream, rng: random.Random) -> list[Stream]:
-        """Runs to draw on side by side: each covers one stretch of the data, in a random order."""
+    def _streams(self, pieces: RowRanges, rng: random.Random) -> list[RowRanges]:
+        """Divides the ranges into streams to be mixed. Each is one shuffled stretch of the data."""
         if not self.shuffle or not pieces:
             return [pieces]
         count = min(self.width, len(pieces))
@@ -218,10 +220,10 @@ class Plan:
         return [_permuted(pieces[start:stop], rng) for start, stop in itertools.pairwise(cuts)]
 
 
-class _Supply:
+class _RowSupply:
     """Streams that rows are taken from, in proportion, so that all run out together."""
 
-    def __init__(self, streams: Iterable[Stream]) -> None:
+    def __init__(self, streams: Iterable[RowRanges]) -> None:
         self._streams = [deque(stream) for stream in streams]
         self._left = [sum(piece.rows for piece in stream) for stream in self._streams]
         self._rounding = _GOLDEN
@@ -230,9 +232,9 @@ class _Supply:
     def left(self) -> int:
         return sum(self._left)
 
-    def take(self, rows: int) -> list[Stream]:
-        taken: list[Stream] = [[] for _ in self._streams]
-        # Always rounding down would put off a stream that has under a row to give each time.
+    def take(self, rows: int) -> list[RowRanges]:
+        taken: list[RowRanges] = [[] for _ in self._streams]
+        # The rounding varies, or a stream whose share is under one row would never be read.
         self._rounding = (self._rounding + _GOLDEN) % 1
         for i, wanted in enumerate(_apportion(rows, self._left, int(self._rounding * self.left))):
             self._left[i] -= wanted
@@ -263,12 +265,12 @@ def _permuted(items: Iterable[T], rng: random.Random) -> list[T]:
     return sorted(items, key=lambda _: rng.random())
 
 
-def _dealt(pieces: Stream, hands: int, rng: random.Random | None) -> Stream:
-    """Deals the pieces like cards, so that each of ``hands`` equal runs spans all the data."""
+def _dealt(pieces: RowRanges, hands: int, rng: random.Random | None) -> RowRanges:
+    """Orders the ranges so that each of ``hands`` equal parts of the list spans all the data."""
     if 0 < len(pieces) < 2 * hands:
         parts = min(hands, math.ceil(2 * hands / len(pieces)))
         pieces = [part for piece in pieces for part in _cut(piece, parts)]
-    held: list[Stream] = [[] for _ in range(hands)]
+    held: list[RowRanges] = [[] for _ in range(hands)]
     for first in range(0, len(pieces), hands):
         order = held if rng is None else _permuted(held, rng)
         for hand, piece in zip(order, pieces[first : first + hands], strict=False):
@@ -276,6 +278,6 @@ def _dealt(pieces: Stream, hands: int, rng: random.Random | None) -> Stream:
     return [piece for hand in held for piece in hand]
 
 
-def _cut(piece: Piece, parts: int) -> Stream:
+def _cut(piece: RowRange, parts: int) -> RowRanges:
     cuts = sorted({piece.start + piece.rows * i // parts for i in range(parts + 1)})
     return [piece._replace(start=start, stop=stop) for start, stop in itertools.pairwise(cuts)]

@@ -1,4 +1,4 @@
-"""Where a loader stands, as seen alike by its process and by any DataLoader workers."""
+"""A loader's epoch and step, which its process shares with any DataLoader workers."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ MOST_EPOCHS = 1 << 31
 
 @dataclass
 class Cursor:
-    """The next step of one consumer. With ``lanes`` DataLoader workers, they take turns."""
+    """The next step of one consumer. ``lanes`` is the number of workers that take turns."""
 
     epoch: int
     step: int
@@ -53,7 +53,7 @@ class Position:
     @property
     def epoch(self) -> int:
         owner, epoch = self._current()
-        # With repeat, a pass outgrows the epoch that it began with.
+        # With repeat=True, a pass runs on past the epoch in which it began.
         return self._cursor.epoch if self._cursor and owner == _THIS_PROCESS else epoch
 
     @property
@@ -114,7 +114,7 @@ class Position:
             self.move_to(Cursor(cursor.epoch + 1, 0, 1))
 
     def next_step(self, batches: int | None) -> Cursor:
-        """Returns the step that follows ``batches`` of the latest pass, or all it handed out."""
+        """Returns the step after the first ``batches`` of the latest pass, or after all so far."""
         owner, epoch = self._current()
         if self._cursor is not None and (owner == _THIS_PROCESS or get_worker_info()):
             if batches is not None:

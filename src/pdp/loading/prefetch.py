@@ -6,21 +6,21 @@ from itertools import islice
 from typing import TypeVar
 
 from pdp.background import Workers
-from pdp.loading.plan import WINDOWS_PER_SPLIT, Window
+from pdp.loading.plan import WINDOWS_PER_SPLIT, BatchWindow
 
 T = TypeVar("T")
 
 
 def with_splits(
-    windows: Iterator[Window], load: Callable[[int], T], *, threads: int, width: int
-) -> Generator[tuple[Window, list[T]]]:
+    windows: Iterator[BatchWindow], load: Callable[[int], T], *, threads: int, width: int
+) -> Generator[tuple[BatchWindow, list[T]]]:
     """Yields each window with its loaded splits. The list is emptied before the next window.
 
     ``width`` splits are in use at a time. As many again are made ready, or enough for all threads.
     """
     capacity = width + max(width, threads + 1)
     horizon = WINDOWS_PER_SPLIT * capacity // width + 2
-    upcoming: deque[Window] = deque()
+    upcoming: deque[BatchWindow] = deque()
     requests: deque[int] = deque()
     # Both are keyed by epoch and split. The results arrive in the order of ``pending``.
     pending: deque[tuple[int, int]] = deque()

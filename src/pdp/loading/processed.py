@@ -18,10 +18,10 @@ from pdp.tensors.jagged import JaggedTensor
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
 
 # An argument of Batch, and the key within it if that is a dict.
-Path = tuple[str, str | None]
+FieldPath = tuple[str, str | None]
 
 
-class _Lists(NamedTuple):
+class _JaggedField(NamedTuple):
     keys: tuple[str, ...] | None
     values: Tensor
     weights: Tensor | None
@@ -30,15 +30,15 @@ class _Lists(NamedTuple):
 
 @dataclass(frozen=True)
 class ProcessedRows:
-    """The tensors of a batch, by path. They may be shared or read-only, so they are only copied.
+    """The tensors of a batch, by field. They may be shared or read-only, so never write to them.
 
     Attributes:
-        place: Names its first row in a message.
+        place: How messages name the first row.
     """
 
     schema: Schema
-    tensors: dict[Path, Tensor]
-    lists: dict[Path, _Lists]
+    tensors: dict[FieldPath, Tensor]
+    lists: dict[FieldPath, _JaggedField]
     place: str
 
     @classmethod
@@ -51,7 +51,7 @@ class ProcessedRows:
                 keys = tuple(item.keys()) if isinstance(item, KeyedJaggedTensor) else None
                 weights = item.weights_or_none()
                 weights = None if weights is None else _plain(weights)
-                part.lists[path] = _Lists(
+                part.lists[path] = _JaggedField(
                     keys, _plain(item.values()), weights, _plain(item.offsets().long())
                 )
             else:
@@ -64,7 +64,7 @@ class ProcessedRows:
     def map(self, change: Callable[[Any], Any]) -> "ProcessedRows":
         """Returns a copy with ``change`` applied to each tensor."""
         lists = {
-            path: _Lists(
+            path: _JaggedField(
                 keys, change(values), None if weights is None else change(weights), change(offsets)
             )
             for path, (keys, values, weights, offsets) in self.lists.items()
@@ -78,7 +78,7 @@ class ProcessedRows:
         self.map(lambda tensor: sizes.append(tensor.nbytes))
         return sum(sizes)
 
-    def layout(self) -> dict[Path, str]:
+    def layout(self) -> dict[FieldPath, str]:
         """Describes the type of each tensor. Rows can share a batch only if these agree."""
         found = {path: _row_type(tensor) for path, tensor in self.tensors.items()}
         for path, (keys, values, weights, _) in self.lists.items():
@@ -88,8 +88,8 @@ class ProcessedRows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray hands over NumPy arrays through shared memory, but would copy tensors twice.
-        bare = self.map(_to_bytes)
-        return _revive, (bare.schema, bare.tensors, bare.lists, bare.place)
+        sent = self.map(_PickledAsArray)
+        return ProcessedRows, (sent.schema, sent.tensors, sent.lists, sent.place)
 
 
 class Picker:
@@ -107,7 +107,7 @@ class Picker:
                 )
         self._schema, self._paths = first.schema, list(first.tensors)
         self._parts = [part.tensors[path] for path in self._paths for part in parts]
-        self._lists: dict[Path, Any] = {
+        self._lists: dict[FieldPath, Any] = {
             path: list(map(list, zip(*(part.lists[path] for part in parts), strict=True)))
             for path in first.lists
         }
@@ -116,18 +116,17 @@ class Picker:
         """Returns a batch that owns its memory. See ``pdp.loading.picking`` for what a pick is."""
         picks = torch.from_numpy(rows)
         tensors = pick_rows(self._parts, len(self._paths), picks)
-        items: list[tuple[Path, Any]] = list(zip(self._paths, tensors, strict=True))
+        items: dict[FieldPath, Any] = dict(zip(self._paths, tensors, strict=True))
         for path, ((keys, *_), values, weights, offsets) in self._lists.items():
             count = len(keys) if keys else 1
             values, lengths = pick_lists(values, offsets, count, picks)
             weights = None if weights[0] is None else pick_lists(weights, offsets, count, picks)[0]
             if keys is None:
-                items.append((path, JaggedTensor._trusted(values, lengths, weights)))
+                items[path] = JaggedTensor._trusted(values, lengths, weights)
             else:
-                lists = KeyedJaggedTensor._trusted(keys, values, lengths, weights, len(rows))
-                items.append((path, lists))
+                items[path] = KeyedJaggedTensor._trusted(keys, values, lengths, weights, len(rows))
         arguments: dict[str, Any] = {}
-        for (group, key), item in items:
+        for (group, key), item in items.items():
             if key is None:
                 arguments[group] = item
             else:
@@ -135,7 +134,7 @@ class Picker:
         return Batch(self._schema, **arguments)
 
 
-def _contents(batch: Batch) -> Iterator[tuple[Path, Any]]:
+def _contents(batch: Batch) -> Iterator[tuple[FieldPath, Any]]:
     for group, item in batch._parts()[0].items():
         if isinstance(item, dict):
             yield from (((group, key), part) for key, part in item.items())
@@ -152,7 +151,7 @@ def _plain(tensor: Tensor) -> Tensor:
     return tensor.detach().contiguous()
 
 
-def _name(path: Path) -> str:
+def _name(path: FieldPath) -> str:
     return f"batch.{path[0]}" + ("" if path[1] is None else f"[{path[1]!r}]")
 
 
@@ -160,31 +159,29 @@ def _row_type(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape[1:]) or ''}"
 
 
-_Bytes = tuple[NDArray[np.uint8] | None, torch.dtype, tuple[int, ...]]
+@dataclass
+class _PickledAsArray:
+    """Pickles a contiguous tensor as a NumPy array of bytes, and unpickles as a tensor."""
 
+    tensor: Tensor
 
-def _to_bytes(tensor: Tensor) -> _Bytes:
-    count = tensor.numel()
-    data = tensor.as_strided((count,), (1,)).view(torch.uint8).numpy() if count else None
-    return data, tensor.dtype, tuple(tensor.shape)
+    def __reduce__(self) -> tuple[Any, ...]:
+        tensor, count = self.tensor, self.tensor.numel()
+        data = tensor.as_strided((count,), (1,)).view(torch.uint8).numpy() if count else None
+        return _from_bytes, (data, tensor.dtype, tuple(tensor.shape))
 
 
 class _Unlocked:
     """Presents a read-only array as writable: torch has no read-only tensors, and would warn."""
 
     def __init__(self, array: NDArray[np.uint8]) -> None:
-        self._array = array
+        self._array = array  # This keeps the memory alive.
         self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
 
 
-def _from_bytes(packed: _Bytes) -> Tensor:
-    data, dtype, shape = packed
+def _from_bytes(data: NDArray[np.uint8] | None, dtype: torch.dtype, shape: Any) -> Tensor:
     if data is None:
         return torch.empty(shape, dtype=dtype, device="cpu")
     if data.ctypes.data % dtype.itemsize:
         data = data.copy()
     return torch.from_numpy(np.asarray(_Unlocked(data))).view(dtype).view(shape)
-
-
-def _revive(*fields: Any) -> ProcessedRows:
-    return ProcessedRows(*fields).map(_from_bytes)

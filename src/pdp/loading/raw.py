@@ -62,7 +62,7 @@ class RawRows:
         return self.chunk.place(0)
 
     def take(self, rows: Indices, *, decode: bool) -> "RawRows":
-        """Copies these rows. ``decode`` drops dictionaries, which may dwarf a few rows."""
+        """Copies these rows. ``decode`` drops dictionaries, which can be far larger."""
         chunk = _PickedChunk.of(self.chunk)
         table = plain(chunk.table, decode=False).take(rows)
         return RawRows(
@@ -79,7 +79,7 @@ class RawRows:
         return replace(self, chunk=replace(_PickedChunk.of(self.chunk), table=table))
 
     def kind(self) -> tuple[bytes, bool]:
-        """Rows can be joined if this is equal."""
+        """A key that is equal for rows that can be concatenated."""
         return self.chunk.table.schema.serialize().to_pybytes(), self.positions is None
 
     @staticmethod

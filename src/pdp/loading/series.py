@@ -23,7 +23,7 @@ _LARGE_PAST_BYTES = 1 << 20
 
 
 class SeriesContext(NamedTuple):
-    """A split's past or its finished time series, whichever is smaller."""
+    """The earlier rows that a split's time series need, or their outputs if those are smaller."""
 
     past: Past | None = None
     outputs: tuple[NDArray[Any], ...] = ()

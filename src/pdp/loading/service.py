@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pdp import background
 from pdp.analyzers.base import merged
-from pdp.errors import DataError, OptionError, import_extra
-from pdp.loading.errors import ServiceError
-from pdp.loading.options import is_amount, suggesting_keywords, whole, whole_or_none
+from pdp.errors import DataError, OptionError, ServiceError, import_extra, suggesting_keywords
+from pdp.loading.options import is_amount, whole, whole_or_none
 from pdp.loading.raw import RawRows
 from pdp.loading.work import Task
 from pdp.progress import tracked
@@ -86,10 +85,10 @@ class DataService:
     def _start_unconnected(self) -> None:
         self._lock = background.Lock()
         self._current: Session | None = None
-        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self._functions: weakref.WeakSet[RemoteFunction] = weakref.WeakSet()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_lock", "_current", "_programs")
+        own = ("_lock", "_current", "_functions")
         return {name: value for name, value in self.__dict__.items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -126,7 +125,7 @@ class DataService:
         with self._lock:
             if self._current is None or not self._current.alive:
                 self.close()
-                names = partial(_names, self._programs)
+                names = partial(_names, self._functions)
                 self._current = Session(self.address, self.job_name, self._settings, names)
                 weakref.finalize(self, self._current.close)
             return self._current
@@ -134,15 +133,15 @@ class DataService:
     def _splits_at_once(self) -> int:
         return self._in_flight or _DEFAULT_IN_FLIGHT
 
-    def _program(self, function: Callable[[Any], Any], identity: Any) -> "Program":
-        """Makes a function callable on the workers. Equal identities mean equal results."""
-        program = Program(self, function, identity)
+    def _remote_function(self, function: Callable[[Any], Any], identity: Any) -> "RemoteFunction":
+        """Makes a function callable on the workers. Equal identities must give equal results."""
+        remote = RemoteFunction(self, function, identity)
         self._session()
-        self._programs.add(program)
-        return program
+        self._functions.add(remote)
+        return remote
 
     def _scan(self, dataset: Dataset, job: "FitPass") -> Any:
-        """One pass of a fit: the merged summaries of all splits."""
+        """Runs one pass of a fit, and returns the merged summaries of all splits."""
         splits = dataset.splits()
         if not splits:
             raise DataError("The data has no rows to fit on.")
@@ -151,22 +150,19 @@ class DataService:
             Task(split=split, columns=tuple(job.columns), position=first)
             for split, first in zip(splits, firsts, strict=False)
         ]
-        program = self._program(partial(_summarize, job), identity=uuid.uuid4())
+        summarize = self._remote_function(partial(_summarize, job), identity=uuid.uuid4())
         at_once = self._in_flight or max(2, self._settings["workers"] or self._session().cpus())
         # Workers merge runs of splits themselves, which spares this process most of the merging.
         run = max(1, min(_MOST_SPLITS_PER_SUMMARY, len(tasks) // (2 * at_once)))
         runs = [tasks[first : first + run] for first in range(0, len(tasks), run)]
         sizes = (sum(task.split.rows for task in run) for run in runs)
-        with (
-            closing(
-                background.map_ahead(program, runs, threads=at_once, ahead=2 * at_once)
-            ) as results,
-            closing(tracked(results, "Fitting", dataset, lambda _: next(sizes))) as watched,
-        ):
+        results = background.map_ahead(summarize, runs, threads=at_once, ahead=2 * at_once)
+        watched = tracked(results, "Fitting", dataset, lambda _: next(sizes))
+        with closing(results), closing(watched):
             return merged(map(pickle.loads, watched))
 
 
-class Program:
+class RemoteFunction:
     """A function that runs on the service's workers. It is sent to each of them once."""
 
     def __init__(self, service: DataService, function: Callable[[Any], Any], identity: Any) -> None:
@@ -183,9 +179,9 @@ class Program:
             raise
 
 
-def _names(programs: "weakref.WeakSet[Program]") -> set[str]:
+def _names(functions: "weakref.WeakSet[RemoteFunction]") -> set[str]:
     # Copying the set of references is atomic; iterating over the WeakSet is not.
-    return {program.name for ref in programs.data.copy() if (program := ref())}  # type: ignore[attr-defined]
+    return {function.name for ref in functions.data.copy() if (function := ref())}  # type: ignore[attr-defined]
 
 
 def _pickled(item: Any) -> bytes:
@@ -202,7 +198,7 @@ def _pickled(item: Any) -> bytes:
 
 def _summarize(job: "FitPass", tasks: Sequence[Task]) -> bytes:
     summaries = (job.summarize(task.read(task.columns), task.position or 0) for task in tasks)
-    # As bytes, so that what the caller merges is its own memory and not Ray's.
+    # Pickling makes the caller merge its own copy, and not Ray's read-only shared memory.
     return _pickled(merged(summaries))
 
 

@@ -1,4 +1,4 @@
-"""Which trainer a loader serves, and with how many rows a step."""
+"""Works out a loader's rank, the number of ranks and the batch size of each."""
 
 import copy
 from typing import NamedTuple

@@ -11,7 +11,7 @@ from torch.utils.data import get_worker_info
 
 
 class SharedInts:
-    """Any other child process starts from the values that they had when it was made."""
+    """DataLoader workers share these. Any other child process gets a copy when it starts."""
 
     def __init__(self, count: int, value: int) -> None:
         self._share(np.full(count, value, np.int64))

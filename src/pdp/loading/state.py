@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdp.errors import SavedFileError
-from pdp.loading.filtering import Tally
+from pdp.loading.filtering import KeptRows
 from pdp.loading.position import MOST_EPOCHS, Cursor
 
 # Goes up whenever the same settings would give another order of rows.
@@ -17,7 +17,7 @@ _DIGESTS = {
 
 
 def save(
-    cursor: Cursor, settings: dict[str, Any], tallies: list[Tally] | None, expression: str | None
+    cursor: Cursor, settings: dict[str, Any], tallies: list[KeptRows] | None, expression: str | None
 ) -> dict[str, Any]:
     state: dict[str, Any] = {
         "version": VERSION,
@@ -68,14 +68,14 @@ def load(state: Any, settings: dict[str, Any], rows: list[int]) -> Cursor:
     return cursor
 
 
-def reusable_tallies(state: Mapping[str, Any], expression: str | None) -> list[Tally] | None:
+def reusable_tallies(state: Mapping[str, Any], expression: str | None) -> list[KeptRows] | None:
     """Returns the saved tallies if the very same expression made them."""
     if expression and state.get("expression_digest") == expression and "kept_digests" in state:
-        return list(map(Tally, state["kept_rows"], state["kept_digests"]))
+        return list(map(KeptRows, state["kept_rows"], state["kept_digests"]))
     return None
 
 
-def check_tallies(state: Mapping[str, Any], tallies: list[Tally]) -> None:
+def check_tallies(state: Mapping[str, Any], tallies: list[KeptRows]) -> None:
     """Refuses the state if the filter now keeps other rows, as far as the state records them."""
     for key, field in (("kept_rows", "rows"), ("kept_digests", "digest")):
         if key in state and state[key] != [getattr(tally, field) for tally in tallies]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class LoaderStats:
-    """The latest pass over a loader, so far.
+    """The counts and times of the latest pass over a loader, updated at each batch.
 
     Attributes:
         batches: The batches handed out.

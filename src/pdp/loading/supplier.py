@@ -1,4 +1,4 @@
-"""Gets splits processed: in this process, on a service, or half on each."""
+"""Reads and preprocesses splits: in this process, on a service, or partly on each."""
 
 import ctypes
 import math
@@ -19,7 +19,7 @@ from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import fingerprint
 from pdp.errors import OptionError
 from pdp.loading.catalog import Catalog
-from pdp.loading.filtering import Condition, RowFilter, Tally
+from pdp.loading.filtering import Condition, KeptRows, RowFilter
 from pdp.loading.options import whole
 from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows
@@ -86,7 +86,7 @@ class Supplier:
 
     Attributes:
         out_of_fold: For each source, whether its rows are the preprocessor's training rows.
-        row_bytes: About how large one preprocessed row is.
+        row_bytes: The approximate size of one preprocessed row.
     """
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, recipe: Recipe) -> None:
@@ -115,10 +115,10 @@ class Supplier:
         self._work = Work(Reading(tuple(filters)), pipeline, tuple(recipe.postprocessors), history)
         self._stays_raw: bool | None = None
         self._cache: dict[int, RawRows | ProcessedRows] = {}
-        self._programs: dict[str, Callable[[Any], Any]] = {}
+        self._functions: dict[str, Callable[[Any], Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_cache": {}, "_programs": {}}
+        return self.__dict__ | {"_cache": {}, "_functions": {}}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -152,28 +152,28 @@ class Supplier:
         """Makes a method of the work run on the service, if there is one.
 
         It is pickled for each pass, so that workers see a changed postprocessor as local threads
-        would. The last program is kept here, so workers still have it if nothing has changed.
+        would. The last one is kept here, so that workers still have it if nothing has changed.
         """
         if self._recipe.service is None:
             return function
-        # The fingerprint stands for the fit, which is slow to pickle; specs may hold functions.
+        # The fit is slow to pickle, so its fingerprint is used. Specs may hold functions.
         work = self._work
         parts = (self.fingerprint, work.pipeline.features, work.reading, work.postprocessors)
         identity = parts if function == work.run else function
-        program = self._recipe.service._program(function, identity)
-        self._programs[function.__name__] = program
-        return program
+        remote = self._recipe.service._remote_function(function, identity)
+        self._functions[function.__name__] = remote
+        return remote
 
     def concurrency(self, threads: int) -> int:
         """Returns how many splits to work on at once, given the threads that may compute here."""
         return threads if self._recipe.service is None else self._recipe.service._splits_at_once()
 
-    def tallier(self) -> Callable[[int], Tally]:
+    def tallier(self) -> Callable[[int], KeptRows]:
         """Returns a function that finds out which rows of a split the filter keeps."""
         tally = self._on_service(self._work.reading.tally)
         return lambda split: tally(self._tasks[split])
 
-    def _task(self, split: int, tallies: Sequence[Tally] | None, stays_raw: bool) -> Task:
+    def _task(self, split: int, tallies: Sequence[KeptRows] | None, stays_raw: bool) -> Task:
         return replace(
             self._tasks[split],
             tally=None if tallies is None else tallies[split],
@@ -182,7 +182,7 @@ class Supplier:
         )
 
     def runner(self, threads: int) -> Callable[[Any], Any]:
-        """Returns ``Work.run`` for one pass, with each half running where the options put it."""
+        """Returns ``Work.run`` for one pass, with each half running where the options say."""
         recipe, work = self._recipe, self._work
         remote = self._on_service(work.run if recipe.offload else work.reading.read)
         cores = threading.Semaphore(threads)
@@ -203,7 +203,7 @@ class Supplier:
 
         return run
 
-    def stays_raw(self, run: Callable[[Task], Any], tallies: Sequence[Tally] | None) -> bool:
+    def stays_raw(self, run: Callable[[Task], Any], tallies: Sequence[KeptRows] | None) -> bool:
         """Whether to buffer raw rows and preprocess batch by batch, because outputs are wide.
 
         That is slower for narrow rows. For wide ones, the first call reads a split to compare.
@@ -220,7 +220,7 @@ class Supplier:
         return self._stays_raw
 
     def loader(
-        self, run: Callable[[Task], Any], tallies: Sequence[Tally] | None
+        self, run: Callable[[Task], Any], tallies: Sequence[KeptRows] | None
     ) -> Callable[[int], Any]:
         """Returns a function that gives the rows of a split. Several threads may call it."""
         stays_raw, limit = self.stays_raw(run, tallies), self._recipe.cache_bytes

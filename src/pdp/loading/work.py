@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pdp.engine.history import History
 from pdp.engine.pipeline import Pipeline
 from pdp.errors import DataError, OptionError, PdpError
-from pdp.loading.filtering import RowFilter, Tally
+from pdp.loading.filtering import KeptRows, RowFilter
 from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows, span
 from pdp.loading.series import SeriesContext
@@ -31,7 +31,7 @@ class Task:
     Attributes:
         source: The number of the source that it belongs to.
         columns: What the preprocessor needs.
-        position: The index of its first row in its source, if that matters.
+        position: The index of its first row in its source, for out-of-fold encodings.
         tally: Which rows the filter was found to keep, if there is a filter.
         threads: Whether the work may spread over several threads.
         context: What its time series need from earlier splits.
@@ -42,7 +42,7 @@ class Task:
     source: int = 0
     columns: tuple[str, ...]
     position: int | None = None
-    tally: Tally | None = None
+    tally: KeptRows | None = None
     threads: bool = False
     context: SeriesContext | None = None
     stays_raw: bool = False
@@ -58,14 +58,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Reading:
-    """The first half of the work. ``filters`` holds one filter per source, or none."""
+    """Reads and filters splits. ``filters`` holds one filter per source, or none."""
 
     filters: tuple[RowFilter, ...]
 
-    def tally(self, task: Task) -> Tally:
+    def tally(self, task: Task) -> KeptRows:
         """Finds out which rows the filter keeps."""
         keep = self.filters[task.source]
-        return Tally.of(keep.kept(task.read(keep.columns)))
+        return KeptRows.of(keep.kept(task.read(keep.columns)))
 
     def read(self, task: Task) -> RawRows:
         positions = None if task.position is None else np.arange(task.split.rows) + task.position
@@ -74,7 +74,7 @@ class Reading:
         keep = self.filters[task.source]
         chunk = task.read((*task.columns, *keep.columns))
         kept = keep.kept(chunk)
-        if Tally.of(kept) != task.tally:
+        if KeptRows.of(kept) != task.tally:
             now = "others" if len(kept) == task.tally.rows else f"{len(kept):,}"
             raise DataError(
                 f"The filter kept {task.tally.rows:,} of {span(chunk)} at first, and now {now}. "
@@ -87,7 +87,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Work:
-    """All of the work."""
+    """Reads, filters, preprocesses and postprocesses splits."""
 
     reading: Reading
     pipeline: Pipeline

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pdp.errors import OptionError
 from pdp.nn.placement import Constant
-from pdp.nn.tokens import Selection, TokenBlock, TokenLayout, put_tokens
+from pdp.nn.tokens import FeatureSelection, TokenBlock, TokenLayout, put_tokens
 
 
 class _Attention(nn.Module):
@@ -137,7 +137,7 @@ class MultiResolutionAttention(_AttentionBlock):
         dim: int | None = None,
         num_features: int | None = None,
         *,
-        numeric: Selection = "dense",
+        numeric: FeatureSelection = "dense",
         heads: int = 4,
         hidden_dim: int | None = None,
         dropout: float = 0.0,

@@ -9,7 +9,7 @@ from pdp.nn.encoder import Encoder
 from pdp.nn.layer import CheckedModule
 from pdp.nn.options import check_options
 from pdp.nn.placement import Constant, build_like
-from pdp.nn.tokens import Selection
+from pdp.nn.tokens import FeatureSelection
 from pdp.tensors.batch import Batch
 
 
@@ -35,7 +35,7 @@ class ContrastivePretrainer(CheckedModule):
         self,
         encoder: Encoder,
         *,
-        features: Selection | None = None,
+        features: FeatureSelection | None = None,
         corruption: float = 0.5,
         hidden_dim: int = 128,
         projection_dim: int = 32,

@@ -16,12 +16,12 @@ from pdp.nn.tables import bag_of_each_value
 from pdp.schema import Output, Schema
 from pdp.tensors.batch import Batch
 
-Numbers = NumberEmbedding | Mapping[str, NumberEmbedding | None] | None
+NumberEmbeddings = NumberEmbedding | Mapping[str, NumberEmbedding | None] | None
 # The columns of a tensor as (feature, width) pairs. The encoder drops those of the feature None.
-Runs = list[tuple[str | None, int]]
+ColumnOwners = list[tuple[str | None, int]]
 
 DEFAULT_NUMBERS = PiecewiseLinearEmbedding()
-# Wider outputs are vectors rather than measurements; embedding each column would only cost.
+# Wider outputs are vectors rather than measurements, so their columns are not embedded.
 _WIDEST_EMBEDDED = 32
 _SUMMARY_WIDTH = 4
 
@@ -35,10 +35,10 @@ class DenseInputs(nn.Module):
         pooled: For each pooled output, the features that went into it.
     """
 
-    def __init__(self, schema: Schema, numbers: Numbers) -> None:
+    def __init__(self, schema: Schema, numbers: NumberEmbeddings) -> None:
         super().__init__()
         self.origin = schema
-        self.runs: list[Runs] = []
+        self.runs: list[ColumnOwners] = []
         self.methods: dict[str, str] = {}
         self.pooled: dict[str, list[str]] = {}
         self.embeddings = nn.ModuleList()
@@ -132,7 +132,7 @@ def warn_of_new_columns(old: Schema, new: Schema) -> None:
 
 
 def _assign(
-    schema: Schema, numbers: Numbers
+    schema: Schema, numbers: NumberEmbeddings
 ) -> list[tuple[NumberEmbedding, list[tuple[Output, int]]]]:
     """Pairs each embedding with its columns. Features with equal templates share one layer."""
     outputs = [o for o in schema.of_kind("dense") if not o.passthrough]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pdp import file_format
 from pdp.errors import DataError, OptionError, SavedFileError
 from pdp.nn import schemas
-from pdp.nn.dense import DEFAULT_NUMBERS, DenseInputs, Numbers, warn_of_new_columns
+from pdp.nn.dense import DEFAULT_NUMBERS, DenseInputs, NumberEmbeddings, warn_of_new_columns
 from pdp.nn.experts import MixtureOfExperts
 from pdp.nn.gating import VariableSelection
 from pdp.nn.layer import FeatureLinear
@@ -65,7 +65,7 @@ class Encoder(PlacedModule):
         schema: Schema,
         *,
         output: OutputForm = "flat",
-        numbers: Numbers = DEFAULT_NUMBERS,
+        numbers: NumberEmbeddings = DEFAULT_NUMBERS,
         embedding_dim: int | Mapping[str, int] | None = None,
         pooling: Pooling | Mapping[str, Pooling] = "mean",
         blocks: Sequence[nn.Module] = (),

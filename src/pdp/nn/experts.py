@@ -14,7 +14,7 @@ from pdp.nn.options import check_options
 from pdp.nn.placement import Constant
 from pdp.nn.tokens import TokenBlock, TokenLayout
 
-# Tokens per tile: enough to pay for gathering an expert's weights, few enough to waste little.
+# The tokens in a tile. Larger tiles gather an expert's weights less often, but need more padding.
 _TILE = 128
 
 

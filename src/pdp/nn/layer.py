@@ -1,6 +1,5 @@
 """The base classes of the learned layers, and how their options are saved without pickle."""
 
-import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -8,7 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
+from pdp.errors import NotFittedError, OptionError, SavedFileError, suggesting_keywords
 
 
 class CheckedModule(nn.Module):
@@ -17,16 +16,8 @@ class CheckedModule(nn.Module):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         init = vars(cls).get("__init__")
-        if init is None or inspect.getfullargspec(init).varkw:
-            return
-        known = list(inspect.signature(init).parameters)[1:]
-
-        @functools.wraps(init)
-        def checked(self: nn.Module, *arguments: Any, **options: Any) -> None:
-            refuse_unknown(cls.__name__, options, known)
-            init(self, *arguments, **options)
-
-        cls.__init__ = checked  # type: ignore[method-assign]
+        if init is not None and not inspect.getfullargspec(init).varkw:
+            cls.__init__ = suggesting_keywords(init)  # type: ignore[method-assign]
 
 
 class Layer(CheckedModule):

@@ -7,17 +7,17 @@ from typing import Any
 from pdp.errors import OptionError, suggest
 
 # A test of a value, and what it asks for in words.
-_Rule = tuple[Callable[[Any], bool], str]
+_Check = tuple[Callable[[Any], bool], str]
 
-_SIZE: _Rule = (
+_SIZE: _Check = (
     lambda value: isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1,
     "a whole number of at least 1",
 )
-_RATE: _Rule = (lambda v: isinstance(v, Real) and 0 <= float(v) < 1, "at least 0 and below 1")
-_POSITIVE: _Rule = (lambda value: isinstance(value, Real) and float(value) > 0, "above 0")
-_FLAG: _Rule = (lambda value: isinstance(value, bool), "True or False")
+_RATE: _Check = (lambda v: isinstance(v, Real) and 0 <= float(v) < 1, "at least 0 and below 1")
+_POSITIVE: _Check = (lambda value: isinstance(value, Real) and float(value) > 0, "above 0")
+_FLAG: _Check = (lambda value: isinstance(value, bool), "True or False")
 
-_RULES: dict[str, _Rule] = {
+_CHECKS: dict[str, _Check] = {
     **dict.fromkeys(["dim", "embedding_dim", "hidden_dim", "output_dim", "projection_dim"], _SIZE),
     **dict.fromkeys(["token_dim", "bins", "experts", "frequencies", "heads", "top_k"], _SIZE),
     "num_features": _SIZE,
@@ -34,8 +34,8 @@ def check_options(
 ) -> None:
     """Refuses a size, rate or flag that is out of range. Those named ``optional`` may be None."""
     for name, value in options.items():
-        if name in _RULES and not (value is None and name in optional):
-            holds, wanted = _RULES[name]
+        if name in _CHECKS and not (value is None and name in optional):
+            holds, wanted = _CHECKS[name]
             if not holds(value):
                 raise option_error(owner, f"{name} must be {wanted}, got {value!r}.")
 

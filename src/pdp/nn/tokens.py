@@ -12,7 +12,7 @@ from pdp.nn.options import check_options, option_error
 from pdp.nn.placement import Constant
 
 # Chooses features by a kind of output ("dense", "id" or "jagged"), or by names or positions.
-Selection = str | Sequence[str | int]
+FeatureSelection = str | Sequence[str | int]
 
 _KINDS = ("dense", "id", "jagged")
 
@@ -39,7 +39,7 @@ class TokenLayout:
             raise option_error(owner, f"there is no feature {feature!r} here. {hint}")
         return self.names.index(feature)
 
-    def select(self, owner: object, features: Selection) -> list[int]:
+    def select(self, owner: object, features: FeatureSelection) -> list[int]:
         """The positions of some features, in the order of the tokens."""
         if not isinstance(features, str):
             chosen = sorted({self.position(owner, feature) for feature in features})
@@ -128,7 +128,7 @@ class Group(TokenBlock):
         blocks: The blocks, in order.
     """
 
-    def __init__(self, features: Selection, blocks: Sequence[nn.Module]) -> None:
+    def __init__(self, features: FeatureSelection, blocks: Sequence[nn.Module]) -> None:
         features = features if isinstance(features, str) else list(features)
         super().__init__(features=features, blocks=check_blocks(self, blocks))
 

@@ -1,4 +1,4 @@
-"""Joins a running Ray cluster, or says in good time why it cannot."""
+"""Joins a running Ray cluster, or fails quickly with the reason."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import ray
 
 from pdp import background
-from pdp.loading.errors import ServiceError
+from pdp.errors import ServiceError
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS = b"\x04"
@@ -21,7 +21,7 @@ _processes: dict[str, int] = {}
 
 
 def current_job() -> str | None:
-    """Tells this process's connection to Ray from any earlier one.
+    """Returns an id that is new for each connection to Ray, or None if there is no connection.
 
     Most of Ray's functions start a cluster when there is no connection, so ask this first.
     """
@@ -79,7 +79,7 @@ def _check_same_cluster(address: str, joined: str | None) -> None:
         actual = ray.get_runtime_context().gcs_address
         ours, theirs = endpoint(address), endpoint(actual)
         # A host has many names, and Ray turns localhost into a routable address.
-        if ours and theirs and ours[1] == theirs[1] and _may_be_one(ours[0], theirs[0]):
+        if ours and theirs and ours[1] == theirs[1] and _may_be_same_host(ours[0], theirs[0]):
             return
     raise ServiceError(
         f"This process is connected to the Ray cluster at {actual}, so it cannot use the one at "
@@ -87,7 +87,7 @@ def _check_same_cluster(address: str, joined: str | None) -> None:
     )
 
 
-def _may_be_one(given: str, actual: str) -> bool:
+def _may_be_same_host(given: str, actual: str) -> bool:
     try:
         one, other = ({row[4][0] for row in socket.getaddrinfo(h, None)} for h in (given, actual))
     except OSError:
@@ -96,7 +96,7 @@ def _may_be_one(given: str, actual: str) -> bool:
 
 
 def _probe(address: str, timeout: float) -> None:
-    """Ray itself would retry for many minutes, and then may end the process."""
+    """Checks that Ray answers there. ``ray.init`` would retry for minutes, and may then exit."""
     where = endpoint(address)
     if where is None:
         raise ServiceError(f"RAY_ADDRESS is {address!r}, but must be the host:port of a cluster.")

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError
 
 import pdp
-from pdp.loading.errors import ServiceError
+from pdp.errors import ServiceError
 from pdp.loading.remote.pool import Pool, last_line
 
 ATTEMPTS = 4
@@ -25,7 +25,7 @@ _EXPECTED = "expected"
 @dataclass
 class _Trainer:
     seen: float = field(default_factory=time.monotonic)
-    programs: set[str] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
 
 
 class _Outcome(NamedTuple):
@@ -36,7 +36,7 @@ class _Outcome(NamedTuple):
 
 
 @dataclass
-class _Result:
+class _Request:
     """A split that is under way or done."""
 
     task: asyncio.Task[_Outcome]
@@ -47,21 +47,21 @@ class Dispatcher:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._pool = Pool(settings["workers"], settings["resources"], settings["timeout"])
-        # Until the first hello, which may never come if the trainer that started this has died.
+        # A placeholder keeps the actor alive until the first hello, or until the timeout.
         self._trainers = {_EXPECTED: _Trainer()}
         self._code: dict[str, Any] = {}
-        self._results: dict[tuple[str, bytes], _Result] = {}
+        self._results: dict[tuple[str, bytes], _Request] = {}
         self._reused = 0
         self._closed = False
-        self._tending = asyncio.get_running_loop().create_task(self._tend())
+        self._maintenance = asyncio.get_running_loop().create_task(self._maintain())
 
     async def hello(self, trainer: str) -> dict[str, Any] | None:
-        """Lets a trainer in, unless this is closing. Every version of pdp must keep this."""
+        """Registers a trainer, or returns None if closing. All versions of pdp must have it."""
         if self._closed:
             return None
         self._seen(trainer)
         self._trainers.pop(_EXPECTED, None)
-        self._pool.problem = None  # The user may have mended it since.
+        self._pool.problem = None  # The user may have fixed it since.
         return {"version": pdp.__version__, "settings": self._settings}
 
     def _seen(self, trainer: str) -> _Trainer:
@@ -69,33 +69,33 @@ class Dispatcher:
         found.seen = time.monotonic()
         return found
 
-    async def beat(self, trainer: str, dropped: list[str]) -> None:
-        """Notes that the trainer is alive, and forgets the programs that it no longer needs."""
-        self._seen(trainer).programs.difference_update(dropped)
+    async def heartbeat(self, trainer: str, dropped: list[str]) -> None:
+        """Notes that the trainer is alive, and forgets the functions that it no longer needs."""
+        self._seen(trainer).functions.difference_update(dropped)
 
     async def leave(self, trainer: str) -> None:
         self._trainers.pop(trainer, None)
 
-    async def knows(self, program: str) -> bool:
-        return program in self._code
+    async def knows(self, function: str) -> bool:
+        return function in self._code
 
-    async def upload(self, trainer: str, program: str, code: bytes) -> None:
-        self._seen(trainer).programs.add(program)
+    async def upload(self, trainer: str, function: str, code: bytes) -> None:
+        self._seen(trainer).functions.add(function)
         # This actor owns the code, so that it outlives the trainer that sent it.
-        self._code.setdefault(program, ray.put(code))
+        self._code.setdefault(function, ray.put(code))
 
     async def run(
-        self, trainer: str, program: str, argument: bytes, again: bool
+        self, trainer: str, function: str, argument: bytes, again: bool
     ) -> list[Any] | ServiceError | None:
-        """A reference to the result in a list, or None if the program must be uploaded first."""
-        self._seen(trainer).programs.add(program)
-        if program not in self._code:
+        """Returns a list of the result's reference, or None if the function is not uploaded."""
+        self._seen(trainer).functions.add(function)
+        if function not in self._code:
             return None
-        key = (program, hashlib.sha256(argument).digest())
+        key = (function, hashlib.sha256(argument).digest())
         result = self._results.get(key)
         if result is None or (again and result.task.done()):
-            work = self._process(program, self._code[program], argument)
-            result = self._results[key] = _Result(asyncio.create_task(work))
+            work = self._process(function, self._code[function], argument)
+            result = self._results[key] = _Request(asyncio.create_task(work))
         elif trainer not in result.taken_by:
             self._reused += 1
         result.taken_by.add(trainer)
@@ -107,17 +107,17 @@ class Dispatcher:
             self._trim()
         return [reference]
 
-    async def _process(self, program: str, code: Any, argument: bytes) -> _Outcome:
+    async def _process(self, function: str, code: Any, argument: bytes) -> _Outcome:
         for _ in range(ATTEMPTS):
             while True:
                 member = await self._pool.borrow()
-                try:  # One that died while it was idle is no fault of this split.
+                try:  # A worker that died while idle does not count as an attempt.
                     await member.actor.__ray_ready__.remote()
                     break
                 except RayError:
                     self._pool.discard(member)
             call = member.actor.run.options(num_returns=2)
-            note, reference = call.remote(program, [code], [program, *self._code], argument)
+            note, reference = call.remote(function, [code], [function, *self._code], argument)
             try:
                 size, fetched = await note
             except RayError as error:
@@ -134,15 +134,15 @@ class Dispatcher:
         )
 
     def _trim(self) -> None:
-        """Keeps the newest results that another trainer with the same program may still ask for."""
+        """Keeps the newest results that another trainer of the same function may still ask for."""
         room = self._settings["reuse_bytes"]
         for key, result in reversed(list(self._results.items())):
             if not result.task.done():
                 continue
-            program, _ = key
+            function, _ = key
             size = None if result.task.exception() else result.task.result().size
             others = self._trainers.keys() - result.taken_by
-            wanted = any(program in self._trainers[name].programs for name in others)
+            wanted = any(function in self._trainers[name].functions for name in others)
             # Even a result of no size costs something to keep.
             if size is not None and wanted and (size := size + 65_536) <= room:
                 room -= size
@@ -158,13 +158,13 @@ class Dispatcher:
         ]
         return {"trainers": len(self._trainers), "workers": workers, "reused": self._reused}
 
-    async def _tend(self) -> None:
+    async def _maintain(self) -> None:
         while self._trainers:
-            self._pool.tend()
+            self._pool.maintain()
             await asyncio.sleep(_TICK_SECONDS)
             oldest = time.monotonic() - self._settings["timeout"]
             self._trainers = {name: t for name, t in self._trainers.items() if t.seen > oldest}
-            in_use = {name for trainer in self._trainers.values() for name in trainer.programs}
+            in_use = {name for trainer in self._trainers.values() for name in trainer.functions}
             self._code = {name: code for name, code in self._code.items() if name in in_use}
             self._trim()
         self._closed = True

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import pdp
-from pdp.loading.errors import ServiceError
+from pdp.errors import ServiceError
 from pdp.loading.remote.worker import Worker
 
 _Actor: Any = ray.remote(Worker)
@@ -18,7 +18,7 @@ _PAUSE_AFTER_FAILED_START = 1.0
 
 
 @dataclass(eq=False)
-class Member:
+class PooledWorker:
     """A worker. ``about`` is empty until it has started."""
 
     actor: Any
@@ -28,61 +28,61 @@ class Member:
     programs_fetched: int = 0
 
 
-def mismatch(where: str, theirs: str, ours: str) -> ServiceError:
+def version_error(where: str, version: str) -> ServiceError:
     return ServiceError(
-        f"The trainer has pdp {ours}, but {where} has pdp {theirs}. Install the same version on "
-        "every machine."
+        f"The trainer has pdp {pdp.__version__}, but {where} has pdp {version}. Install the same "
+        "version on every machine."
     )
 
 
 def last_line(error: BaseException) -> str:
-    """Ray wraps a cause in many lines of its own."""
+    """Extracts the cause from the many lines that Ray wraps around it."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     causes = [line for line in lines if "Error: " in line]
     return (causes or lines or [type(error).__name__])[-1].rstrip(".")
 
 
 class Pool:
-    """Runs in the dispatcher's event loop."""
+    """Starts workers and lends them out. It runs in the dispatcher's event loop."""
 
     def __init__(
         self, size: int | None, resources: dict[str, float] | None, timeout: float
     ) -> None:
         self.size, self.resources, self._timeout = size, resources, timeout
-        self.members: list[Member] = []
+        self.members: list[PooledWorker] = []
         self.problem: ServiceError | None = None
-        self._idle: deque[Member] = deque()
-        self._waiting: deque[asyncio.Future[Member]] = deque()
+        self._idle: deque[PooledWorker] = deque()
+        self._waiting: deque[asyncio.Future[PooledWorker]] = deque()
         self._starting: set[asyncio.Task[None]] = set()
-        self._hopeless_since: float | None = None
+        self._without_workers_since: float | None = None
         self._last_failure = ""
         self._slots: dict[str, int] = {}
 
-    async def borrow(self) -> Member:
-        """The next worker that is free."""
+    async def borrow(self) -> PooledWorker:
+        """Waits for the next free worker."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         self._serve()
         return await turn
 
-    def give_back(self, member: Member) -> None:
+    def give_back(self, member: PooledWorker) -> None:
         self._idle.append(member)
         self._serve()
 
-    def discard(self, member: Member) -> None:
+    def discard(self, member: PooledWorker) -> None:
         self.members.remove(member)
         ray.kill(member.actor)
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Takes in nodes that have joined, and gives up if no worker has started in time."""
         if self.resources is None and self._waiting:
             alive = (node for node in ray.nodes() if node["Alive"])
             self._slots = {n["NodeID"]: int(n["Resources"].get("CPU", 0)) for n in alive}
         if not self._waiting or any(member.about for member in self.members):
-            self._hopeless_since = None
-        elif self._hopeless_since is None:
-            self._hopeless_since = time.monotonic()
-        elif time.monotonic() - self._hopeless_since > self._timeout:
+            self._without_workers_since = None
+        elif self._without_workers_since is None:
+            self._without_workers_since = time.monotonic()
+        elif time.monotonic() - self._without_workers_since > self._timeout:
             free = {k: v for k, v in ray.available_resources().items() if not k.startswith("node:")}
             self._refuse(
                 ServiceError(
@@ -123,12 +123,12 @@ class Pool:
             named = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
             options = {option: others.pop(key) for option, key in named.items() if key in others}
             options |= {"resources": others, "scheduling_strategy": "SPREAD"}
-        member = Member(_Actor.options(**options).remote(), node)
+        member = PooledWorker(_Actor.options(**options).remote(), node)
         self.members.append(member)
         self._starting.add(asyncio.create_task(self._start(member)))
         return True
 
-    async def _start(self, member: Member) -> None:
+    async def _start(self, member: PooledWorker) -> None:
         about = None
         try:
             about = await member.actor.hello.remote()
@@ -143,7 +143,7 @@ class Pool:
                 await asyncio.sleep(_PAUSE_AFTER_FAILED_START)
         if about is not None and about["version"] != pdp.__version__:
             where = f"the worker on {about['host']}"
-            self.problem, about = mismatch(where, about["version"], pdp.__version__), None
+            self.problem, about = version_error(where, about["version"]), None
         self._starting.discard(asyncio.current_task())
         if about is None:
             self.discard(member)

@@ -14,11 +14,10 @@ from ray.exceptions import ObjectLostError, RayActorError, RayError
 
 import pdp
 from pdp import background
-from pdp.errors import OptionError
-from pdp.loading.errors import ServiceError
+from pdp.errors import OptionError, ServiceError
 from pdp.loading.remote.cluster import connect, current_job
 from pdp.loading.remote.dispatcher import ATTEMPTS, Dispatcher
-from pdp.loading.remote.pool import last_line, mismatch
+from pdp.loading.remote.pool import last_line, version_error
 
 NAMESPACE = "pdp"
 _Actor: Any = ray.remote(Dispatcher)
@@ -30,7 +29,7 @@ class Session:
     """One trainer's membership of a job.
 
     Args:
-        programs: Tells the names of the programs that the trainer still holds.
+        functions: Returns the names of the functions that the trainer still holds.
     """
 
     def __init__(
@@ -38,9 +37,9 @@ class Session:
         address: str,
         job_name: str | None,
         settings: dict[str, Any],
-        programs: Callable[[], Collection[str]],
+        functions: Callable[[], Collection[str]],
     ) -> None:
-        self._address, self._settings, self._programs = address, settings, programs
+        self._address, self._settings, self._functions = address, settings, functions
         self._timeout = settings["timeout"]
         self._trainer = uuid.uuid4().hex
         self._name = f"private/{self._trainer}" if job_name is None else f"job/{job_name}"
@@ -49,8 +48,10 @@ class Session:
         self._announced: set[str] = set()
         self._silent_seconds = 0.0
         self._dispatcher = self._join()
-        self._heart = threading.Thread(target=self._beat, name="pdp-service", daemon=True)
-        self._heart.start()
+        self._heartbeats = threading.Thread(
+            target=self._send_heartbeats, name="pdp-service", daemon=True
+        )
+        self._heartbeats.start()
         # Registered after Ray's own handler, so it runs while Ray still does.
         atexit.register(self.close)
 
@@ -63,8 +64,8 @@ class Session:
         atexit.unregister(self.close)
         alive = self.alive
         self._closed.set()
-        if self._process == os.getpid() and threading.current_thread() is not self._heart:
-            self._heart.join()
+        if self._process == os.getpid() and threading.current_thread() is not self._heartbeats:
+            self._heartbeats.join()
         if alive:
             with contextlib.suppress(RayError):
                 ray.wait([self._dispatcher.leave.remote(self._trainer)], timeout=2)
@@ -98,21 +99,20 @@ class Session:
         )
 
     def _find_or_start(self) -> Any:
-        with contextlib.suppress(ValueError):
-            return ray.get_actor(self._name, namespace=NAMESPACE)
         return _Actor.options(
             name=self._name,
             namespace=NAMESPACE,
+            get_if_exists=True,
             lifetime="detached",
             num_cpus=0,
-            # The head is the one node that a cluster cannot outlive.
+            # It runs on the head, because the cluster ends anyway if that node dies.
             resources={"node:__internal_head__": 0.001},
             max_concurrency=100_000,
         ).remote(self._settings)
 
     def _check(self, answer: dict[str, Any]) -> None:
         if answer["version"] != pdp.__version__:
-            raise mismatch(f"the cluster at {self._address}", answer["version"], pdp.__version__)
+            raise version_error(f"the cluster at {self._address}", answer["version"])
         for name, value in self._settings.items():
             if (running := answer["settings"][name]) != value:
                 raise OptionError(
@@ -125,15 +125,15 @@ class Session:
             if self._dispatcher is dead:
                 self._dispatcher = self._join()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._closed.wait(min(self._timeout / 6, _MOST_SECONDS_BETWEEN_BEATS)):
             if not self.alive:
                 return
-            dropped = self._announced.difference(self._programs())
+            dropped = self._announced.difference(self._functions())
             self._announced.difference_update(dropped)
             # A dead dispatcher answers with an error, and the next request starts another.
             with contextlib.suppress(RayError):
-                answer = self._dispatcher.beat.remote(self._trainer, list(dropped))
+                answer = self._dispatcher.heartbeat.remote(self._trainer, list(dropped))
                 # Counted in polls, so that a process that was paused does not blame the cluster.
                 while self.alive and not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
                     self._silent_seconds += _POLL_SECONDS
@@ -167,18 +167,18 @@ class Session:
             "the cluster with `ray status`."
         ) from cause
 
-    def run(self, program: str, code: Callable[[], bytes], argument: bytes) -> Any:
-        """What the program gives for this argument on some worker. It may be read-only."""
+    def run(self, function: str, code: Callable[[], bytes], argument: bytes) -> Any:
+        """Calls the function on some worker and returns its result, which may be read-only."""
 
         def request(dispatcher: Any, again: bool) -> Any:
             def ask() -> Any:
-                self._announced.add(program)
-                return self._get(dispatcher.run.remote(self._trainer, program, argument, again))
+                self._announced.add(function)
+                return self._get(dispatcher.run.remote(self._trainer, function, argument, again))
 
             while (answer := ask()) is None:
                 with self._lock:  # One thread uploads, and the others then find it there.
-                    if not self._get(dispatcher.knows.remote(program)):
-                        self._get(dispatcher.upload.remote(self._trainer, program, code()))
+                    if not self._get(dispatcher.knows.remote(function)):
+                        self._get(dispatcher.upload.remote(self._trainer, function, code()))
             return answer if isinstance(answer, Exception) else self._get(answer[0])
 
         result = self._with_retries(request)

@@ -1,4 +1,4 @@
-"""The actor that runs a trainer's programs, one split at a time."""
+"""The actor that runs a trainer's functions, one split at a time."""
 
 import importlib
 import os
@@ -11,13 +11,13 @@ from typing import Any
 import ray
 
 import pdp
-from pdp.loading.errors import ServiceError
+from pdp.errors import ServiceError
 from pdp.sources.storage.retrying import MissingFileError
 
 
 class Worker:
     def __init__(self) -> None:
-        self._programs: dict[str, Callable[[Any], Any]] = {}
+        self._functions: dict[str, Callable[[Any], Any]] = {}
 
     def hello(self) -> dict[str, Any]:
         """Describes this worker. Every version of pdp must keep this method and its ``version``."""
@@ -35,17 +35,17 @@ class Worker:
     def run(
         self, name: str, code: list[Any], in_use: Collection[str], argument: bytes
     ) -> tuple[tuple[int | None, int], Any]:
-        """A note for the dispatcher, and the result or the error for the trainer.
+        """Returns a note for the dispatcher, and the result or the error for the trainer.
 
-        ``code`` holds a reference, so that the program is fetched only if it is new here. The note
-        is the size of the result, or None after an error, and the number of programs fetched.
+        ``code`` holds a reference, so that the function is fetched only if it is new here. The note
+        is the size of the result, or None after an error, and the number of functions fetched.
         """
-        self._programs = {key: kept for key, kept in self._programs.items() if key in in_use}
-        fetched = int(name not in self._programs)
+        self._functions = {key: kept for key, kept in self._functions.items() if key in in_use}
+        fetched = int(name not in self._functions)
         try:
             if fetched:
-                self._programs[name] = _unpickled(ray.get(code[0]))
-            result = self._programs[name](_unpickled(argument))
+                self._functions[name] = _unpickled(ray.get(code[0]))
+            result = self._functions[name](_unpickled(argument))
         except Exception as error:
             return (None, fetched), _portable(error)
         return (getattr(result, "nbytes", 0), fetched), result

@@ -1,4 +1,4 @@
-"""What the layers on series share."""
+"""The base class and helpers of the layers on series."""
 
 import math
 from typing import Any

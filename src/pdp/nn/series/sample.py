@@ -16,7 +16,7 @@ def safe_sqrt(values: Tensor) -> Tensor:
     return values.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-class Sample:
+class WindowValues:
     """The values of each window that are not missing, moved to its front.
 
     A statistic of too few values is an arbitrary number, which the caller must mask.

@@ -85,11 +85,8 @@ class Differences(SeriesLayer):
         impute: float = 0.0,
     ) -> None:
         super().__init__(impute)
-        self.distances, self.order, self.include_current = (
-            as_list(distances),
-            order,
-            include_current,
-        )
+        self.distances = as_list(distances)
+        self.order, self.include_current = order, include_current
         self._check_counts("distances")
         options.check_integer(self, "order", 1)
         options.check_flag(self, "include_current")

@@ -13,7 +13,7 @@ from pdp.features import options
 from pdp.features.series import statistics
 from pdp.features.series.kernel import SPECTRA
 from pdp.nn.series.base import SeriesLayer, as_list, trailing_windows
-from pdp.nn.series.sample import Sample, divide, safe_sqrt
+from pdp.nn.series.sample import WindowValues, divide, safe_sqrt
 
 
 class _WindowLayer(SeriesLayer):
@@ -41,7 +41,7 @@ class WindowStats(_WindowLayer):
             options.refuse(self, "stats", "a list of names such as ['mean', 'std']")
 
     def _compute(self, series: Tensor) -> Tensor:
-        sample, columns = Sample(series), []
+        sample, columns = WindowValues(series), []
         for name, parameter in self._parsed:
             few = sample.count < statistics.least_values(name, parameter)
             columns.append(sample.statistic(name, parameter).masked_fill(few, math.nan))
@@ -97,7 +97,7 @@ class FFTFeatures(_WindowLayer):
             return (
                 triples * (ranked > 100 * torch.finfo(power.dtype).eps ** 2)[..., None]
             ).flatten(-2)
-        sample, half = Sample(power), steps // 2
+        sample, half = WindowValues(power), steps // 2
         shape = [
             sample.mean,
             sample.quantile(0.5),
