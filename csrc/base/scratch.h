@@ -14,10 +14,10 @@ class Scratch {
   // The end, with room for `more` elements after it. Earlier pointers become invalid.
   T* room(size_t more) {
     if (size + more >= capacity_) [[unlikely]] {
-      capacity_ = std::max(2 * capacity_, size + more + 1);
-      std::unique_ptr<T[]> grown(new T[capacity_]);
+      const size_t capacity = std::max(2 * capacity_, size + more + 1);
+      std::unique_ptr<T[]> grown(new T[capacity]);
       std::copy_n(data(), size, grown.get());
-      data_ = std::move(grown);
+      data_ = std::move(grown), capacity_ = capacity;
     }
     return data() + size;
   }
