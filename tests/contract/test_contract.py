@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import pdp
-from pdp.features.kinds import BUILT_IN
+from pdp.features.kinds import built_in_kinds
 from pdp.preprocessor import pipeline_of
 from tests.contract.case import ROWS, all_cases
 from tests.helpers import assert_same, tensors_of
@@ -50,7 +50,7 @@ def write_csv(path, rows):
 
 def test_every_kind_has_a_case():
     covered = {spec.kind for case in CASES for spec in case.unfitted().features.values()}
-    assert set(BUILT_IN) <= covered
+    assert set(built_in_kinds()) <= covered
 
 
 def test_the_batch_matches_the_schema(case, pre, whole):

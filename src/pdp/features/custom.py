@@ -9,10 +9,10 @@ from typing import Any, Self, dataclass_transform
 from torch import Tensor
 
 from pdp.errors import OptionError
-from pdp.features import HOMES, options
+from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.custom_calls import FORMS, Summarize, UserMethods
-from pdp.features.kinds import FeatureType
+from pdp.features.kinds import FeatureType, is_built_in
 from pdp.features.scope import Lowered, Place, Scope
 from pdp.program import steps
 from pdp.program.nodes import Call
@@ -47,7 +47,7 @@ class CustomFeature(Feature):
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None and not (isinstance(kind, str) and kind):
             raise OptionError(f"{cls.__name__}: kind must be text that is not empty, got {kind!r}.")
-        if kind is not None and kind.lower() in (*HOMES, *FeatureType):
+        if kind is not None and (kind.lower() in list(FeatureType) or is_built_in(kind.lower())):
             raise OptionError(f"The kind {kind!r} is built in. Pick another name.")
         for name in inspect.get_annotations(cls):
             if name == "kind" or (name != "lower" and callable(getattr(CustomFeature, name, None))):

@@ -3,15 +3,14 @@
 import dataclasses
 import importlib
 import json
+import pkgutil
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
+from pdp import features
 from pdp.errors import OptionError, suggest
-from pdp.features import HOMES
 from pdp.features.base import REGISTERED, Feature
-
-BUILT_IN = tuple(kind for kind, home in HOMES.items() if home.startswith("pdp.features."))
 
 
 class FeatureType(StrEnum):
@@ -25,15 +24,31 @@ class FeatureType(StrEnum):
     PASSTHROUGH = "passthrough"
 
 
+def _modules() -> dict[str, str]:
+    found = pkgutil.iter_modules(features.__path__)
+    return {module.name: f"{features.__name__}.{module.name}" for module in found}
+
+
+def is_built_in(name: str) -> bool:
+    """Whether pdp has a kind of this name. If so, the kind is registered from now on."""
+    if home := features.HOMES.get(name) or _modules().get(name):
+        importlib.import_module(home)
+    return name in REGISTERED and REGISTERED[name].__module__ == home
+
+
+def built_in_kinds() -> list[str]:
+    """The kinds of this package. It imports all of them."""
+    return list(filter(is_built_in, _modules()))
+
+
 def kind_named(name: object) -> type[Feature]:
     if isinstance(name, str) and name not in REGISTERED:
         name = "date" if name.lower() == FeatureType.DATETIME else name.lower()
-        if name in HOMES:
-            importlib.import_module(HOMES[name])
-    if not isinstance(name, str) or name not in REGISTERED:
+    if not (isinstance(name, str) and (name in REGISTERED or is_built_in(name))):
+        hint = suggest(name, sorted({*built_in_kinds(), *REGISTERED}))
         raise OptionError(
-            f"There is no feature kind {name!r}. {suggest(name, {*BUILT_IN, *REGISTERED})} If it "
-            "is a kind of your own, import the module that defines it first."
+            f"There is no feature kind {name!r}. {hint} If it is a kind of your own, import the "
+            "module that defines it first."
         )
     return REGISTERED[name]
 

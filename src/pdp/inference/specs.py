@@ -14,7 +14,7 @@ from typing import Any
 
 from pdp.errors import OptionError, PdpError, suggest
 from pdp.features.base import Feature
-from pdp.features.kinds import BUILT_IN, kind_named, to_feature
+from pdp.features.kinds import kind_named, to_feature
 from pdp.features.label import Label, LabelSpec
 from pdp.inference.advice import DECLARED, dropped
 from pdp.printing import printable
@@ -174,4 +174,4 @@ class SpecFile:
 
 
 def _is_ours(feature: Feature) -> bool:
-    return feature.kind in BUILT_IN or type(feature).__module__.startswith("pdp.features.")
+    return kind_named(feature.kind).__module__.startswith("pdp.features.")
