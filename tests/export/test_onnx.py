@@ -56,7 +56,8 @@ def test_extreme_numbers(tmp_path):
     ]
     signed = [*sizes, *(-size for size in sizes), 0, math.nan]
     columns = {"x": signed, "size": [*sizes, *sizes, 1, 1], "share": [0, 1, 1e-9, 0.3, 0.5] * 6}
-    reads = {"log": "size", "box_cox": "size", "sqrt": "size", "logit": "share"}
+    domains = {name: definition.domain for name, definition in TRANSFORMS.items()}
+    reads = {n: "size" if high > 1 else "share" for n, (low, high) in domains.items() if low >= 0}
     features = {
         str(name): pdp.NumericalFeature(column=reads.get(name, "x"), transform=name, scale=None)
         for name in TRANSFORMS
