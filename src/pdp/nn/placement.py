@@ -20,22 +20,27 @@ class Constant(nn.Module):
 
     def __init__(self, values: Any, dtype: torch.dtype = torch.int64) -> None:
         super().__init__()
-        self.values = self._copy = torch.as_tensor(values, dtype=dtype, device="cpu")
+        self.values = torch.as_tensor(values, dtype=dtype, device="cpu")
+        self._copy: Tensor | None = None
+
+    @property
+    def _latest(self) -> Tensor:
+        return self.values if self._copy is None else self._copy
 
     def on(self, device: torch.device) -> Tensor:
         """The values on a device. FSDP and ``assign=True`` move weights without telling a layer."""
-        if (copy := self._copy).device == device:
+        if (copy := self._latest).device == device:
             return copy
         if torch.compiler.is_compiling() or is_tracing() or device.type == "meta":
             return self.values.to(device)
         # A later training step could not use a copy that was made in inference mode.
         with torch.inference_mode(False):
-            copy = self._copy = self.values.to(device)
-        return copy
+            self._copy = None if device.type == "cpu" else self.values.to(device)
+        return self._latest
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Moving now spares a compiled graph a copy in every call.
-        self.on(fn(torch.empty(0, device=self._copy.device)).device)
+        self.on(fn(torch.empty(0, device=self._latest.device)).device)
         return self
 
     def extra_repr(self) -> str:
