@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,9 +16,6 @@ from tests.helpers import assert_same
 CASES = all_cases()
 # Why each case that ONNX cannot express is refused.
 NOT_IN_ONNX = {
-    "text_ids": "ascii_only=True",
-    "text_bags": "ascii_only=True",
-    "text_of_numbers": "ascii_only=True",
     "time series": "windows",
     "time series windows": "windows",
 }
@@ -90,10 +86,7 @@ def test_onnx_preserves_output_or_is_refused_by_name(case, tmp_path):
         with pytest.raises(pdp.PdpError, match=f"Feature ({names}) .*ONNX.*{why}.*inputs='batch'"):
             pdp.export(case.fitted(), tmp_path / "model.onnx")
         assert not list(tmp_path.iterdir())
-        if why != "ascii_only=True":
-            return
-        remedy = {"ascii_only": True, "strip_accents": False}
-        case = replace(case, features={n: replace(f, **remedy) for n, f in case.features.items()})
+        return
     pre = case.fitted()
     runtime = opened(pre, tmp_path)
     for start, stop in [(0, ROWS), (ROWS - 13, ROWS), (0, 0), *((i, i + 1) for i in range(5))]:

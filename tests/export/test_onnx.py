@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import unicodedata
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import product
@@ -11,6 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import TensorProto, helper, load, save
 from torch import nn
 from torch.testing import assert_close
 
@@ -26,6 +30,7 @@ from tests.export.helpers import (
     orders,
     orders_preprocessor,
     run_onnx,
+    session,
 )
 
 
@@ -134,19 +139,68 @@ def test_tokens_agree(punctuation, tmp_path):
     pieces = [*map(chr, range(128)), *"ÉéΣ日😀\u0301\xa0\x85", *[" ", "The", "a", "b", "it's"] * 20]
     texts = [*random_texts(pieces, 200, 17), None, "say <missing> it", " ", "!"]
     variants = [
-        {},
+        {"ascii_only": True},
         {"stop_words": "english", "min_word_length": 2, "ngrams": (2, 3)},
         {"lowercase": False, "ngrams": 2, "max_length": 5, "keep": "last"},
         {"analyzer": "char", "ngrams": (2, 3), "output": "padded", "max_length": 9},
         {"analyzer": "char_wb", "ngrams": (4, 5)},
         {"output": "tfidf", "norm": "l1", "max_size": 30},
     ]
-    text = pdp.TextFeature(column="x", ascii_only=True, punctuation=punctuation)
+    text = pdp.TextFeature(column="x", punctuation=punctuation)
     features = {str(index): replace(text, **own) for index, own in enumerate(variants)}
     pre = pdp.Preprocessor(features).fit({"x": texts})
     runtime = opened(pre, tmp_path)
     for own in (texts, [None], []):
         assert_same_in_onnx(runtime, pre, {"x": own})
+
+
+# What these become depends on their neighbours: sigmas, marks, and parts that compose.
+IN_CONTEXT = (
+    "aAeEΣΣσΑ'._ \t\xa0\u2000\xad<=İßǅÅᾈ가각か"
+    "\u0301\u0302\u0304\u0308\u0323\u0327\u0338\u0344\u0345\u05b4\u0915\u093c\u0958\u0cc2\u0cc6"
+    "\u0cd5\u0dca\u0dcf\u0dd9\u0f73\u1100\u1161\u11a8\u212b\u302e\u3099"
+    "\U00011099\U000110ba\U00010400\U0001d15e\U0001d165\U0002f800"
+    # These are newer than Unicode 14, and so their classes and parts must not count.
+    "\U0001e08f\U000105c9\U000105d2\u0307"
+)
+
+
+def test_text_from_all_planes_has_the_same_tokens(tmp_path):
+    text = pdp.TextFeature(column="x", hash_buckets=2**40)
+    features = {
+        "default": text,
+        "stripped": replace(text, strip_accents=True, punctuation="tokens"),
+        "cased": replace(text, lowercase=False, punctuation="keep"),
+        "removed": replace(text, punctuation="remove"),
+    }
+    pre = pdp.Preprocessor(features).fit({"x": ["a"]})
+    runtime = opened(pre, tmp_path)
+    letters = st.sampled_from(IN_CONTEXT) | st.characters(codec="utf-8")
+
+    @given(st.lists(st.lists(letters, max_size=12).map("".join), min_size=1, max_size=20))
+    def agree(texts):
+        assert_same_in_onnx(runtime, pre, {"x": texts})
+
+    agree()
+    assert_same_in_onnx(runtime, pre, {"x": random_texts(IN_CONTEXT, 2000, 9)})
+
+
+def test_every_character_that_changes_has_the_same_tokens(tmp_path):
+    forms = [(c, unicodedata.normalize("NFD", c)) for c in map(chr, range(0x30000))]
+    texts = [f"{c}Σ{parts}" for c, parts in forms if c.lower() != parts or c != parts]
+    pre = pdp.Preprocessor({"x": pdp.TextFeature(punctuation="keep")}).fit({"x": texts})
+    assert_same_in_onnx(opened(pre, tmp_path), pre, {"x": texts})
+
+
+def test_text_that_is_not_utf8_fails_the_run(tmp_path):
+    pdp.export(pdp.Preprocessor({"x": "text"}).fit({"x": ["a"]}), path := tmp_path / "model.onnx")
+    for bad in (b"\xff", b"a\x80", b"\xc3", b"\xe0\x80\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"):
+        # Python can feed only valid text, so the bytes go in as the input's default.
+        model = load(path)
+        model.graph.initializer.append(helper.make_tensor("x", TensorProto.STRING, [1], [bad]))
+        save(model, tmp_path / "bad.onnx")
+        with pytest.raises(Exception, match="Feature 'x': a text is not UTF-8"):
+            session(tmp_path / "bad.onnx").run(None, {})
 
 
 @pytest.mark.parametrize(

@@ -271,14 +271,7 @@ class TextFeature(LookupFeature, kind="text"):
             name: getattr(self, name)
             for name in ("lowercase", "strip_accents", "ascii_only", "punctuation")
         }
-        plain: dict[str, Any] = {
-            "analyzer": "word",
-            "shortest_ngram": 1,
-            "longest_ngram": 1,
-            "min_word_length": 1,
-            "limit": 0,
-        }
-        return steps.tokenize(text, **own | plain | others)
+        return steps.tokenize(text, **own | others)
 
     def _stop_words(self) -> steps.Table | None:
         """They are cut and normalised as the texts are."""

@@ -170,7 +170,9 @@ def fold(positions: Node, folds: int, seed: int, given: Node | None = None) -> N
 
 
 def tokenize(text: Node, stop_words: Table | None = None, **options: Any) -> Node:
-    """The tokens of a text. The options are ``TextOptions`` in csrc/kernels/text/tokenizer.h."""
+    """The tokens of a text, by default words. See ``TextOptions`` in csrc/kernels/text."""
+    sizes = {"shortest_ngram": 1, "longest_ngram": 1, "min_word_length": 1, "limit": 0}
+    options = {"analyzer": "word"} | sizes | options
     return _node("tokenize", text, **options, **(stop_words._asdict() if stop_words else {}))
 
 

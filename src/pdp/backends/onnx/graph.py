@@ -56,6 +56,13 @@ class Value:
     def indexes(self) -> "Value":
         return self.graph("Range", 0, self.size(), 1)
 
+    def running_count(self, exclusive: int = 0) -> "Value":
+        return self.graph("CumSum", self.cast(INT64), 0, exclusive=exclusive)
+
+    def sort_order(self) -> "Value":
+        """Equal values keep their order."""
+        return self.graph.several(2, "TopK", self, self.shape(), largest=0)[1]
+
     def any(self) -> "Value":
         return self.graph("ReduceSum", self.cast(INT64).flat(), keepdims=0) > 0
 

@@ -48,22 +48,23 @@ def respell(g: Graph, texts: Value) -> Value:
     return texts
 
 
-def _keys(g: Graph, table: Table) -> list[bytes]:
+def _keys(g: Graph, table: Table) -> dict[bytes, int]:
     data = table.key_data.tobytes()
     keys = [data[start:end] for start, end in pairwise(table.key_offsets.tolist())]
     try:
         b" ".join(keys).decode()
     except UnicodeDecodeError:
         raise g.refusal("its values are bytes that are not UTF-8 text.") from None
-    return keys
+    return {key: index for index, key in enumerate(keys)}
 
 
-def _indexes(g: Graph, texts: Value, keys: list[bytes]) -> Value:
-    """Returns the index of each text among the keys, or -1."""
-    if not keys:
-        return texts.filled(-1)
-    table = {"keys_strings": keys, "values_int64s": range(len(keys)), "default_int64": -1}
-    return g("LabelEncoder", texts, domain="ai.onnx.ml", **table)
+def mapped(g: Graph, keys: Value, table: dict[bytes, int] | dict[int, int]) -> Value:
+    """Returns the table's value for each key, or -1."""
+    if not table:
+        return keys.filled(-1)
+    kind = "strings" if isinstance(next(iter(table)), bytes) else "int64s"
+    pairs = {f"keys_{kind}": list(table), "values_int64s": list(table.values())}
+    return g("LabelEncoder", keys, domain="ai.onnx.ml", default_int64=-1, **pairs)
 
 
 @step
@@ -78,10 +79,10 @@ def lookup(g: Graph, text: Operand, **options: Any) -> Operand:
             "Fit with None in its place."
         )
     plain = respell(g, text.values) if table.respell else text.values
-    index = _indexes(g, plain, keys)
+    index = mapped(g, plain, keys)
     if table.respell and any(map(_RESPELLED.fullmatch, keys)):
         # partial_fit can add a key in another spelling, and that one wins.
-        own = _indexes(g, text.values, keys)
+        own = mapped(g, text.values, keys)
         index = (own < 0).choose(index, own)
     unknown = g.constant(UNKNOWN_ID)
     if buckets > 1:

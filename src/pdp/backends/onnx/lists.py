@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pdp.backends.onnx.graph import DOUBLE, INT64, Graph, Value
+from pdp.backends.onnx.graph import DOUBLE, Graph, Value
 from pdp.backends.onnx.numbers import to_float
 from pdp.backends.onnx.translation import Operand, step
 
@@ -97,4 +97,4 @@ def to_vector(g: Graph, numbers: Operand, width: int) -> Operand:
     values = g.checked(to_float(g, numbers.values), bad, f"a vector does not have {width} values")
     # Row 0 is the zeros that stand in for a missing vector.
     vectors = g("Reshape", g("Concat", np.zeros(width, np.float32), values, axis=0), [-1, width])
-    return Operand(vectors[present.choose(g("CumSum", present.cast(INT64), 0), 0)])
+    return Operand(vectors[present.choose(present.running_count(), 0)])

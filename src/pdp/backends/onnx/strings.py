@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from pdp.backends.onnx.graph import INT64, UINT64, Graph, Value
-from pdp.backends.onnx.lists import starts, totals
+from pdp.backends.onnx.lists import selected, starts, totals
 from pdp.backends.onnx.translation import Operand
 
 BYTES = np.array([bytes([byte]) for byte in range(256)], object)
+# UTF-8's lead prefix, and the weight of a byte, by how many bytes of the character follow it.
+_LEADS, _UNITS = [0, 0xC0, 0xE0, 0xF0], [1, 64, 64**2, 64**3]
 _P1, _P2, _P3, _P4, _P5 = map(
     np.uint64,
     (
@@ -78,10 +80,30 @@ def bytes_of(g: Graph, texts: Value) -> Operand:
     return grouped(g, found, owners, texts)
 
 
+def codes_of(g: Graph, texts: Value) -> Operand:
+    """Returns the code points of each text, as lists of integers."""
+    data, invalid = bytes_of(g, texts), ~matches(g, texts, r"[^\x{d800}-\x{dfff}]*")
+    leads = ~(g.checked(data.values, invalid, "a text is not UTF-8") / 64).equals(2)
+    firsts, owners = selected(g, data, leads), leads.running_count() - 1
+    sizes = totals(g, firsts.values, owners)
+    bits = data.values - leads.choose(g.constant(_LEADS)[sizes - 1][owners], 0x80)
+    units = g.constant(_UNITS)[g("CumSum", sizes, 0)[owners] - 1 - owners.indexes()]
+    return firsts._replace(values=totals(g, sizes, owners, bits * units))
+
+
+def characters_of(g: Graph, codes: Value) -> Value:
+    """Returns each code point as a string."""
+    spelled = g.constant(BYTES)
+    tails = g("ReduceSum", (codes.column() >= [0x80, 0x800, 0x10000]).cast(INT64), [1], keepdims=0)
+    texts = spelled[codes / g.constant(_UNITS)[tails] + g.constant(_LEADS)[tails]]
+    for tail in (2, 1, 0):
+        texts = texts.followed_by((tails > tail).choose(spelled[codes / 64**tail % 64 + 0x80], b""))
+    return texts
+
+
 def grouped(g: Graph, values: Value, owners: Value, like: Value) -> Operand:
     """Returns a list for each index of ``like``, of the values that it owns, in their order."""
-    order = g.several(2, "TopK", owners, owners.shape(), largest=0)[1]
-    return Operand(values[order], totals(g, like, owners))
+    return Operand(values[owners.sort_order()], totals(g, like, owners))
 
 
 def xxh64(g: Graph, texts: Value, seed: int) -> Value:

@@ -1,17 +1,19 @@
-"""Cuts text into tokens, as csrc/kernels/text/tokenizer.cpp does with ``ascii_only``."""
+"""Cuts text into tokens, as csrc/kernels/text/tokenizer.cpp does."""
 
 from typing import Any
 
-from pdp.backends.onnx.graph import Graph, Value
-from pdp.backends.onnx.keys import lookup
-from pdp.backends.onnx.lists import item_places, selected, totals, trim
-from pdp.backends.onnx.strings import BYTES, bytes_of, cut, grouped, joined, matches
+import numpy as np
+from numpy.typing import NDArray
+
+from pdp.backends.onnx import unicode
+from pdp.backends.onnx.graph import INT64, Graph, Value
+from pdp.backends.onnx.keys import lookup, mapped
+from pdp.backends.onnx.lists import item_places, selected, starts, totals, trim
+from pdp.backends.onnx.strings import characters_of, codes_of, cut, grouped, joined, matches
 from pdp.backends.onnx.translation import Operand, step
+from pdp.backends.onnx.unicode import CASED, CODES, IGNORED, MARK, PUNCTUATION, SPACE, WORD
 from pdp.program.steps import Table
 from pdp.schema import UNKNOWN_ID
-
-_SPACES = b" \t\n\v\f\r"
-_PUNCTUATION = bytes(b for b in range(128) if not (chr(b).isalnum() or b in _SPACES + b"_"))
 
 
 def _by_row(g: Graph, words: Operand, parts: Operand) -> Operand:
@@ -19,22 +21,81 @@ def _by_row(g: Graph, words: Operand, parts: Operand) -> Operand:
     return parts._replace(lengths=totals(g, words.lengths, item_places(g, words)[0], parts.lengths))
 
 
-def _words(g: Graph, texts: Value, punctuation: str) -> Operand:
-    words = cut(g, texts, _SPACES)
+def _entries(g: Graph, table: NDArray[Any], codes: Value) -> Value:
+    """Returns ``table[codes]``. The file holds each distinct page of 128 entries once."""
+    seen: dict[bytes, int] = {}
+    pages = [seen.setdefault(p.tobytes(), len(seen)) for p in table.astype("i2").reshape(-1, 128)]
+    page = g.constant(np.array(pages, "i2"))[codes / 128].cast(INT64)
+    return g.constant(np.frombuffer(b"".join(seen), "i2"))[page * 128 + codes % 128].cast(INT64)
+
+
+def _before(values: Value, among: Value) -> Value:
+    """Returns each place's nearest earlier value where ``among`` is true. It wraps around."""
+    return values.kept(among)[among.running_count(exclusive=1) - 1]
+
+
+def _normalized(g: Graph, codes: Value, **options: bool) -> Value:
+    """Does what ``normalize`` in csrc/kernels/text/unicode.cpp does. The codes end with a space."""
+    rules, new = unicode.rules(options["ascii_only"]), unicode.replacements(**options)
+    if options["lowercase"]:
+        cases = _entries(g, rules.cases, codes)
+        cased, counts = cases.equals(CASED), ~cases.equals(IGNORED)
+        later = cased.kept(counts)
+        final = _before(cased, counts) & ~later[counts.running_count() - later.size()]
+        codes = (final & codes.equals(ord("Σ"))).choose(ord("ς"), codes)
+    # A character has at most four parts. The last row, at -1, is for those that stay as they are.
+    table = np.array([[*own, -1, -1, -1, -1][:4] for own in [*new.values(), []]], np.int32)
+    row = mapped(g, codes, {code: index for index, code in enumerate(new)})
+    stays = (row < 0).column() & (np.arange(4) == 0)
+    codes = stays.choose(codes.column(), g.constant(table)[row].cast(INT64)).flat()
+    codes = codes.kept(codes >= 0)
+    if not rules.composites:
+        return codes
+    classes = _entries(g, rules.classes, codes)
+    codes = codes[(classes.equals(0).running_count() * 256 + classes).sort_order()]
+
+    def compose(codes: Value, _: Value) -> list[Value]:
+        """Joins each starter (a character of class 0) with the first that can join it."""
+        classes, at = _entries(g, rules.classes, codes), codes.indexes()
+        starter, previous = _before(at, classes.equals(0)), classes[at - 1]
+        made = mapped(g, codes[starter] * CODES + codes, rules.composites)
+        joins = (made >= 0) & (previous.equals(0) | (previous < classes))
+        firsts = at.kept(joins)[g.several(2, "Unique", starter.kept(joins))[1]]
+        codes = g("ScatterElements", codes, starter[firsts], made[firsts])
+        return [codes.kept(totals(g, at, firsts).equals(0)), joins]
+
+    return g.loop(lambda _, joins: joins, compose, codes, codes >= 0)[0]
+
+
+def _words(g: Graph, texts: Value, punctuation: str, **options: bool) -> Operand:
+    """Returns the words of each text, as ``rewrite_unicode`` in the native tokenizer finds them."""
+    # Reading a string takes a turn of a loop per byte, so only distinct, short pieces are read.
+    pieces = cut(g, texts, b" \t\n\r")
+    distinct, _, inverse = g.several(3, "Unique", pieces.values)
+    codes = _normalized(g, codes_of(g, distinct.followed_by(b" ")).values, **options)
+    kinds = _entries(g, unicode.rules(options["ascii_only"]).kinds, codes)
     if punctuation == "remove":
-        whole = joined(g, cut(g, words.values, _PUNCTUATION + b"_"))
-        return selected(g, words._replace(values=whole), ~whole.equals(b""))
-    if punctuation == "keep":
-        return words
-    return _by_row(g, words, cut(g, words.values, _PUNCTUATION, keep=punctuation == "tokens"))
+        kinds = codes.equals(ord("_")).choose(PUNCTUATION, kinds)
+    # A mark goes wherever the character under it went. After a space, it is punctuation.
+    marks = kinds.equals(MARK)
+    under = _before(kinds, ~marks)
+    kinds = marks.choose(under.equals(SPACE).choose(PUNCTUATION, under), kinds)
+    breaks, signs = kinds.equals(SPACE), kinds.equals(PUNCTUATION)
+    shown = ~breaks if punctuation in ("keep", "tokens") else kinds.equals(WORD)
+    if punctuation in ("split", "tokens"):
+        breaks |= ~marks & (signs | signs[signs.indexes() - 1])
+    _, firsts, _, sizes = g.several(4, "Unique", breaks.running_count().kept(shown))
+    words = joined(g, Operand(characters_of(g, codes.kept(shown)), sizes))
+    counts = totals(g, distinct, codes.equals(ord(" ")).running_count().kept(shown)[firsts])
+    room = g("Range", 0, g("ReduceSum", counts[inverse], keepdims=0), 1)
+    owners, places = item_places(g, Operand(room, counts[inverse]))
+    words = words[starts(g, counts)[inverse][owners] + places]
+    return _by_row(g, pieces, Operand(words, counts[inverse]))
 
 
 def _characters(g: Graph, texts: Value) -> Operand:
-    data = bytes_of(g, texts)
-    leads = ~(data.values / 64).equals(2)
-    firsts = selected(g, data, leads)
-    sizes = totals(g, firsts.values, g("CumSum", leads.choose(1, 0), 0) - 1)
-    return firsts._replace(values=joined(g, Operand(g.constant(BYTES)[data.values], sizes)))
+    codes = codes_of(g, texts)
+    return codes._replace(values=characters_of(g, codes.values))
 
 
 def _ngrams(
@@ -57,15 +118,9 @@ def _ngrams(
 
 @step
 def tokenize(g: Graph, text: Operand, analyzer: str, limit: int, **options: Any) -> Operand:
-    if not options["ascii_only"]:
-        raise g.refusal("no standard operator normalises Unicode. Fit it with ascii_only=True.")
     texts = text.missing.choose(b"", text.values) if text.missing else text.values
-    if options["lowercase"]:
-        # The locale C changes only ASCII. The extra string is there because no input may be empty.
-        padded = g("Concat", BYTES[[32]], texts, axis=0)
-        lowered = g("StringNormalizer", padded, case_change_action="LOWER", locale="C")
-        texts = lowered[texts.indexes() + 1]
-    words = _words(g, texts, options["punctuation"])
+    own = ("punctuation", "lowercase", "strip_accents", "ascii_only")
+    words = _words(g, texts, **{name: options[name] for name in own})
     if "slots" in options:
         ids = lookup(g, words, **{name: options[name] for name in Table._fields}).values
         words = selected(g, words, ids.equals(UNKNOWN_ID))
