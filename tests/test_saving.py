@@ -131,13 +131,13 @@ def test_a_loaded_model_keeps_the_weights_that_were_read_without_a_copy(tmp_path
 
 def test_a_file_that_shrinks_while_it_loads_is_refused(tmp_path, monkeypatch):
     pdp.Preprocessor({"c": "categorical"}).fit({"c": torch.arange(9000)}).save(tmp_path / "m")
-    allocate = torch.from_numpy
+    allocate = file_format.tensor_file._fill
 
     def truncating(*arguments):
         os.truncate(tmp_path / "m", 20_000)
         return allocate(*arguments)
 
-    monkeypatch.setattr(torch, "from_numpy", truncating)
+    monkeypatch.setattr(file_format.tensor_file, "_fill", truncating)
     with pytest.raises(pdp.FileError, match="cut short"):
         pdp.load(tmp_path / "m")
 

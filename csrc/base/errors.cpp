@@ -26,6 +26,8 @@ std::optional<CellError>& last_cell_error() {
   return error;
 }
 
+void reject(const char* message) { throw std::invalid_argument(std::string("pdp: ") + message); }
+
 std::string quoted(std::string_view cell) {
   constexpr size_t kLongest = 80;
   constexpr char kHex[] = "0123456789abcdef";

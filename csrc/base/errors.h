@@ -45,10 +45,11 @@ struct BadCell {
 std::optional<CellError>& last_cell_error();
 
 // Rejects arguments that no valid caller would pass.
+[[noreturn]] void reject(const char* message);
+
 inline void require(bool condition, const char* message) {
-  if (!condition) [[unlikely]] {
-    throw std::invalid_argument(std::string("pdp: ") + message);
-  }
+  if (!condition) [[unlikely]]
+    reject(message);
 }
 
 // A cell as it appears in a message: quoted, shortened, and valid UTF-8 whatever it held.

@@ -31,9 +31,8 @@ size_t idle_bytes = 0;
 
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kHuge = 2 << 20;
-  const uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHuge - 1) & ~(kHuge - 1);
-  const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & ~(kHuge - 1);
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & ~(kHugePage - 1);
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }
@@ -47,7 +46,9 @@ Buffer new_buffer(size_t bytes) {
     return Buffer(start + skipped, {bytes});
   }
   // Sizes are rounded up to eight steps per doubling, so that similar batches share regions.
-  const size_t step = std::bit_floor(bytes) / 8, size = (bytes + step - 1) / step * step;
+  // Linux aligns a region to huge pages if its size is a multiple of them.
+  const size_t step = std::max(std::bit_floor(bytes) / 8, bytes < kHugePage ? 1 : kHugePage);
+  const size_t size = (bytes + step - 1) / step * step;
   {
     const std::lock_guard lock(idle_lock);
     const auto found = std::ranges::find(idle.rbegin(), idle.rend(), size, &Region::bytes);

@@ -8,6 +8,8 @@
 
 namespace pdp {
 
+constexpr size_t kHugePage = 2 << 20;
+
 // Asks for huge pages under a large buffer whose contents do not matter yet. It then faults in far
 // fewer steps, and random reads of it miss the TLB less often.
 void advise_huge_pages(void* data, size_t bytes);

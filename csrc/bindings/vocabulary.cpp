@@ -85,7 +85,10 @@ Tensor build_slots(const Tensor& key_data, const Tensor& key_offsets) {
   const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
   const KeyStore keys{data, offsets};
   const int64_t count = slots_for(keys.size());
-  Array slots(Dtype::kInt64, {2, {count, 2}});
+  // Lookups are faster on huge pages, which a table of some size gets all for itself.
+  const int64_t page = count * sizeof(Slot) < kHugePage / 4 ? 1 : kHugePage / sizeof(Slot);
+  Array slots(Dtype::kInt64, {2, {divide_up(count, page) * page, 2}});
+  slots.shape.sizes[0] = count;
   build_table(keys, {slots.data<Slot>(), size_t(count)});
   return tensor_of(slots);
 }

@@ -1,5 +1,8 @@
 // Cuts the rows into tasks, runs the steps on their tiles, and gathers the results.
 #include <atomic>
+#include <map>
+#include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/parallel.h"
@@ -55,10 +58,9 @@ class Program::Run {
     allocate();
     program_.reducing_.empty() ? cut_by_rows() : cut_by_groups();
     partials_.resize((program_.reducing_.size() + program_.appending_.size()) * ranges_);
-    arenas_.resize(tasks_.size());
     parallel_tasks(int64_t(tasks_.size()), work_, [&](int64_t i) {
       const Task& task = tasks_[i];
-      run(task, arenas_[i]);
+      run(task, own_arena());
       // Reducing at once frees the partials, which for a wide table would add up.
       if (task.unfinished && --*task.unfinished == 0) reduce(task.groups[0]);
     });
@@ -84,6 +86,11 @@ class Program::Run {
       step->reduce(partials(*step), outputs_.data());
       for (auto& partial : partials(*step)) partial.reset();
     }
+  }
+
+  Arena& own_arena() {
+    const std::lock_guard lock(arenas_lock_);
+    return arenas_[std::this_thread::get_id()];
   }
 
   Partials partials(const Step& step) {
@@ -227,7 +234,8 @@ class Program::Run {
   size_t ranges_ = 0;  // the most ranges of rows that any group is cut into
   std::vector<Task> tasks_;
   std::vector<std::atomic<int64_t>> unfinished_;
-  std::vector<Arena> arenas_;
+  std::mutex arenas_lock_;
+  std::map<std::thread::id, Arena> arenas_;
   std::vector<std::unique_ptr<Partial>> partials_;  // by step, and then by range
   std::vector<Array> outputs_;
 };

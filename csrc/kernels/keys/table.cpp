@@ -41,32 +41,17 @@ PDP_VECTORISED int64_t compare_slots(const KeyTile& tile, const uint64_t* __rest
   return found;
 }
 
-// Calls visit(index, key, home) for each key, with the slots of later keys on their way to cache.
-template <class Visit>
-void for_each_key(const KeyStore& keys, std::span<const Slot> slots, Visit&& visit) {
-  constexpr int64_t kAhead = 32;
-  const int64_t count = keys.size();
-  Key waiting[kAhead];
-  uint32_t homes[kAhead];
-  for (int64_t i = 0; i < count + kAhead; ++i) {
-    const int64_t at = i % kAhead;
-    if (i >= kAhead) visit(i - kAhead, waiting[at], homes[at]);
-    if (i >= count) continue;
-    waiting[at] = key_of(keys[i]);
-    homes[at] = 1 + home_slot(waiting[at].word, waiting[at].tag, uint32_t(slots.size() - 1));
-    __builtin_prefetch(&slots[homes[at]]);
+// Empty slots add nothing.
+PDP_VECTORISED uint64_t sum_of_hashes(const KeyTile& tile, const uint32_t* numbers) {
+  uint64_t sum = 0;
+  for (int64_t i = 0; i < tile.count; ++i) {
+    const uint64_t mixed = (tile.words[i] ^ numbers[i]) * 0x9E3779B97F4A7C15 + tile.tags[i];
+    sum += (mixed ^ mixed >> 32) * (2 * numbers[i] + 1);
   }
+  return sum;
 }
 
 }  // namespace
-
-std::string_view KeyStore::operator[](int64_t index) const {
-  require(index >= 0 && size_t(index) + 1 < offsets.size(), "a key's index is out of bounds");
-  const int64_t begin = offsets[index], end = offsets[index + 1];
-  require(0 <= begin && begin <= end && size_t(end) <= data.size(),
-          "a key's offsets are out of bounds");
-  return {reinterpret_cast<const char*>(data.data()) + begin, size_t(end - begin)};
-}
 
 int64_t slots_for(int64_t keys) {
   require(keys >= 0 && keys < kMostSlots / 2 - 2, "a vocabulary has over two billion keys");
@@ -76,26 +61,63 @@ int64_t slots_for(int64_t keys) {
 
 void build_table(const KeyStore& keys, std::span<Slot> slots) {
   std::ranges::fill(slots, Slot{});
-  for_each_key(keys, slots, [&](int64_t index, Key key, uint32_t at) {
-    for (; slots[at].tag != 0; at = next_slot(at, slots.size())) {
-      require(slots[at].word != key.word || slots[at].tag != key.tag ||
-                  keys[slots[at].number - 1] != keys[index],
-              "a vocabulary holds a key twice");
+  // The slots of later keys are on their way to the cache while one is placed.
+  constexpr int64_t kAhead = 32;
+  Key waiting[kAhead];
+  uint32_t homes[kAhead];
+  for (int64_t i = 0; i < keys.size() + kAhead; ++i) {
+    Key& key = waiting[i % kAhead];
+    uint32_t& at = homes[i % kAhead];
+    if (const int64_t index = i - kAhead; index >= 0) {
+      uint32_t free = at;
+      for (; slots[free].tag != 0; free = next_slot(free, slots.size())) {
+        require(slots[free].word != key.word || slots[free].tag != key.tag ||
+                    keys[slots[free].number - 1] != keys[index],
+                "a vocabulary holds a key twice");
+      }
+      slots[free] = {key.word, key.tag, uint32_t(index + 1)};
     }
-    slots[at] = {key.word, key.tag, uint32_t(index + 1)};
-  });
+    if (i >= keys.size()) continue;
+    key = key_of(keys[i]), at = 1 + home_slot(key.word, key.tag, uint32_t(slots.size() - 1));
+    __builtin_prefetch(&slots[at]);
+  }
 }
 
+// Looking each key up would miss the cache every time. So this reads the slots and the keys once
+// each, in order, and compares sums of their hashes.
 void check_table(const KeyStore& keys, std::span<const Slot> slots) {
-  int64_t empty = 0;
-  for (const Slot& slot : slots) empty += (slot.word | slot.tag | slot.number) == 0;
-  require(empty == int64_t(slots.size()) - keys.size() && slots[0].tag == 0,
-          "a hash table has the wrong number of entries");
-  for_each_key(keys, slots, [&](int64_t index, Key key, uint32_t at) {
-    while (slots[at].tag != 0 && slots[at].number != index + 1) at = next_slot(at, slots.size());
-    require(slots[at].word == key.word && slots[at].tag == key.tag,
-            "a hash table does not match its keys");
-  });
+  const int64_t places = slots.size() - 1;
+  uint64_t sum = 0, wrong = slots[0].word | slots[0].tag | slots[0].number;
+  KeyTile tile;
+  uint32_t numbers[kTile];
+  // A lookup reaches a slot only if no empty one lies between the key's home and it.
+  int64_t run = 0, filled = 0;
+  while (run < places && slots[places - run].tag != 0) ++run;
+  for (int64_t first = 1; first <= places; first += kTile) {
+    tile.count = std::min(kTile, places + 1 - first);
+    for (int64_t i = 0; i < tile.count; ++i) {
+      const Slot& slot = slots[first + i];
+      tile.words[i] = slot.word, tile.tags[i] = slot.tag, numbers[i] = slot.number;
+    }
+    tile.place(uint32_t(slots.size())), sum += sum_of_hashes(tile, numbers);
+    for (int64_t i = 0; i < tile.count; ++i) {
+      const int64_t used = -int64_t(tile.tags[i] != 0), ahead = first + i - tile.homes[i];
+      const int64_t distance = ahead + (places & ahead >> 63), number = numbers[i];
+      // Each of these differences is negative where a slot is wrong.
+      wrong |= uint64_t(((run - distance) | (number - 1) | (keys.size() - number)) & used) >> 63;
+      run = (run + 1) & used, filled -= used;
+    }
+  }
+  const char* const end = reinterpret_cast<const char*>(keys.data.data() + keys.data.size());
+  for (int64_t first = 0; first < keys.size(); first += kTile) {
+    const int64_t count = std::min(kTile, keys.size() - first);
+    int32_t lengths[kTile];
+    for (int64_t i = 0; i < count; ++i) {
+      lengths[i] = int32_t(keys[first + i].size() & INT32_MAX), numbers[i] = first + i + 1;
+    }
+    tile.read({keys[first].data(), end, lengths, count}), sum -= sum_of_hashes(tile, numbers);
+  }
+  require(!wrong && filled == keys.size() && sum == 0, "a hash table does not match its keys");
 }
 
 Table::Table(const TableOptions& options, std::span<const Slot> slots, const KeyStore& keys)

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/errors.h"
 #include "kernels/keys/keys.h"
 
 namespace pdp {
@@ -30,7 +31,13 @@ struct KeyStore {
 
   int64_t size() const { return int64_t(offsets.size()) - 1; }
   // Throws if the offsets are out of bounds.
-  std::string_view operator[](int64_t index) const;
+  std::string_view operator[](int64_t index) const {
+    require(index >= 0 && size_t(index) + 1 < offsets.size(), "a key's index is out of bounds");
+    const int64_t begin = offsets[index], end = offsets[index + 1];
+    require(0 <= begin && begin <= end && size_t(end) <= data.size(),
+            "a key's offsets are out of bounds");
+    return {reinterpret_cast<const char*>(data.data()) + begin, size_t(end - begin)};
+  }
 };
 
 int64_t slots_for(int64_t keys);

@@ -131,7 +131,7 @@ class Program:
         return tuple(given)
 
     def traced(self, packed: Sequence[Tensor]) -> list[Tensor]:
-        """The same on packed tensors, in code that ``torch.export`` and ``torch.compile`` follow."""
+        """The same on packed tensors, in code that torch's compilers can trace."""
         given: list[Tensor] = []
         for call, arguments, spans in self._calls:
             tensors = [packed[i] for i in spans] if spans else arguments.traced(packed)

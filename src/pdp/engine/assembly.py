@@ -92,7 +92,7 @@ class BatchProgram:
 
 
 def concatenate(batches: Iterable[Batch], rows: int | None = None) -> Batch:
-    """Joins one or more batches. Given their total of rows, it holds no dense column or id twice."""
+    """Joins batches. Given their total of rows, it holds no dense column or id twice."""
     pending = iter(batches)
     first = next(pending)
     if rows is None or rows == len(first):

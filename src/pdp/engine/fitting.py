@@ -148,7 +148,7 @@ def fit(
     earlier = earlier or Fitted()
     fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved))
     with safe_after_fork():
-        # All columns are read at first, so that an absent one fails the fit and not the first batch.
+        # All columns are read at first, so that an absent one fails the fit and not a later call.
         lowering = draft(features, labels, fitted)
         columns = Packer([*lowering.blocks("features"), *lowering.blocks("labels")]).columns(
             dataset

@@ -83,17 +83,17 @@ class Feature(ABC):
     def _lower(self, scope: Scope) -> Lowered:
         return self.lower(scope)
 
-    def columns_read(self, name: str) -> Sequence[Column]:
+    def _columns_read(self, name: str) -> Sequence[Column]:
         """Its own column, and then any others that inference must not make features of."""
         return [Column(self.column or name, name)]
 
-    def key_part(self, name: str) -> tuple[Form, str] | None:
+    def _key_part(self, name: str) -> tuple[Form, str] | None:
         """What a cross that names this feature reads: a column as text, or the bin of a number.
 
         None if it cannot be crossed.
         """
         return (Form.TEXT, name) if self.column in (None, name) else None
 
-    def key_names(self, name: str) -> Sequence[str]:
+    def _key_names(self, name: str) -> Sequence[str]:
         """The columns or features that it stands for as the key of a target encoding."""
         return [name]

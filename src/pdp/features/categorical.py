@@ -45,5 +45,5 @@ class CategoricalFeature(LookupFeature, kind="categorical"):
         ids = steps.lookup(keys, vocabulary.table)
         return replace(self.lowered(scope.name, vocabulary, ids, dense=dense, kind="id"), keys=keys)
 
-    def key_part(self, name: str) -> tuple[Form, str]:
+    def _key_part(self, name: str) -> tuple[Form, str]:
         return Form.TEXT, self.column or name

@@ -42,10 +42,10 @@ class CrossFeature(TableFeature, kind="cross"):
         if self.output == "one_hot":
             self.check_dense_size()
 
-    def key_part(self, name: str) -> None:
+    def _key_part(self, name: str) -> None:
         return None
 
-    def key_names(self, name: str) -> Sequence[str]:
+    def _key_names(self, name: str) -> Sequence[str]:
         return self.columns
 
     def lower(self, scope: Scope) -> Lowered:

@@ -41,7 +41,7 @@ class JointKey:
         self._parts: list[Node | str] = []
         for name in names:
             feature = None if name == scope.name else scope.features.get(name)
-            if (part := feature.key_part(name) if feature else (Form.TEXT, name)) is None:
+            if (part := feature._key_part(name) if feature else (Form.TEXT, name)) is None:
                 raise OptionError(
                     f"Feature {scope.name!r} names {name!r}, which is a {type(feature).__name__}. "
                     "Name raw columns, categorical features, or numerical features that have bins."

@@ -51,7 +51,7 @@ class ListFeature(LookupFeature, kind="list"):
         if self.output == "multi_hot":
             self.check_dense_size()
 
-    def columns_read(self, name: str) -> list[Column]:
+    def _columns_read(self, name: str) -> list[Column]:
         names = filter(None, [self.column or name, self.weights])
         return [Column(own, name, self.separator) for own in names]
 

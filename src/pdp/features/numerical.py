@@ -98,8 +98,8 @@ class NumericalFeature(Feature, kind="numerical"):
             return -math.inf, math.inf
         return (-self.clip, self.clip) if options.is_number(self.clip) else self.clip
 
-    def key_part(self, name: str) -> tuple[Form, str] | None:
-        return super().key_part(name) if self.bins is None else (Form.NUMBER, self.column or name)
+    def _key_part(self, name: str) -> tuple[Form, str] | None:
+        return super()._key_part(name) if self.bins is None else (Form.NUMBER, self.column or name)
 
     def lower(self, scope: Scope) -> Lowered:
         place = Place() if self.bins is None else Place("bins", last=self.output == "one_hot")

@@ -213,7 +213,7 @@ class Scope:
     def column(self, name: str | None = None, **options: Any) -> Column:
         """A raw column for this feature to read: by default, the one that its spec names."""
         spec = self._lowering.specs[self._section][self.name]
-        own = spec.columns_read(self.name)[0]
+        own = spec._columns_read(self.name)[0]
         return replace(own, name=name or own.name, **options)
 
     def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008

@@ -81,7 +81,7 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
     def lower(self, scope: Scope) -> Lowered:
         name, column = scope.name, self.column or scope.name
         named = scope.features.get(column, self)
-        key = JointKey(scope, self.columns or named.key_names(column), Place())
+        key = JointKey(scope, self.columns or named._key_names(column), Place())
         if self.output != "mean":
             ids, vocabulary = key.lookup(Rule())
             table = self._counts(vocabulary)

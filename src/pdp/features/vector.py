@@ -39,7 +39,7 @@ class VectorFeature(Feature, kind="vector"):
         options.check_integer(self, "size", 1, options.MOST_COLUMNS, optional=True)
         options.check_text(self, "separator", optional=True)
 
-    def columns_read(self, name: str) -> list[Column]:
+    def _columns_read(self, name: str) -> list[Column]:
         return [Column(self.column or name, name, self.separator)]
 
     def lower(self, scope: Scope) -> Lowered:

@@ -5,15 +5,16 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-import pdp.ops.library  # noqa: F401
 from pdp.errors import OptionError, SavedFileError
 from pdp.file_format.tensor_file import bytes_of, read_tensors, write_tensors
+from pdp.ops.threads import run_in_parallel
 from pdp.writing import FilePath, Input, replacing
 
 FORMAT_VERSION = 2
@@ -53,12 +54,11 @@ def tensor_json(tensor: Tensor) -> Any:
 def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
     """A digest of some text, and of the tensors' names, types, shapes and bytes."""
     digest = hashlib.sha256(text.encode())
-    for name, tensor in sorted(tensors.items()):
+    ordered = sorted(tensors.items())
+    hashing = [partial(torch.ops.pdp.hash_bytes, bytes_of(t), _HASH_BLOCK, 0) for _, t in ordered]
+    for (name, tensor), hashes in zip(ordered, run_in_parallel(hashing), strict=True):
         digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
-        if tensor.numel():
-            digest.update(
-                torch.ops.pdp.hash_bytes(bytes_of(tensor), _HASH_BLOCK, 0).numpy().tobytes()
-            )
+        digest.update(hashes.numpy().tobytes() if tensor.numel() else b"")
     return digest.hexdigest()
 
 

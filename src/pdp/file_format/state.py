@@ -51,8 +51,9 @@ class State:
         fits = array.ndim == len(shape) and all(
             size in (None, found) for size, found in zip(shape, array.shape, strict=True)
         )
-        problem = f"is {array.dtype} {list(array.shape)}, not {np.dtype(dtype)} {list(shape)}"
-        self.require(fits and array.dtype == dtype, name, problem)
+        if not fits or array.dtype != dtype:
+            found = f"{array.dtype} {list(array.shape)}"
+            self.require(False, name, f"is {found}, not {np.dtype(dtype)} {list(shape)}")
         if finite and array.dtype.kind == "f":
             self.require(np.isfinite(array).all(), name, "is not finite")
         return array

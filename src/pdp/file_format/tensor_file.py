@@ -7,15 +7,21 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from pdp.ops.threads import run_in_parallel
+
 _MOST_HEADER_BYTES = 100_000_000  # The limit of the safetensors format.
+_PIECE_BYTES = 4 << 20
 _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DTYPES = {
     "BOOL": torch.bool,
@@ -56,8 +62,19 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         raise OSError(str(error)) from error
 
 
+def _fill(memory: NDArray[np.uint8], descriptor: int, offset: int) -> None:
+    def read(start: int) -> None:
+        piece = memory[start : start + _PIECE_BYTES].data
+        while len(piece):
+            if not (count := os.preadv(descriptor, [piece], offset + start)):
+                raise ValueError("it ends too early")
+            piece, start = piece[count:], start + count
+
+    run_in_parallel([partial(read, start) for start in range(0, len(memory), _PIECE_BYTES)])
+
+
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Returns the tensors, each read straight into memory of its own, and the metadata.
+    """Returns the tensors, read straight into their memory, and the metadata.
 
     safetensors' own readers all map the file, so a file that shrank would kill the process.
     """
@@ -68,16 +85,23 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             raise ValueError("it has no whole header")
         entries = json.loads(file.read(header_size))
         metadata = dict(entries.pop("__metadata__", None) or {})
-        tensors, position, data_size = {}, 0, size - 8 - header_size
-        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            dtype, shape = _DTYPES[entry["dtype"]], tuple(map(int, entry["shape"]))
-            end = position + math.prod(shape) * dtype.itemsize
-            if entry["data_offsets"] != [position, end] or end > data_size:
-                raise ValueError(f"the tensor {name!r} is not where the header says")
-            # NumPy asks for huge pages, on which large hash tables are faster to read.
-            memory = np.empty(math.prod(shape), f"i{dtype.itemsize}")
-            tensors[name] = torch.from_numpy(memory).view(dtype).reshape(shape)
-            position += file.readinto(memory.data)
-        if position != data_size:
+        start, tensors, position = 8 + header_size, {}, 0
+        placed = sorted(entries.items(), key=lambda item: item[1]["data_offsets"])
+        # Neighbours of one type share memory. NumPy asks for huge pages for so large an array,
+        # and hash tables are faster to read on those.
+        for dtype, run in groupby(placed, lambda item: _DTYPES[item[1]["dtype"]]):
+            first, spans = position, []
+            for name, entry in run:
+                shape = tuple(map(int, entry["shape"]))
+                end = position + math.prod(shape) * dtype.itemsize
+                if entry["data_offsets"] != [position, end] or not position <= end <= size - start:
+                    raise ValueError(f"the tensor {name!r} is not where the header says")
+                spans.append((name, shape, slice(position - first, (position := end) - first)))
+            memory = np.empty(position - first, np.uint8)
+            _fill(memory, file.fileno(), start + first)
+            for name, shape, span in spans:
+                integers = memory[span].view(f"i{dtype.itemsize}").reshape(shape)
+                tensors[name] = torch.from_numpy(integers).view(dtype)
+        if position != size - start:
             raise ValueError("its size does not match its header")
     return dict(sorted(tensors.items())), metadata

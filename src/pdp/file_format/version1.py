@@ -41,7 +41,7 @@ _OWN_STAGE = (
 
 
 def migrated(spec: Spec, tensors: Mapping[str, Tensor], fitting: Sequence[str]) -> dict[str, Spec]:
-    """Returns the entries of each analysis. ``fitting`` names the custom features with a statistic."""
+    """Returns each analysis's entries. ``fitting`` names the custom features with a statistic."""
     saved, entries = {**spec["facts"], **tensors}, dict[str, Spec]()
     labels = {name: {"task": task} for name, task in spec["labels"].items()}
     stages = [("features", *item) for item in _grouped(spec["features"], _sort).items()]

@@ -41,7 +41,7 @@ class Roles:
         readers: dict[str, dict[str, Feature]] = {}
         taken = {*labels.values(), *declared}
         for name, feature in declared.items():
-            own, *others = (column.name for column in feature.columns_read(name))
+            own, *others = (column.name for column in feature._columns_read(name))
             if own in known:
                 readers.setdefault(known.resolve([own])[0], {})[name] = feature
             taken.update(known.resolve([other for other in others if other in known]))

@@ -44,7 +44,7 @@ def baselines_of(preprocessor: Preprocessor, dataset: Dataset) -> tuple[list[Bas
     lowered = {name: pipeline.lowered(name) for name in [*pipeline.features, *pipeline.labels]}
     users, found = Counter(id(own.vocabulary) for own in lowered.values()), []
     for name, own in lowered.items():
-        source = (pipeline.features.get(name) or pipeline.labels[name]).columns_read(name)[0]
+        source = (pipeline.features.get(name) or pipeline.labels[name])._columns_read(name)[0]
         reads = [block for block in blocks_of(own.nodes) if block.columns]
         blocks = [
             b for b in reads if b.columns[0].feature == name or b.columns[0].name == source.name

@@ -202,7 +202,7 @@ class Report(ReportView):
 def _to_read(roles: Roles) -> list[str]:
     """Returns every column. Those that a declared feature splits are read as they are written."""
     features = ((column, f) for column, own in roles.declared.items() for f in own.values())
-    split = {column for column, feature in features if feature.columns_read(column)[0].separator}
+    split = {column for column, feature in features if feature._columns_read(column)[0].separator}
     return [Verbatim(name) if name in split else name for name in roles.known.all if name]
 
 

@@ -55,7 +55,7 @@ class Scales(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """An operation, a name and plan for each number it gives (None drops one), and its flag's name."""
+    """An operation, a name and plan for each of its numbers (None drops one), and a flag."""
 
     operation: WindowOperation
     columns: Sequence[tuple[str | None, ColumnPlan]]

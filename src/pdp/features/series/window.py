@@ -52,7 +52,7 @@ class Window:
         return list(map(WindowOperation._make, self._plan.operations.tolist()))
 
     def signature(self) -> list[object]:
-        """All that decides what is remembered. Scales do not, so a memory outlives a partial fit."""
+        """All that decides what is remembered. Scales do not, so a partial fit keeps it."""
         reach = [
             [o.kind, o.series, o.length, o.timed, o.current, o.spacing, o.first]
             for o in self._operations()
