@@ -13,7 +13,8 @@ PDP_INLINE void widen(const void* values, int64_t count, double* out) {
 
 // Returns false for a type that must be read cell by cell.
 PDP_VECTORISED bool widen(const ArrowColumn& column, int64_t begin, int64_t count, double* out) {
-  const bool real = column.layout() == Layout::kFloat, whole = column.layout() == Layout::kSigned;
+  const bool real = column.layout() == ArrowLayout::kFloat,
+             whole = column.layout() == ArrowLayout::kSigned;
   const int width = column.width();
   if (real && width == 8) return widen<double>(column.values<double>() + begin, count, out), true;
   if (real && width == 4) return widen<float>(column.values<float>() + begin, count, out), true;
@@ -81,7 +82,7 @@ bool borrow_text(const ArrowColumn& column, int64_t begin, int64_t count, Column
 // Small whole numbers become keys without passing through text.
 bool look_up_integers(const ArrowColumn& column, int64_t begin, int64_t count, const Table& table,
                       Column& out) {
-  if (column.layout() != Layout::kSigned || column.width() < 4) return false;
+  if (column.layout() != ArrowLayout::kSigned || column.width() < 4) return false;
   int64_t* const ids = out.new_integers(count);
   KeyTile tile;
   for (int64_t first = 0; first < count; first += kTile) {
@@ -134,9 +135,9 @@ PDP_INLINE void copy_text(const ArrowColumn& column, int64_t begin, int64_t coun
 
 // What Parquet gives.
 bool is_plain_dictionary(const ArrowColumn& column) {
-  if (column.layout() != Layout::kDictionary || column.width() != 4) return false;
+  if (column.layout() != ArrowLayout::kDictionary || column.width() != 4) return false;
   const ArrowColumn& keys = column.child();
-  return keys.layout() == Layout::kText && keys.width() == 4 && !keys.has_nulls() &&
+  return keys.layout() == ArrowLayout::kText && keys.width() == 4 && !keys.has_nulls() &&
          keys.size() > 0;
 }
 
@@ -146,7 +147,7 @@ int32_t add_list(const ArrowColumn& column, int64_t row, const Source& source, C
     source.form == Form::kTextList ? out.add_text(from.text(at, room))
                                    : out.own_reals.push(from.number(at));
   };
-  if (!column.present(row) || column.layout() == Layout::kNull) return 0;
+  if (!column.present(row) || column.layout() == ArrowLayout::kNull) return 0;
   if (column.is_list()) {
     const auto [first, last] = column.items(row);
     if (last - first > INT32_MAX) throw BadCell{"the list has over 2^31 items. Shorten it."};
@@ -155,7 +156,7 @@ int32_t add_list(const ArrowColumn& column, int64_t row, const Source& source, C
   }
   if (column.is_text()) return add_items(column.text(row, room).value_or(""), source, out);
   // Delimited text whose rows each hold one number is often read back as a number column.
-  if (column.layout() == Layout::kFloat && std::isnan(column.number(row))) return 0;
+  if (column.layout() == ArrowLayout::kFloat && std::isnan(column.number(row))) return 0;
   return add(column, row), 1;
 }
 
@@ -163,7 +164,7 @@ int32_t add_list(const ArrowColumn& column, int64_t row, const Source& source, C
 
 void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count, Column& out) {
   double* const reals = out.new_reals(out.size = count);
-  if (column.layout() == Layout::kText && count > 0) {
+  if (column.layout() == ArrowLayout::kText && count > 0) {
     const char* const bytes = column.bytes();
     const int64_t limit = column.bytes_end() - bytes;
     each_cell(count, [&](int64_t i) {
@@ -193,8 +194,8 @@ void read_text(const ArrowColumn& column, int64_t begin, int64_t count, const Ta
                Column& out) {
   out.size = count;
   if (table && look_up_integers(column, begin, count, *table, out)) return;
-  if (column.layout() == Layout::kText && borrow_text(column, begin, count, out)) return;
-  if (column.layout() == Layout::kTextView) {
+  if (column.layout() == ArrowLayout::kText && borrow_text(column, begin, count, out)) return;
+  if (column.layout() == ArrowLayout::kTextView) {
     const char* const views = reinterpret_cast<const char*>(column.values<__int128>());
     return copy_text(column, begin, count, out, [=](int64_t row, char* to) {
       const uint32_t length = load<uint32_t>(views + 16 * row);
@@ -202,7 +203,7 @@ void read_text(const ArrowColumn& column, int64_t begin, int64_t count, const Ta
       return length <= 12 ? int32_t(length) : kNotQuick;
     });
   }
-  if (column.layout() == Layout::kSigned && column.width() == 8) {
+  if (column.layout() == ArrowLayout::kSigned && column.width() == 8) {
     const int64_t* const values = column.values<int64_t>();
     return copy_text(column, begin, count, out, [=](int64_t row, char* to) {
       return put_integer(load<int64_t>(values + row), to);
@@ -233,7 +234,7 @@ void read_lists(const ArrowColumn& column, int64_t begin, int64_t rows, const So
                 Column& out) {
   const bool text = source.form == Form::kTextList;
   int32_t* const counts = out.new_counts(rows);
-  const bool offsets = column.layout() == Layout::kList;
+  const bool offsets = column.layout() == ArrowLayout::kList;
   if (const auto items = offsets ? adjoining(column, begin, rows, counts) : std::nullopt) {
     const int64_t first = items->first, count = items->second - first;
     try {
@@ -251,12 +252,12 @@ void read_lists(const ArrowColumn& column, int64_t begin, int64_t rows, const So
 
 int64_t cell_bytes(const ArrowColumn& column, int64_t begin, int64_t count) try {
   int64_t total = 0;
-  const Layout layout = column.layout();
+  const ArrowLayout layout = column.layout();
   if (count == 0 || !(column.is_text() || column.is_list())) return total;
-  if (layout == Layout::kText || layout == Layout::kList) {
+  if (layout == ArrowLayout::kText || layout == ArrowLayout::kList) {
     const auto [first, last] = column.extent(begin, begin + count);
     const int64_t size = last - first;
-    return layout == Layout::kText ? size : 8 * size + cell_bytes(column.child(), first, size);
+    return layout == ArrowLayout::kText ? size : 8 * size + cell_bytes(column.child(), first, size);
   }
   // Views and codes can repeat one long value any number of times.
   Spelling room;

@@ -42,67 +42,69 @@ void ArrowColumn::damaged() {
 }
 
 void ArrowColumn::parse_format(std::string_view format) {
-  const auto set = [&](Layout layout, int width) { layout_ = layout, width_ = width; };
+  const auto set = [&](ArrowLayout layout, int width) { layout_ = layout, width_ = width; };
   if (format.size() == 1) {
     if (const size_t i = std::string_view("cCsSiIlL").find(format[0]); i != format.npos) {
       unsigned_ = i % 2;
-      return set(unsigned_ ? Layout::kUnsigned : Layout::kSigned, 1 << i / 2);
+      return set(unsigned_ ? ArrowLayout::kUnsigned : ArrowLayout::kSigned, 1 << i / 2);
     }
     if (const size_t i = std::string_view("efg").find(format[0]); i != format.npos) {
-      return set(Layout::kFloat, 2 << i);
+      return set(ArrowLayout::kFloat, 2 << i);
     }
   }
-  if (format == "u" || format == "z") return set(Layout::kText, 4);
-  if (format == "U" || format == "Z") return set(Layout::kText, 8);
-  if (format == "vu" || format == "vz") return set(Layout::kTextView, 16);
-  if (format == "n") return set(Layout::kNull, 0);
-  if (format == "b") return set(Layout::kBool, 0);
-  if (format == "+l" || format == "+L") return set(Layout::kList, format[1] == 'l' ? 4 : 8);
-  if (format == "+vl" || format == "+vL") return set(Layout::kListView, format[2] == 'l' ? 4 : 8);
+  if (format == "u" || format == "z") return set(ArrowLayout::kText, 4);
+  if (format == "U" || format == "Z") return set(ArrowLayout::kText, 8);
+  if (format == "vu" || format == "vz") return set(ArrowLayout::kTextView, 16);
+  if (format == "n") return set(ArrowLayout::kNull, 0);
+  if (format == "b") return set(ArrowLayout::kBool, 0);
+  if (format == "+l" || format == "+L") return set(ArrowLayout::kList, format[1] == 'l' ? 4 : 8);
+  if (format == "+vl" || format == "+vL")
+    return set(ArrowLayout::kListView, format[2] == 'l' ? 4 : 8);
   std::string_view numbers = format.substr(format.find(':') + 1);
-  if (format.starts_with("w:")) return set(Layout::kFixedText, take_int(numbers, 0));
-  if (format.starts_with("+w:")) return set(Layout::kFixedList, take_int(numbers, 0));
+  if (format.starts_with("w:")) return set(ArrowLayout::kFixedText, take_int(numbers, 0));
+  if (format.starts_with("+w:")) return set(ArrowLayout::kFixedList, take_int(numbers, 0));
   if (format.starts_with("d:")) {
     take_int(numbers, 0);
     unit_ = take_int(numbers, 0);
     if (unit_ < -76 || unit_ > 76) unsupported();
-    return set(Layout::kDecimal, take_int(numbers, 128) / 8);
+    return set(ArrowLayout::kDecimal, take_int(numbers, 128) / 8);
   }
-  if (format == "tdD") return set(Layout::kDate, 4);
-  if (format == "tdm") return unit_ = 86'400'000, set(Layout::kDate, 8);
+  if (format == "tdD") return set(ArrowLayout::kDate, 4);
+  if (format == "tdm") return unit_ = 86'400'000, set(ArrowLayout::kDate, 8);
   if (format.size() < 3 || format[0] != 't' || format[1] == 'i') unsupported();
   unit_ = ticks_per_second(format[2]);
   utc_ = format.size() > 4;
-  set(format[1] == 's' ? Layout::kTimestamp : Layout::kDuration,
+  set(format[1] == 's' ? ArrowLayout::kTimestamp : ArrowLayout::kDuration,
       format[1] == 't' && unit_ <= 1'000 ? 4 : 8);
 }
 
 ArrowColumn::ArrowColumn(const ArrowSchema& schema, const ArrowArray& array) : array_(array) {
   parse_format(schema.format);
-  if (layout_ != Layout::kNull && array.null_count != 0) validity_ = array.buffers[0];
+  if (layout_ != ArrowLayout::kNull && array.null_count != 0) validity_ = array.buffers[0];
   if (schema.dictionary) {
-    layout_ = Layout::kDictionary;
+    layout_ = ArrowLayout::kDictionary;
     child_ = std::make_unique<ArrowColumn>(*schema.dictionary, *array.dictionary);
-    if (child_->layout_ == Layout::kDictionary) unsupported();
+    if (child_->layout_ == ArrowLayout::kDictionary) unsupported();
   } else if (is_list()) {
     child_ = std::make_unique<ArrowColumn>(*schema.children[0], *array.children[0]);
     limit_ = child_->size();
-  } else if (layout_ == Layout::kText && array.length > 0) {
+  } else if (layout_ == ArrowLayout::kText && array.length > 0) {
     limit_ = whole(array.length);
   }
   if (child_ && child_->is_list()) unsupported();
 }
 
 bool ArrowColumn::is_text() const {
-  if (layout_ == Layout::kDictionary) return child_->is_text();
-  return layout_ == Layout::kText || layout_ == Layout::kTextView || layout_ == Layout::kFixedText;
+  if (layout_ == ArrowLayout::kDictionary) return child_->is_text();
+  return layout_ == ArrowLayout::kText || layout_ == ArrowLayout::kTextView ||
+         layout_ == ArrowLayout::kFixedText;
 }
 
 std::pair<int64_t, int64_t> ArrowColumn::items(int64_t row) const {
-  if (layout_ == Layout::kList) return extent(row, row + 1);
+  if (layout_ == ArrowLayout::kList) return extent(row, row + 1);
   const int64_t at = array_.offset + row;
   int64_t first = at * width_, count = width_;
-  if (layout_ == Layout::kListView) {
+  if (layout_ == ArrowLayout::kListView) {
     first = whole(row);
     count = width_ == 4 ? load<int32_t>(bytes() + at * 4) : load<int64_t>(bytes() + at * 8);
   }
@@ -119,15 +121,15 @@ double ArrowColumn::real(int64_t row) const {
 
 std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& room) const {
   switch (layout_) {
-    case Layout::kNull:
+    case ArrowLayout::kNull:
       return std::nullopt;
-    case Layout::kBool:
+    case ArrowLayout::kBool:
       return bit(array_.buffers[1], row) ? "true" : "false";
-    case Layout::kUnsigned:
+    case ArrowLayout::kUnsigned:
       return spell_integer(uint64_t(whole(row)), false, room);
-    case Layout::kFloat:
+    case ArrowLayout::kFloat:
       return spell_float_key(real(row), width_, room);
-    case Layout::kDecimal: {
+    case ArrowLayout::kDecimal: {
       const char* at = cell(row);
       const __int128 digits = width_ <= 8 ? whole(row) : load<__int128>(at);
       if (width_ == 32 && load<__int128>(at + 16) != (digits < 0 ? -1 : 0)) {
@@ -135,7 +137,7 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
       }
       return spell_decimal(digits, int(unit_), room);
     }
-    case Layout::kTextView: {
+    case ArrowLayout::kTextView: {
       const char* at = cell(row);
       const int64_t length = load<int32_t>(at), buffer = load<int32_t>(at + 8),
                     offset = load<int32_t>(at + 12);
@@ -148,13 +150,13 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
       return std::string_view(static_cast<const char*>(array_.buffers[2 + buffer]) + offset,
                               length);
     }
-    case Layout::kFixedText:
+    case ArrowLayout::kFixedText:
       return std::string_view(cell(row), width_);
-    case Layout::kDate:
+    case ArrowLayout::kDate:
       return spell_date(whole(row) / unit_ - (whole(row) % unit_ < 0), room);
-    case Layout::kTimestamp:
+    case ArrowLayout::kTimestamp:
       return spell_timestamp(whole(row), unit_, utc_, room);
-    case Layout::kDuration:
+    case ArrowLayout::kDuration:
       return spell_real(number(row), room);
     default:
       throw BadCell{"it holds a list, not one value. Use a ListFeature or a VectorFeature."};
@@ -164,18 +166,18 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
 double ArrowColumn::number(int64_t row) const {
   if (!present(row)) return kMissing;
   switch (layout_) {
-    case Layout::kDictionary:
+    case ArrowLayout::kDictionary:
       return child_->number(index(row));
-    case Layout::kSigned:
+    case ArrowLayout::kSigned:
       return double(whole(row));
-    case Layout::kUnsigned:
+    case ArrowLayout::kUnsigned:
       return double(uint64_t(whole(row)));
-    case Layout::kFloat:
+    case ArrowLayout::kFloat:
       return real(row);
-    case Layout::kDuration:
+    case ArrowLayout::kDuration:
       return double(whole(row)) / double(unit_);
-    case Layout::kDate:
-    case Layout::kTimestamp:
+    case ArrowLayout::kDate:
+    case ArrowLayout::kTimestamp:
       throw BadCell{"it holds a date, not a number. Use a DateFeature."};
     default:
       Spelling room;
@@ -185,9 +187,9 @@ double ArrowColumn::number(int64_t row) const {
 }
 
 std::optional<int64_t> ArrowColumn::integer(int64_t row) const {
-  if (!present(row) || layout_ == Layout::kFloat) return std::nullopt;
-  if (layout_ == Layout::kDictionary) return child_->integer(index(row));
-  if (layout_ == Layout::kSigned) return whole(row);
+  if (!present(row) || layout_ == ArrowLayout::kFloat) return std::nullopt;
+  if (layout_ == ArrowLayout::kDictionary) return child_->integer(index(row));
+  if (layout_ == ArrowLayout::kSigned) return whole(row);
   Spelling room;
   const auto spelled = text_of(row, room);
   return spelled ? parse_integer(*spelled) : std::nullopt;

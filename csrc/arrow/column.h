@@ -14,7 +14,7 @@
 
 namespace pdp {
 
-enum class Layout {
+enum class ArrowLayout {
   kNull,
   kBool,
   kSigned,
@@ -49,10 +49,10 @@ class ArrowColumn {
   // does not carry them; the caller has Arrow validate those. All else is checked here.
   ArrowColumn(const ArrowSchema& schema, const ArrowArray& array);
 
-  Layout layout() const { return layout_; }
+  ArrowLayout layout() const { return layout_; }
   int width() const { return width_; }
   int64_t size() const { return array_.length; }
-  bool is_list() const { return layout_ >= Layout::kList; }
+  bool is_list() const { return layout_ >= ArrowLayout::kList; }
   bool is_text() const;
   // The items of a list column, or the values of a dictionary.
   const ArrowColumn& child() const { return *child_; }
@@ -107,7 +107,7 @@ class ArrowColumn {
   // Nothing where the cell is missing.
   PDP_INLINE std::optional<std::string_view> text(int64_t row, Spelling& room) const {
     if (!present(row)) return std::nullopt;
-    if (layout_ == Layout::kDictionary) return child_->text_of(index(row), room);
+    if (layout_ == ArrowLayout::kDictionary) return child_->text_of(index(row), room);
     return text_of(row, room);
   }
   // NaN where the cell is missing.
@@ -134,12 +134,12 @@ class ArrowColumn {
   }
   PDP_INLINE std::optional<std::string_view> text_of(int64_t row, Spelling& room) const {
     if (!present(row)) return std::nullopt;
-    if (layout_ == Layout::kText) {
+    if (layout_ == ArrowLayout::kText) {
       const auto [first, last] = extent(row, row + 1);
       return std::string_view(bytes() + first, last - first);
     }
-    if (layout_ == Layout::kSigned) return spell_integer(whole(row), room);
-    if (layout_ == Layout::kTextView && load<uint32_t>(cell(row)) <= 12) {
+    if (layout_ == ArrowLayout::kSigned) return spell_integer(whole(row), room);
+    if (layout_ == ArrowLayout::kTextView && load<uint32_t>(cell(row)) <= 12) {
       return std::string_view(cell(row) + 4, load<uint32_t>(cell(row)));
     }
     return other_text(row, room);
@@ -150,7 +150,7 @@ class ArrowColumn {
 
   const ArrowArray& array_;
   const void* validity_ = nullptr;
-  Layout layout_ = Layout::kNull;
+  ArrowLayout layout_ = ArrowLayout::kNull;
   int width_ = 0;      // of a value or an offset, in bytes; of a fixed list, in items
   int64_t unit_ = 1;   // ticks per day or second, or a decimal's scale
   int64_t limit_ = 0;  // the highest valid offset

@@ -85,7 +85,7 @@ void ArrowReader::look_up_dictionaries() {
     const RecordBatch& batch = batches_[i / sources_.size()];
     Part& part = parts_[i];
     if (source.form != Form::kText || !source.table || !part.column) continue;
-    if (part.column->layout() != Layout::kDictionary) continue;
+    if (part.column->layout() != ArrowLayout::kDictionary) continue;
     const int64_t size = part.column->child().size();
     if (2 * size > batch.end_row - batch.first_row || size > INT32_MAX) continue;
     part.ids.resize(size), values += size;

@@ -172,6 +172,11 @@ Reference take_cell_error(Arguments) {
                            int(error->cause)));
 }
 
+Reference capsule_contents(Arguments arguments) {
+  const char* const name = PyCapsule_GetName(arguments[0]);
+  return own(Py_BuildValue("zN", name, PyLong_FromVoidPtr(&contents<char>(arguments[0], name))));
+}
+
 Reference make_serial(Arguments arguments) {
   return own(PyBool_FromLong(set_serial(arguments[0] == Py_True)));
 }
@@ -204,9 +209,9 @@ PyMethodDef method(const char* name) {
 PyMethodDef methods[] = {method<compile, 2>("compile"),
                          method<run_row, 3>("run_row"),
                          method<run_table, 4>("run_table"),
-
                          method<run_tasks, 2>("run_tasks"),
                          method<take_cell_error, 0>("take_cell_error"),
+                         method<capsule_contents, 1>("capsule_contents"),
                          method<make_serial, 1>("set_serial"),
                          method<count_threads, 0>("thread_count"),
                          {}};

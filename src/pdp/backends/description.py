@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from pdp.ops.shapes import DTYPES, Layout
+from pdp.ops.shapes import DTYPES, ResultLayout
 from pdp.program.layout import TENSORS, Form, PackedBlock
 from pdp.program.linear import Linear
 from pdp.program.nodes import Call, Node, Result
@@ -21,15 +21,15 @@ _ALIGNMENT = 64
 
 def _writes(result: Result, output: int) -> Iterator[Node]:
     """Yields the steps that fill a result."""
-    if result.layout == Layout.REDUCED:
+    if result.layout == ResultLayout.REDUCED:
         (node,) = result.nodes
         yield (
             Node(node.step, node.inputs, {**node.options, "output": output})
             if result.count
             else node
         )
-    elif result.layout != Layout.ROWS:
-        step = "append" if result.layout == Layout.RAGGED else "store"
+    elif result.layout != ResultLayout.ROWS:
+        step = "append" if result.layout == ResultLayout.RAGGED else "store"
         for index, node in enumerate(result.nodes):
             yield Node(step, (node,), {"output": output, "part": result.part, "index": index})
     else:
@@ -140,6 +140,6 @@ def _shapes(results: Sequence[Result]) -> Iterator[int]:
     sizes: dict[Any, int] = {}
     for result in results:
         shape = result.shape
-        if result.layout == Layout.RAGGED:
+        if result.layout == ResultLayout.RAGGED:
             shape = (sizes.setdefault((*result.nodes, result.part == "bytes"), len(sizes)),)
         yield from (DTYPES.index(result.dtype), int(result.layout), len(shape), *shape)

@@ -1,7 +1,6 @@
 """Streams the batches of ``pdp transform`` into a file."""
 
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from pdp.background import map_ahead
 from pdp.engine import reading
 from pdp.errors import FileError, OptionError
 from pdp.loading.loader import Loader
@@ -100,11 +100,8 @@ def write_batches(batches: Generator[Batch, None, None], output: Path) -> tuple[
             )
         # malloc gives another thread another heap. On this one, the metadata that the writer keeps
         # would split the gap that each batch leaves, and memory would grow with the file.
-        with (
-            _WRITERS[suffix](str(scratch), first.schema) as writer,
-            ThreadPoolExecutor(1) as thread,
-        ):
+        with _WRITERS[suffix](str(scratch), first.schema) as writer:
             for table in chain([first], tables):
-                thread.submit(writer.write_table, table).result()
+                list(map_ahead(writer.write_table, [table], threads=1))
                 rows += len(table)
     return rows, first.num_columns

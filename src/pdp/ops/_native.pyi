@@ -22,5 +22,8 @@ def run_tasks(count: int, task: Callable[[int], None], /) -> None:
 def take_cell_error() -> tuple[str, int, str, int] | None:
     """Returns and forgets the subject, row, problem and cause of this thread's last bad cell."""
 
+def capsule_contents(capsule: object, /) -> tuple[str | None, int]:
+    """Returns the name of a capsule and the address that it holds."""
+
 def set_serial(serial: bool, /) -> bool: ...
 def thread_count() -> int: ...

@@ -12,7 +12,7 @@ import pdp.ops.library  # noqa: F401
 DTYPES = (torch.uint8, torch.bool, torch.int32, torch.int64, torch.float32, torch.float64)
 
 
-class Layout(IntEnum):
+class ResultLayout(IntEnum):
     """How the size of a program's result follows its ``shape`` and the number of rows.
 
     Attributes:
@@ -44,14 +44,14 @@ def _(constants: list[Tensor], inputs: list[Tensor], outputs: list[int]) -> list
     rows, results, sizes = inputs[next(numbers)].shape[next(numbers)], [], dict[int, int]()
     for dtype in numbers:
         layout, shape = next(numbers), [next(numbers) for _ in range(next(numbers))]
-        if layout == Layout.RAGGED:
+        if layout == ResultLayout.RAGGED:
             shape = [
                 sizes[shape[0]] if shape[0] in sizes else sizes.setdefault(shape[0], unknown_size())
             ]
-        elif layout == Layout.FLAT:
+        elif layout == ResultLayout.FLAT:
             shape = [shape[0] * rows]
         else:
-            shape = [rows, *shape] if layout == Layout.ROWS else [*shape, rows]
+            shape = [rows, *shape] if layout == ResultLayout.ROWS else [*shape, rows]
         results.append(inputs[0].new_empty(shape, dtype=DTYPES[dtype]))
     return results
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pdp.ops.shapes import Layout
+from pdp.ops.shapes import ResultLayout
 from pdp.program.layout import TENSORS, Form
 
 
@@ -76,12 +76,12 @@ class Result:
 
     Attributes:
         nodes: What it holds, side by side or one after another.
-        shape: See ``Layout``.
+        shape: See ``ResultLayout``.
         part: Outside the layout of rows, which part of the nodes it holds.
         count: The number of tensors. A reduction that only checks its input has none.
     """
 
-    layout: Layout
+    layout: ResultLayout
     dtype: torch.dtype
     nodes: Sequence[Node]
     shape: tuple[int, ...] = ()
@@ -92,35 +92,36 @@ class Result:
 def rows(nodes: Sequence[Node], dtype: torch.dtype, shape: tuple[int, ...] | None = None) -> Result:
     """The nodes side by side, as ``[rows, *shape]``. By default that is ``[rows, width]``."""
     width = sum(1 if node.width is None else node.width for node in nodes)
-    return Result(Layout.ROWS, dtype, nodes, (width,) if shape is None else shape)
+    return Result(ResultLayout.ROWS, dtype, nodes, (width,) if shape is None else shape)
 
 
 def lists(nodes: Sequence[Node], *parts: str) -> list[Result]:
     """Parts of some lists, one list after another: ``"counts"``, ``"integers"``, ``"weights"``."""
     dtypes = {"integers": torch.int64, "weights": torch.float32}
-    counts = Result(Layout.FLAT, torch.int32, nodes, (len(nodes),), "counts")
+    counts = Result(ResultLayout.FLAT, torch.int32, nodes, (len(nodes),), "counts")
     return [
-        counts if p == "counts" else Result(Layout.RAGGED, dtypes[p], nodes, (), p) for p in parts
+        counts if p == "counts" else Result(ResultLayout.RAGGED, dtypes[p], nodes, (), p)
+        for p in parts
     ]
 
 
 def packed(form: Form, nodes: Sequence[Node]) -> list[Result]:
     """The nodes as one block of the packed layout."""
-    layouts = {"cells": Layout.COLUMNS, "rows": Layout.FLAT}
+    layouts = {"cells": ResultLayout.COLUMNS, "rows": ResultLayout.FLAT}
     return [
-        Result(layouts.get(follows, Layout.RAGGED), dtype, nodes, (len(nodes),), part)
+        Result(layouts.get(follows, ResultLayout.RAGGED), dtype, nodes, (len(nodes),), part)
         for part, dtype, follows in TENSORS[form]
     ]
 
 
 def reduction(step: str, node: Node, count: int, **options: Any) -> Result:
     """The ``count`` tensors that a native reduction makes of a node over all rows."""
-    return Result(Layout.REDUCED, torch.uint8, [Node(step, (node,), options)], count=count)
+    return Result(ResultLayout.REDUCED, torch.uint8, [Node(step, (node,), options)], count=count)
 
 
 def only_checked(node: Node) -> Result:
     """No tensor at all. The node is computed for the errors that it raises."""
-    return Result(Layout.REDUCED, torch.uint8, [node], count=0)
+    return Result(ResultLayout.REDUCED, torch.uint8, [node], count=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,12 +22,12 @@ _EXACT_IN_FLOAT = 2**53
 _DEEPEST = 64
 
 
-class Column(NamedTuple):
+class TypedValues(NamedTuple):
     values: pa.Array | pa.ChunkedArray
     untyped: bool = False
 
 
-def table_of(names: Sequence[str], columns: Sequence[Column], rows: int) -> pa.Table:
+def table_of(names: Sequence[str], columns: Sequence[TypedValues], rows: int) -> pa.Table:
     """A table of these columns, which keeps its number of rows even if there are none."""
     if not columns:
         return pa.table({"": pa.nulls(rows)}).select([])
@@ -61,7 +61,7 @@ def sized(name: str, values: Any) -> Any:
     )
 
 
-def to_column(name: str, values: Any) -> Column:
+def to_column(name: str, values: Any) -> TypedValues:
     """Converts a column, without a copy where its memory has Arrow's layout."""
     try:
         return _convert(values)
@@ -69,11 +69,11 @@ def to_column(name: str, values: Any) -> Column:
         raise DataError(f"Column {name!r} cannot be read: {error}") from error
 
 
-def _convert(values: Any) -> Column:
+def _convert(values: Any) -> TypedValues:
     if isinstance(values, list | tuple):
         return _from_cells(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return Column(values)
+        return TypedValues(values)
     if isinstance(values, np.ndarray):
         return _from_numpy(values)
     if isinstance(values, torch.Tensor):
@@ -84,9 +84,9 @@ def _convert(values: Any) -> Column:
         polars = sys.modules["polars"]
         if values.dtype == polars.Object or str(values.dtype).endswith("Int128"):
             return _from_cells(values.to_list())
-        return Column(pa.chunked_array(values))
+        return TypedValues(pa.chunked_array(values))
     if hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
-        return Column(_from_capsule(values))
+        return TypedValues(_from_capsule(values))
     if hasattr(values, "__dlpack__"):
         return _from_tensor(_from_dlpack(values))
     return _from_cells(list(values))
@@ -100,7 +100,7 @@ def _from_dlpack(values: Any) -> torch.Tensor:
     return from_dlpack(values, writable=False)
 
 
-def _from_tensor(tensor: torch.Tensor) -> Column:
+def _from_tensor(tensor: torch.Tensor) -> TypedValues:
     if tensor.is_nested:
         return _from_cells(tensor.unbind())
     if tensor.layout != torch.strided:
@@ -110,7 +110,7 @@ def _from_tensor(tensor: torch.Tensor) -> Column:
     return _from_numpy(tensor.numpy(force=True))
 
 
-def _from_numpy(array: np.ndarray) -> Column:
+def _from_numpy(array: np.ndarray) -> TypedValues:
     if array.ndim > 2 or array.dtype.kind in "cV":
         raise DataError(
             f"it has shape {array.shape} and type {array.dtype}. Pass one real number, text or "
@@ -121,17 +121,19 @@ def _from_numpy(array: np.ndarray) -> Column:
         return _from_cells(array.tolist())
     if array.ndim == 2:
         flat = array.reshape(-1) if np.ma.isMaskedArray(array) else np.asarray(array).reshape(-1)
-        return Column(pa.FixedSizeListArray.from_arrays(_from_numpy(flat).values, array.shape[1]))
+        return TypedValues(
+            pa.FixedSizeListArray.from_arrays(_from_numpy(flat).values, array.shape[1])
+        )
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float32 if array.itemsize < 4 else np.float64)
     elif array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M", "W", "h", "m"):
         array = array.astype("datetime64[s]")
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    return Column(pa.array(array))
+    return TypedValues(pa.array(array))
 
 
-def _from_pandas(series: Any) -> Column:
+def _from_pandas(series: Any) -> TypedValues:
     pandas, dtype = sys.modules["pandas"], series.dtype
     if isinstance(dtype, np.dtype | pandas.SparseDtype):
         return _from_numpy(series.to_numpy())
@@ -142,30 +144,30 @@ def _from_pandas(series: Any) -> Column:
             values = values.combine_chunks()
         indices = pa.array(codes, mask=codes < 0)
         if categories.untyped:
-            return Column(values.take(indices), untyped=True)
-        return Column(pa.DictionaryArray.from_arrays(indices, values))
+            return TypedValues(values.take(indices), untyped=True)
+        return TypedValues(pa.DictionaryArray.from_arrays(indices, values))
     if isinstance(dtype, pandas.PeriodDtype):
         return _from_numpy(series.array.to_timestamp().to_numpy())
     if isinstance(dtype, pandas.IntervalDtype):
         return _from_cells(series.tolist())
-    return Column(pa.array(series.array, from_pandas=True))
+    return TypedValues(pa.array(series.array, from_pandas=True))
 
 
-def _from_cells(cells: Sequence[Any], depth: int = 0) -> Column:
+def _from_cells(cells: Sequence[Any], depth: int = 0) -> TypedValues:
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) > 1 or not kinds <= {int, *_SIMPLE}:
         cells = [_plain(cell) for cell in cells]
         kinds = set(map(type, cells)) - {type(None)}
     if not kinds:
-        return Column(pa.nulls(len(cells)))
+        return TypedValues(pa.nulls(len(cells)))
     if list in kinds:
         return _from_lists(cells, depth)
     if len(kinds) == 1 and (simple := _SIMPLE.get(next(iter(kinds)))):
-        return Column(pa.array(cells, simple))
+        return TypedValues(pa.array(cells, simple))
     typed = _numbers(cells, kinds) if kinds <= {bool, int, float} else _others(cells, kinds)
     if typed is not None:
-        return Column(typed)
-    return Column(pa.array(map(cell_text, cells), pa.string(), size=len(cells)), untyped=True)
+        return TypedValues(typed)
+    return TypedValues(pa.array(map(cell_text, cells), pa.string(), size=len(cells)), untyped=True)
 
 
 def _numbers(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
@@ -196,7 +198,7 @@ def _others(cells: Sequence[Any], kinds: set[type]) -> pa.Array | None:
         return None
 
 
-def _from_lists(cells: Sequence[Any], depth: int) -> Column:
+def _from_lists(cells: Sequence[Any], depth: int) -> TypedValues:
     if depth == _DEEPEST:
         raise DataError(f"its lists are nested more than {_DEEPEST} deep. Flatten them.")
     for row, cell in enumerate(cells):
@@ -208,7 +210,9 @@ def _from_lists(cells: Sequence[Any], depth: int) -> Column:
     offsets = np.cumsum([0, *(len(cell or ()) for cell in cells)])
     items = _from_cells(list(chain.from_iterable(filter(None, cells))), depth + 1)
     missing = pa.array([cell is None for cell in cells])
-    return Column(pa.LargeListArray.from_arrays(offsets, items.values, mask=missing), items.untyped)
+    return TypedValues(
+        pa.LargeListArray.from_arrays(offsets, items.values, mask=missing), items.untyped
+    )
 
 
 def _plain(cell: Any) -> Any:

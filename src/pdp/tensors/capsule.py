@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from pdp.errors import DataError
+from pdp.ops.library import native
 
 
 class _Array(ctypes.Structure):
@@ -41,14 +42,6 @@ class _Versioned(ctypes.Structure):
 
 _READ_ONLY, _COPIED = 1, 2
 
-# These are private prototypes: setting argtypes on ctypes.pythonapi would affect everyone.
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def is_capsule(item: object) -> bool:
     return type(item).__name__ == "PyCapsule" and type(item).__module__ == "builtins"
@@ -65,15 +58,15 @@ class MemoryInfo(NamedTuple):
 
 
 def _contents(capsule: Any) -> tuple[_Array, int]:
-    name = _name_of(capsule) if is_capsule(capsule) else None
-    if name == b"dltensor":
-        return _Array.from_address(_pointer_of(capsule, name)), 0
-    if name == b"dltensor_versioned":
-        managed = _Versioned.from_address(_pointer_of(capsule, name))
+    name, address = native.capsule_contents(capsule) if is_capsule(capsule) else ("", 0)
+    if name == "dltensor":
+        return _Array.from_address(address), 0
+    if name == "dltensor_versioned":
+        managed = _Versioned.from_address(address)
         if managed.major != 1:
             raise DataError(f"The capsule is of DLPack {managed.major}; pdp reads up to version 1.")
         return managed.array, managed.flags
-    if name in (b"used_dltensor", b"used_dltensor_versioned"):
+    if name in ("used_dltensor", "used_dltensor_versioned"):
         raise DataError("This DLPack capsule has been used. Pass the array itself, or a new one.")
     raise DataError(f"{capsule!r} is not a DLPack capsule.")
 

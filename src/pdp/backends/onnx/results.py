@@ -7,7 +7,7 @@ from pdp.backends.onnx.graph import BOOL, DOUBLE, FLOAT, Value
 from pdp.backends.onnx.numbers import to_float
 from pdp.backends.onnx.strings import bytes_of
 from pdp.backends.onnx.translation import Operand, Translation
-from pdp.ops.shapes import Layout
+from pdp.ops.shapes import ResultLayout
 from pdp.program.nodes import Result
 
 
@@ -30,8 +30,8 @@ def tensor_of(g: Translation, result: Result) -> Value:
     kind, parts = element_type(result.dtype), []
     for node in result.nodes:
         part = _part(g, g.operand(node), result.part)
-        if result.layout == Layout.ROWS and node.width is None:
+        if result.layout == ResultLayout.ROWS and node.width is None:
             part = (to_float(g, part) if kind == FLOAT else part).column()
-        parts.append(g("Unsqueeze", part, [0]) if result.layout == Layout.COLUMNS else part)
-    whole = g("Concat", *parts, axis=int(result.layout == Layout.ROWS)).cast(kind)
-    return g("Reshape", whole, [-1, *result.shape]) if result.layout == Layout.ROWS else whole
+        parts.append(g("Unsqueeze", part, [0]) if result.layout == ResultLayout.COLUMNS else part)
+    whole = g("Concat", *parts, axis=int(result.layout == ResultLayout.ROWS)).cast(kind)
+    return g("Reshape", whole, [-1, *result.shape]) if result.layout == ResultLayout.ROWS else whole

@@ -32,21 +32,21 @@ _SMALL_PIECE_BYTES = 32 << 20
 Tables = Generator[pa.Table]
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     """A group is read in pieces of ``piece_rows`` if it has more than ``most_whole_rows``."""
 
     rows: int
     piece_rows: int
     most_whole_rows: int
 
-    def bounded(self, decoded_bytes: int) -> "Group":
+    def bounded(self, decoded_bytes: int) -> "RowGroup":
         """Returns this group with smaller pieces, if its usual ones would take too much memory."""
         usual = self.piece_rows if self.rows > self.most_whole_rows else self.rows
         largest = max(usual, min(self.piece_rows, JOINED_ROWS))
         if self.rows <= 0 or largest * decoded_bytes <= _MOST_PLANNED_BYTES * self.rows:
             return self
         rows = max(1, _SMALL_PIECE_BYTES * self.rows // decoded_bytes)
-        return Group(self.rows, rows, rows)
+        return RowGroup(self.rows, rows, rows)
 
 
 class RowQueue:
@@ -81,7 +81,7 @@ class ColumnarReader(Reader):
     _decodes_groups_whole: ClassVar[bool] = False
 
     @abstractmethod
-    def _groups(self, which: slice) -> Sequence[Group]: ...
+    def _groups(self, which: slice) -> Sequence[RowGroup]: ...
 
     @abstractmethod
     def _tables(self, part: Part, columns: Sequence[str], threads: bool) -> Tables:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.cells import Column, table_of
+from pdp.sources.cells import TypedValues, table_of
 from pdp.sources.formats import blocks, parsers
 from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.grid import HEAD_ROWS, TOTAL_PATTERN, Cells, GridReader
@@ -139,7 +139,9 @@ class CsvReader(TextReader, GridReader):
         positions = [self._positions[name] for name in columns]
         arrays, rows, skipped = self._parse(block, positions, self.source.skip_bad_rows)
         found = [
-            Column(self._plain_numbers(cells, name, partial(self._line, block, at, cells)), True)
+            TypedValues(
+                self._plain_numbers(cells, name, partial(self._line, block, at, cells)), True
+            )
             for name, at, cells in zip(columns, positions, arrays, strict=True)
         ]
         is_total = block.last and not skipped and _ends_with_total(block.data)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pdp.errors import DataError, OptionError, suggest
-from pdp.sources.cells import Column, cell_text, table_of
+from pdp.sources.cells import TypedValues, cell_text, table_of
 from pdp.sources.formats import blocks
 from pdp.sources.formats.grid import HEAD_ROWS, TOTAL_PATTERN, Cells, GridReader
 from pdp.sources.formats.headers import Shape, UnclearError, find_shape
@@ -184,7 +184,7 @@ class ExcelReader(GridReader):
             text = cells.take(pc.if_else(is_number, None, np.arange(len(cells))))
             text = self._plain_numbers(text, name, lambda row: f"row {grid.rows[row]}")
             numbers = with_nulls(cells, number_spellings(markers))
-            found.append(Column(pc.if_else(is_number, numbers, text), untyped=True))
+            found.append(TypedValues(pc.if_else(is_number, numbers, text), untyped=True))
         last = grid.column(0)[0][-1].as_py() if is_last and len(grid.rows) else None
         is_total = len(self._positions) > 1 and re.fullmatch(TOTAL_PATTERN, last or "")
         warnings = (self._total_warning(),) if is_total else ()

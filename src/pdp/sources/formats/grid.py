@@ -81,8 +81,8 @@ class GridReader(Reader):
         marks, rewritten = {}, []
         for at, count in zip(positions, counts, strict=True):
             marks[at] = convention.decide(count, whole=whole)
-            changed = count[parsers.Form.POINT_GROUPED :].sum()
-            if changed - (marks[at] is Marks.POINT) * count[parsers.Form.ONE_DOT]:
+            changed = count[parsers.NumberStyle.POINT_GROUPED :].sum()
+            if changed - (marks[at] is Marks.POINT) * count[parsers.NumberStyle.ONE_DOT]:
                 rewritten.append(at)
         return _Sampled(rows, convention, marks, rewritten)
 

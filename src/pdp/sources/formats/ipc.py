@@ -13,7 +13,7 @@ from pdp.sources.formats.columnar import (
     JOINED_ROWS,
     MOST_DECODED_BYTES,
     ColumnarReader,
-    Group,
+    RowGroup,
     Tables,
     groups_of,
 )
@@ -127,7 +127,7 @@ class ArrowReader(ColumnarReader):
             table.validate(full=True)
         return table
 
-    def _groups(self, which: slice) -> Sequence[Group]:
+    def _groups(self, which: slice) -> Sequence[RowGroup]:
         footer, groups = _footer(self.file), []
         columns = footer.arrays(())
         nodes = [array for column in columns for array in column.nested()]
@@ -138,7 +138,7 @@ class ArrowReader(ColumnarReader):
                 if len(batch.nodes) != len(nodes) or batch.body_bytes > self.file.size:
                     raise pa.ArrowInvalid("A batch does not fit the schema or the file.")
                 decoded = max(batch.body_bytes, int(item_bytes @ batch.nodes[:, 0]))
-                groups.append(Group(batch.rows or 0, CHUNK_ROWS, CHUNK_ROWS).bounded(decoded))
+                groups.append(RowGroup(batch.rows or 0, CHUNK_ROWS, CHUNK_ROWS).bounded(decoded))
         return groups
 
     def _tables(self, part: Part, columns: Sequence[str], threads: bool) -> Tables:
@@ -228,7 +228,7 @@ class ArrowReader(ColumnarReader):
 
         def pieces() -> Iterator[pa.Table]:
             table = pa.Table.from_batches(held)
-            step = Group(rows, CHUNK_ROWS, CHUNK_ROWS).bounded(sum(sizes)).piece_rows
+            step = RowGroup(rows, CHUNK_ROWS, CHUNK_ROWS).bounded(sum(sizes)).piece_rows
             return (table.slice(at, step) for at in range(0, rows, step))
 
         with self.file.open() as stream, self.file.blame_content():

@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.cells import Column
+from pdp.sources.cells import TypedValues
 from pdp.sources.formats import parsers
 from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.parsers import Items, Kind, Records
@@ -37,17 +37,17 @@ class JsonReader(RecordReader, TextReader):
         with self._locating(block.start, data):
             return parsers.json_block(data, columns, skip_bad)
 
-    def _column(self, name: str, items: Items) -> Column:
+    def _column(self, name: str, items: Items) -> TypedValues:
         values, untyped = _typed(item_array(items, pa.string()), items.kinds & ~Kind.LIST)
-        return Column(by_row(values, items.lengths, lists=Kind.LIST in items.kinds), untyped)
+        return TypedValues(by_row(values, items.lengths, lists=Kind.LIST in items.kinds), untyped)
 
 
-def _typed(texts: pa.Array, kinds: Kind) -> Column:
+def _typed(texts: pa.Array, kinds: Kind) -> TypedValues:
     """Casts values to a type that holds each exactly, or else leaves them as untyped text."""
     if not kinds:
-        return Column(pa.nulls(len(texts)))
+        return TypedValues(pa.nulls(len(texts)))
     if kinds == Kind.TEXT:
-        return Column(texts)
+        return TypedValues(texts)
     candidates = []
     if kinds == Kind.BOOLEAN:
         candidates = [pa.bool_()]
@@ -57,7 +57,7 @@ def _typed(texts: pa.Array, kinds: Kind) -> Column:
         candidates = [pa.float64()]
     for kind in candidates:
         try:
-            return Column(texts.cast(kind))
+            return TypedValues(texts.cast(kind))
         except pa.ArrowInvalid:
             continue
-    return Column(texts, untyped=True)
+    return TypedValues(texts, untyped=True)

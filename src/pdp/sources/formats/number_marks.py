@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from pdp.sources.formats.parsers import Form, has_number_marks, number_forms
+from pdp.sources.formats.parsers import NumberStyle, has_number_marks, number_forms
 
 
 class Marks(enum.Enum):
@@ -22,20 +22,23 @@ class Marks(enum.Enum):
     AMBIGUOUS = "ambiguous"
 
 
-AMBIGUOUS_FORMS = (Form.ONE_DOT, Form.ONE_COMMA)
-_DOTTED = (Form.POINT, Form.ONE_DOT, Form.DOT_GROUPS)
+AMBIGUOUS_FORMS = (NumberStyle.ONE_DOT, NumberStyle.ONE_COMMA)
+_DOTTED = (NumberStyle.POINT, NumberStyle.ONE_DOT, NumberStyle.DOT_GROUPS)
 
 
 def count_forms(columns: Sequence[pa.StringArray]) -> np.ndarray:
     """Counts the cells of each form in each of these columns, which are equally long."""
     if not columns:
-        return np.zeros((0, len(Form)), np.int64)
+        return np.zeros((0, len(NumberStyle)), np.int64)
     forms = number_forms(pa.concat_arrays(columns)).reshape(len(columns), len(columns[0]))
-    return np.stack([np.count_nonzero(forms == form, axis=1) for form in Form], axis=1)
+    return np.stack([np.count_nonzero(forms == form, axis=1) for form in NumberStyle], axis=1)
 
 
 def _is_numeric(counts: np.ndarray) -> bool:
-    return not counts[Form.ODD] and counts[Form.WORD] <= counts[Form.PLAIN :].sum()
+    return (
+        not counts[NumberStyle.ODD]
+        and counts[NumberStyle.WORD] <= counts[NumberStyle.PLAIN :].sum()
+    )
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,17 @@ class Convention:
     def _proven(self, counts: np.ndarray) -> set[Marks]:
         ungrouped = self.thousands == ""
         proven = set()
-        if counts[Form.POINT] or counts[Form.POINT_GROUPED] or (ungrouped and counts[Form.ONE_DOT]):
+        if (
+            counts[NumberStyle.POINT]
+            or counts[NumberStyle.POINT_GROUPED]
+            or (ungrouped and counts[NumberStyle.ONE_DOT])
+        ):
             proven.add(Marks.POINT)
         # Elsewhere, 192.168.100.200 is more likely an address than a number.
-        grouped = counts[Form.DOT_GROUPS] and (self.delimiter == ";" or counts[Form.ONE_DOT])
-        if counts[Form.COMMA] or grouped or (ungrouped and counts[Form.ONE_COMMA]):
+        grouped = counts[NumberStyle.DOT_GROUPS] and (
+            self.delimiter == ";" or counts[NumberStyle.ONE_DOT]
+        )
+        if counts[NumberStyle.COMMA] or grouped or (ungrouped and counts[NumberStyle.ONE_COMMA]):
             proven.add(Marks.COMMA)
         return proven
 
@@ -89,27 +98,29 @@ class Convention:
         if not has_number_marks(cells, dots=not self._dots_are_points):
             return False
         counts = count_forms([cells])[0]
-        counts[list(_DOTTED if self._dots_are_points else [Form.POINT])] = 0
-        return bool(counts[Form.POINT :].any() or (self.thousands == "," and counts[Form.ODD]))
+        counts[list(_DOTTED if self._dots_are_points else [NumberStyle.POINT])] = 0
+        return bool(
+            counts[NumberStyle.POINT :].any() or (self.thousands == "," and counts[NumberStyle.ODD])
+        )
 
     def decide(self, counts: np.ndarray, *, whole: bool, late: bool = False) -> Marks:
         """Decides a column's marks from the forms in its sample, or in the ``whole`` file.
 
         ``late`` says that blocks may have been read while the column was open.
         """
-        if self.thousands == "," and counts[Form.ODD] > counts[Form.WORD]:
+        if self.thousands == "," and counts[NumberStyle.ODD] > counts[NumberStyle.WORD]:
             return Marks.POINT  # Indian groups count as odd.
         if not _is_numeric(counts):
             return Marks.KEEP
-        proven, marked = self._proven(counts), counts[Form.POINT :].any()
+        proven, marked = self._proven(counts), counts[NumberStyle.POINT :].any()
         if not marked:
             return Marks.KEEP if whole else Marks.OPEN
         if self._given:
             # Versions such as 1.10 keep their points in a file of decimal commas.
-            foreign = proven == {Marks.POINT} and not counts[Form.ONE_COMMA]
+            foreign = proven == {Marks.POINT} and not counts[NumberStyle.ONE_COMMA]
             return Marks.KEEP if foreign and self._given is Marks.COMMA else self._given
         if len(proven) == 1:
-            dotted = counts[Form.ONE_DOT] or counts[Form.DOT_GROUPS]
+            dotted = counts[NumberStyle.ONE_DOT] or counts[NumberStyle.DOT_GROUPS]
             if late and dotted and Marks.COMMA in proven and self._dots_are_points:
                 return Marks.AMBIGUOUS
             return proven.pop()
@@ -123,12 +134,14 @@ class Convention:
     def _borrowed(self, counts: np.ndarray) -> Marks:
         """Decides from the file's other columns, for a column that proves nothing itself."""
         shown = next(iter(self.shown)) if len(self.shown) == 1 else None
-        dots, commas = counts[Form.ONE_DOT], counts[Form.ONE_COMMA]
+        dots, commas = counts[NumberStyle.ONE_DOT], counts[NumberStyle.ONE_COMMA]
         if not dots and not commas:
-            if counts[Form.DOT_GROUPS]:
+            if counts[NumberStyle.DOT_GROUPS]:
                 return Marks.COMMA if shown is Marks.COMMA else Marks.KEEP
             # Without a shorter number beside it, 555 123 456 may be a telephone number.
-            grouped = counts[Form.NEUTRAL] or counts[Form.PLAIN] or shown or self.thousands
+            grouped = (
+                counts[NumberStyle.NEUTRAL] or counts[NumberStyle.PLAIN] or shown or self.thousands
+            )
             return (shown or Marks.POINT) if grouped else Marks.KEEP
         if shown is Marks.COMMA and dots and self.delimiter == ",":
             return Marks.AMBIGUOUS  # The commas that were seen may be those of short lists.
@@ -136,6 +149,8 @@ class Convention:
             return shown
         # Fixed decimals would give 12.000, so 12 beside 1.234 hints at thousands.
         suspect = (
-            self.shown or self.delimiter == ";" or (counts[Form.PLAIN] and self.delimiter != ",")
+            self.shown
+            or self.delimiter == ";"
+            or (counts[NumberStyle.PLAIN] and self.delimiter != ",")
         )
         return Marks.AMBIGUOUS if commas or suspect or self.doubtful else Marks.POINT

@@ -13,7 +13,7 @@ from pdp.sources.dataset import CHUNK_ROWS
 from pdp.sources.formats.columnar import (
     MOST_DECODED_BYTES,
     ColumnarReader,
-    Group,
+    RowGroup,
     RowQueue,
     Tables,
     groups_of,
@@ -95,7 +95,7 @@ class ParquetReader(ColumnarReader):
         metadata = _metadata(self.file)
         return {"rows": metadata.num_rows, "row_groups": metadata.num_row_groups}
 
-    def _groups(self, which: slice) -> Sequence[Group]:
+    def _groups(self, which: slice) -> Sequence[RowGroup]:
         metadata, groups = _metadata(self.file), []
         bulky = [leaf for leaf in _leaves(self.file) if leaf.is_bulky]
         with self.file.open_for_arrow() as stream:
@@ -105,7 +105,7 @@ class ParquetReader(ColumnarReader):
                 fitting = _PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1)
                 step = max(1, min(CHUNK_ROWS, fitting))
                 decoded = _item_bytes(footer.column_chunks(at, bulky))
-                groups.append(Group(group.num_rows, step, 2 * step).bounded(decoded))
+                groups.append(RowGroup(group.num_rows, step, 2 * step).bounded(decoded))
         return groups
 
     def _tables(self, part: Part, columns: Sequence[str], threads: bool) -> Tables:

@@ -39,7 +39,7 @@ def _parsed(operator: Any, *arguments: Any) -> Any:
         raise ParseError(fault.row, fault.problem, fault.cause == Cause.PAST_LIMIT) from None
 
 
-class Form(enum.IntEnum):
+class NumberStyle(enum.IntEnum):
     """How a cell uses decimal and thousands marks. csrc/formats/number_marks.h has examples."""
 
     EMPTY = 0
@@ -175,7 +175,7 @@ def has_number_marks(cells: pa.StringArray, *, dots: bool) -> bool:
 
 
 def number_forms(cells: pa.StringArray) -> np.ndarray:
-    """Returns the ``Form`` of each cell."""
+    """Returns the ``NumberStyle`` of each cell."""
     return _ops.number_forms(*_cells(cells)).numpy()
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import pyarrow as pa
 
 from pdp.errors import warn
-from pdp.sources.cells import Column, table_of
+from pdp.sources.cells import TypedValues, table_of
 from pdp.sources.dataset import is_untyped
 from pdp.sources.formats.nulls import with_nulls
 from pdp.sources.names import Names
@@ -105,7 +105,7 @@ class Reader(ABC):
         if not (markers := self.source.null_values):
             return table
         columns = [
-            Column(with_nulls(column, markers, untyped=untyped), untyped)
+            TypedValues(with_nulls(column, markers, untyped=untyped), untyped)
             for untyped, column in zip(map(is_untyped, table.schema), table.columns, strict=True)
         ]
         return table_of(table.column_names, columns, len(table))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.cells import Column, table_of
+from pdp.sources.cells import TypedValues, table_of
 from pdp.sources.formats.blocks import BlockReader, ByteBlock
 from pdp.sources.formats.parsers import Items, Records
 from pdp.sources.formats.reader import MOST_COLUMNS, Decoded
@@ -22,7 +22,7 @@ class RecordReader(BlockReader):
     def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records: ...
 
     @abstractmethod
-    def _column(self, name: str, items: Items) -> Column: ...
+    def _column(self, name: str, items: Items) -> TypedValues: ...
 
     @cached_property
     def _sampled(self) -> Records:

@@ -9,7 +9,7 @@ from typing import BinaryIO, Self
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.cells import Column
+from pdp.sources.cells import TypedValues
 from pdp.sources.formats import parsers
 from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.parsers import Items, Kind, Records
@@ -45,7 +45,7 @@ class TfRecordReader(RecordReader):
         with self._locating(block.start, block.data):
             return parsers.tfrecord_block(block.data, columns, skip_bad)
 
-    def _column(self, name: str, items: Items) -> Column:
+    def _column(self, name: str, items: Items) -> TypedValues:
         lists = name in self._lists
         if not lists and items.lengths.max(initial=0) > 1:
             raise DataError(
@@ -56,7 +56,7 @@ class TfRecordReader(RecordReader):
         if items.kinds == Kind.TEXT:
             with suppress(pa.ArrowInvalid):  # Bytes that are not text stay bytes.
                 values = values.cast(pa.string())
-        return Column(by_row(values, items.lengths, lists=lists))
+        return TypedValues(by_row(values, items.lengths, lists=lists))
 
     def _place(self, start: int, before: bytearray) -> str:
         with self._open() as stream:

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from pdp.errors import DataError
-from pdp.sources.cells import Column, sized, table_of, to_column
+from pdp.sources.cells import TypedValues, sized, table_of, to_column
 from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
 from pdp.sources.names import Names
 from pdp.sources.sizes import in_chunks
@@ -135,7 +135,7 @@ class _ColumnFrame(Frame):
         self.rows = rows
         self._names = Names(map(str, keys))
         self._keys = dict(zip(self._names.all, keys, strict=True))
-        self._converted: dict[str, Column] = {}
+        self._converted: dict[str, TypedValues] = {}
 
     @abstractmethod
     def _values(self, key: Any) -> Any: ...
