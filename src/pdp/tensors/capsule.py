@@ -102,5 +102,5 @@ def consume(capsule: Any) -> Tensor:
         return tensor
     finally:
         # Restore the pointers for the producer's deleter, unless that has already run.
-        if tensor is not None or not _name_of(capsule).startswith(b"used"):
+        if tensor is not None or "used" not in str(native.capsule_contents(capsule)[0]):
             ctypes.memmove(ctypes.addressof(array), before, len(before))
