@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import ROOT, Result
 
-CHARTED = ("clicks", "orders", "rows", "loader", "jagged", "series")
+CHARTED = ("clicks", "orders", "loader", "jagged", "series")
 
 
 def draw(results: list[Result], path: Path) -> None:

@@ -170,3 +170,17 @@ def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen)
     pdp.Preprocessor({"x": "numerical"}).fit({"x": np.arange(200_000)})
     assert ("200,000 rows" in screen.getvalue()) == terminal
+
+
+def test_a_mistyped_keyword_suggests_the_right_one():
+    pre, model = pdp.Preprocessor({"x": "numerical"}), pdp.PreprocessingModel()
+    for call, right in [
+        (lambda: pdp.Preprocessor(lable="y"), "label"),
+        (lambda: pre.fit({"x": [1]}, servce=None), "service"),
+        (lambda: model.partial_fit({"x": [1]}, servce=None), "service"),
+        (lambda: pdp.export(pre, "model.pt2", formt="onnx"), "format"),
+        (lambda: pdp.from_kdp("folder", labels="y"), "label"),
+    ]:
+        with pytest.raises(pdp.OptionError, match=f"Did you mean '{right}'") as raised:
+            call()
+        assert isinstance(raised.value, TypeError)

@@ -8,9 +8,10 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType
-from typing import ParamSpec
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 # A warning skips the frames of these packages, which lie between the user's line and ours.
 _PASSED_OVER = frozenset({"pdp", "torch", "contextlib"})
@@ -22,6 +23,10 @@ class PdpError(Exception):
 
 class OptionError(PdpError, ValueError):
     """An option is unknown, out of range, or at odds with another."""
+
+
+class KeywordError(OptionError, TypeError):
+    """A keyword is unknown. Python raises a ``TypeError`` for that, so this is one too."""
 
 
 class DataError(PdpError, ValueError):
@@ -59,18 +64,18 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> No
     choices = list(known)
     for name in given:
         if name not in choices:
-            raise OptionError(f"{owner} has no option {name!r}. {suggest(name, choices)}")
+            raise KeywordError(f"{owner} has no option {name!r}. {suggest(name, choices)}")
 
 
-def suggesting_keywords(constructor: Callable[P, None]) -> Callable[P, None]:
-    """Makes a constructor answer a mistyped keyword with the closest one that it has."""
-    owner = constructor.__qualname__.split(".<locals>.")[-1].removesuffix(".__init__")
-    _, *known = inspect.signature(constructor).parameters
+def suggesting_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes a function answer a mistyped keyword with the closest one that it has."""
+    owner = function.__qualname__.split(".<locals>.")[-1].removesuffix(".__init__")
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
 
-    @functools.wraps(constructor)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         refuse_unknown(owner, kwargs, known)
-        constructor(*args, **kwargs)
+        return function(*args, **kwargs)
 
     return checked
 

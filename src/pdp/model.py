@@ -13,7 +13,13 @@ from torch.overrides import TorchFunctionMode
 from pdp import describing, extra_state, file_format
 from pdp.engine import fitting, reading
 from pdp.engine.snapshots import snapshot
-from pdp.errors import NotFittedError, OptionError, SavedFileError, refuse_unknown
+from pdp.errors import (
+    NotFittedError,
+    OptionError,
+    SavedFileError,
+    refuse_unknown,
+    suggesting_keywords,
+)
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec
@@ -109,6 +115,7 @@ class PreprocessingModel(PlacedModule):
         """The size of the output's last axis."""
         return self.encoder.output_dim
 
+    @suggesting_keywords
     def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
         """Fits the preprocessor and makes a new, untrained encoder. If it fails, nothing changes.
 
@@ -120,6 +127,7 @@ class PreprocessingModel(PlacedModule):
             self._make_encoder(self.preprocessor.fit(data, service=service).schema)
         return self
 
+    @suggesting_keywords
     def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
         """Adds the data to the fit, and grows the encoder without losing what it has learned.
 

@@ -15,7 +15,13 @@ from pdp.engine.display import pipeline_html
 from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import restored, snapshot
 from pdp.engine.stream import Stream
-from pdp.errors import NotFittedError, OptionError, SavedFileError, suggest
+from pdp.errors import (
+    NotFittedError,
+    OptionError,
+    SavedFileError,
+    refuse_unknown,
+    suggesting_keywords,
+)
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
@@ -59,9 +65,7 @@ class Preprocessor(torch.nn.Module):
         **unknown: object,
     ) -> None:
         super().__init__()
-        for name in unknown:
-            hint = suggest(name, ["features", "label", "infer_rest"])
-            raise OptionError(f"Preprocessor has no option {name!r}. {hint}")
+        refuse_unknown("Preprocessor", unknown, ["features", "label", "infer_rest"])
         self._infers = features is None or infer_rest
         if not isinstance(features, Mapping | None) or not (features or self._infers):
             raise OptionError(
@@ -83,6 +87,7 @@ class Preprocessor(torch.nn.Module):
             return reading.open_rows(data, self._pipeline.packer)
         return reading.open_rows(data, Packer([]) if self._infers else self._packer)
 
+    @suggesting_keywords
     def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
         """Fits on the data, and forgets any earlier fit. If it fails, nothing changes.
 
@@ -101,6 +106,7 @@ class Preprocessor(torch.nn.Module):
         self._pipeline, self._fit_inputs = pipeline, local_inputs(dataset)
         return self
 
+    @suggesting_keywords
     def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
         """Adds the data to the fit.
 

@@ -196,6 +196,18 @@ def test_a_vocabulary_is_stored_once(tmp_path):
     assert (tmp_path / "model.pt2").stat().st_size < (tmp_path / "pre.pdp").stat().st_size
 
 
+def test_a_loaded_program_reads_raw_rows_without_packing_them(tmp_path, monkeypatch):
+    def forward(rows, pre):
+        batch = pre(rows)
+        return {"share": batch.dense / batch.ids.shape[0], "tags": batch["tags"].to_padded_dense(2)}
+
+    model = Wrapping(forward, pre=orders_preprocessor())
+    served = reloaded(model, tmp_path)
+    monkeypatch.delattr("pdp.backends.packing.Packer.pack")
+    for rows in (BLANK, [BLANK, {"price": 2.0, "city": "Oslo", "tags": ["new"]}] * 3):
+        assert_close(served(rows), model(rows))
+
+
 @dataclass(frozen=True, kw_only=True)
 class InNumPy(Feature):
     kind = "in_numpy"

@@ -108,7 +108,8 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
                 f"{self.folds} folds and {len(classes):,} classes, and the limit is "
                 f"{_MOST_CLASS_MEANS:,} means. Use a CategoricalFeature, or output='count'."
             )
-        totals = found.result.sums.sum((0, 1))
+        with np.errstate(all="ignore"):
+            totals = found.result.sums.sum((0, 1))
         if not np.isfinite(totals).all():
             raise DataError(
                 f"Feature {name!r}: the label {chosen!r} is too large to add up in float64. Scale "

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from pdp.errors import OptionError, import_extra, suggest
+from pdp.errors import OptionError, import_extra, suggest, suggesting_keywords
 from pdp.integrations.programs import WRITERS
 from pdp.integrations.tracing import Target
 from pdp.preprocessor import Preprocessor
@@ -18,6 +18,7 @@ from pdp.writing import FilePath, replacing
 Format = Literal["torch_export", "aotinductor", "torchscript", "onnx"]
 
 
+@suggesting_keywords
 def export(
     model: nn.Module,
     path: FilePath,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pdp import file_format
-from pdp.errors import OptionError, SavedFileError
+from pdp.errors import OptionError, SavedFileError, suggesting_keywords
 from pdp.features.base import Feature
 from pdp.features.passthrough import PassthroughFeature
 from pdp.features.text import TextFeature
@@ -52,6 +52,7 @@ _KINDS = {"InputLayer", "Normalization", "Rescaling", "Discretization", *_DATE_S
 _KINDS |= {*_READERS, *LAYERS} - {FEATURE}
 
 
+@suggesting_keywords
 def from_kdp(
     folder: FilePath, *, label: str | Sequence[str] | None = None, print_spec: bool = False
 ) -> PreprocessingModel:
