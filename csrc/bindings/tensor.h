@@ -51,6 +51,16 @@ std::span<const Row> rows_as(const Input<T>& tensor, const char* message) {
   return {reinterpret_cast<const Row*>(tensor.data()), size_t(tensor.shape(0))};
 }
 
+// A tensor that owns a buffer.
+inline Tensor adopt(Buffer& buffer, std::span<const int64_t> shape, const int64_t* strides,
+                    ScalarType dtype) {
+  const Tensor tensor = torch::stable::from_blob(
+      buffer.get(), {shape.data(), shape.size()}, {strides, shape.size()},
+      torch::stable::Device(torch::headeronly::DeviceType::CPU), dtype,
+      [release = buffer.get_deleter()](void* data) { release(static_cast<char*>(data)); });
+  return buffer.release(), tensor;
+}
+
 // A new, uninitialised CPU tensor.
 inline Tensor empty(std::span<const int64_t> shape, ScalarType dtype) {
   std::vector<int64_t> strides(shape.size());
@@ -60,15 +70,11 @@ inline Tensor empty(std::span<const int64_t> shape, ScalarType dtype) {
     require(shape[i] >= 0 && !__builtin_mul_overflow(step, std::max<int64_t>(shape[i], 1), &step),
             "the result is too large");
   }
-  AtenTensorHandle handle;
+  step *= std::ranges::count(shape, 0) == 0;
+  require(step >> 56 == 0, "the result is too large");
   const auto code = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
-  if (aoti_torch_empty_strided(int64_t(shape.size()), shape.data(), strides.data(), code,
-                               aoti_torch_device_type_cpu(), 0, &handle) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error("pdp: out of memory");
-  }
-  Tensor tensor(handle);
-  advise_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
-  return tensor;
+  Buffer buffer = new_buffer(step * aoti_torch_dtype_element_size(code));
+  return adopt(buffer, shape, strides.data(), dtype);
 }
 
 // A new, uninitialised tensor of elements T, and a view to fill it through.
@@ -94,13 +100,8 @@ constexpr ScalarType kScalarTypes[] = {ScalarType::Byte, ScalarType::Bool,  Scal
 
 // Takes over the array's memory.
 inline Tensor tensor_of(Array& array) {
-  const auto strides = array.shape.strides();
-  const size_t dims = array.shape.dims;
-  const Tensor tensor = torch::stable::from_blob(
-      array.buffer.get(), {array.shape.sizes, dims}, {strides.data(), dims},
-      torch::stable::Device(torch::headeronly::DeviceType::CPU), kScalarTypes[size_t(array.dtype)],
-      [release = array.buffer.get_deleter()](void* data) { release(static_cast<char*>(data)); });
-  return array.buffer.release(), tensor;
+  return adopt(array.buffer, {array.shape.sizes, size_t(array.shape.dims)},
+               array.shape.strides().data(), kScalarTypes[size_t(array.dtype)]);
 }
 
 // An operator that leaves its CellError in last_cell_error().
