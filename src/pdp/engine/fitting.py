@@ -149,10 +149,7 @@ def fit(
     fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved))
     with safe_after_fork():
         # All columns are read at first, so that an absent one fails the fit and not a later call.
-        lowering = draft(features, labels, fitted)
-        columns = Packer([*lowering.blocks("features"), *lowering.blocks("labels")]).columns(
-            dataset
-        )
+        columns = Packer(draft(features, labels, fitted).labelled_blocks()).columns(dataset)
         with closing(_with_rows(dataset, columns)) as chunks:  # type: ignore[type-var]
             first = next(chunks)
             settled = {name: label.settled(name, first.table) for name, label in labels.items()}

@@ -54,7 +54,7 @@ class Pipeline:
             *([own.output for own in section.values()] for section in lowering.lowered.values())
         )
         self.packer = Packer(lowering.blocks("features"))
-        self.label_packer = Packer([*self.packer.blocks, *lowering.blocks("labels")])
+        self.label_packer = Packer(lowering.labelled_blocks())
         self.unlabelled = self.compiled({})
         nodes = [node for feature in self.lowered_features.values() for node in feature.nodes]
         self.windows = [call for call in calls_of(nodes) if call.reads_other_rows]

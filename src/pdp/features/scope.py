@@ -196,6 +196,10 @@ class Lowering:
                 blocks.append(PackedBlock(form, tuple(columns.values())))
         return blocks
 
+    def labelled_blocks(self) -> list[PackedBlock]:
+        """Returns the packed layout of the features, followed by that of the labels."""
+        return [*self.blocks("features"), *self.blocks("labels")]
+
 
 class Scope:
     """What one feature's ``lower`` can ask for. It reads its columns before anything else.

@@ -208,8 +208,7 @@ def _to_read(roles: Roles) -> list[str]:
 
 def _check(features: Mapping[str, Feature], labels: Mapping[str, Label], roles: Roles) -> None:
     """Refuses options and column names as a fit would."""
-    lowering = draft(features, labels)
-    for name in Packer([*lowering.blocks("features"), *lowering.blocks("labels")]).required:
+    for name in Packer(draft(features, labels).labelled_blocks()).required:
         roles.known.resolve([name])
 
 
