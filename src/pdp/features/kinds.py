@@ -84,5 +84,11 @@ def to_dict(feature: Feature) -> dict[str, Any]:
 
 
 def same_spec(feature: Feature, saved: object) -> bool:
-    """Whether ``saved`` is what ``to_dict(feature)`` reads as after a trip through JSON."""
-    return json.loads(json.dumps(to_dict(feature))) == saved
+    """Whether ``saved`` is what ``to_dict(feature)`` reads as after a trip through JSON.
+
+    An option that is newer than the saved spec must have its default.
+    """
+    if not isinstance(saved, Mapping):
+        return False
+    own, changed = json.loads(json.dumps(to_dict(feature))), {"kind", *feature.options()}
+    return {name: own[name] for name in own if name in saved or name in changed} == saved
