@@ -2,23 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pdp.analyzers.base import Floats
-from pdp.analyzers.dates import Dates, SurveyDates, format_list
+from pdp.analyzers.dates import Dates
 from pdp.analyzers.moments import FindMoments, Moments
 from pdp.errors import OptionError, suggest
 from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.outputs import dense_output, id_output
 from pdp.features.scope import Analysis, Lowered, Scope
-from pdp.features.zones import transitions
+from pdp.features.times import TimeOptions, fitted_times
 from pdp.program import steps
-from pdp.program.layout import Form
-from pdp.program.nodes import Node
 from pdp.schema import MISSING_ID, UNKNOWN_ID
 
 # Each part's least value and its number of values, which is 0 for a number without bounds.
@@ -127,16 +124,15 @@ class DateFeature(Feature, kind="date"):
         return forms + [("since", "plain")] * bool(self.since)
 
     def lower(self, scope: Scope) -> Lowered:
-        name, zone = scope.name, self.timezone or self.source_timezone or "UTC"
-        how = (self.format, zone, self.source_timezone or zone, self.errors)
-        # Features that read a column alike share one survey and one parse of it.
+        name = scope.name
+        how = TimeOptions(self.format, self.timezone, self.source_timezone, self.errors)
         columns = [self.column or name, *filter(None, [self.since])]
-        surveys = [
-            scope.shared((column, *how), partial(self._survey, scope, column, role, zone))
+        fitted = [
+            fitted_times(scope, column, role, how)
             for column, role in zip(columns, ("dates", "since_dates"), strict=False)
         ]
-        found = [survey.analysis.result for survey in surveys]
-        time, *since = (survey.parsed() for survey in surveys)
+        found, zone = [times.found for times in fitted], fitted[0].zone
+        time, *since = (times.node for times in fitted)
 
         def facts() -> dict[str, Any]:
             years = found[0].years
@@ -202,49 +198,6 @@ class DateFeature(Feature, kind="date"):
             name, names, knots=((),) * len(scalings), scaling=tuple(scalings.values())
         )
         return Lowered(output=output, nodes=nodes, facts=facts, time=time)
-
-    def _survey(self, scope: Scope, column: str, role: str, zone: str) -> "_Survey":
-        text = scope.read(Form.TEXT, scope.column(column, verbatim=True))
-        names = {"zone": zone, "source_zone": self.source_timezone or zone}
-        # The offsets are saved, so that serving needs no database of zones.
-        zones = scope.decide(
-            f"{role}_zones",
-            lambda: {
-                key: np.array(transitions(own), np.int64).reshape(-1, 2)
-                for key, own in names.items()
-            },
-        )
-        own, source = (zones.array(key, np.int64, None, 2) for key in names)
-        rules = steps.TimeRules(
-            "", own, None if names["source_zone"] == zone else source, self.errors == "missing"
-        )
-        earlier, who = scope.earlier(role), f"Column {column!r}"
-        format = earlier.format if earlier else self.format
-        survey = _Survey(text, rules, scope.analyze(role, SurveyDates(text, rules, format, who)))
-        if (found := survey.analysis.known) and found.unread:
-            if not rules.lenient:
-                # Reading in the settled format names the first bad row.
-                scope.check(survey.parsed(), f"{role}_check")
-            scope.warn(
-                f"{who}: {found.unread:,} of {found.cells:,} values are not dates in the format "
-                f"{found.format!r}, and count as missing."
-            )
-        elif found and not found.years.dates:
-            scope.warn(f"{who} has no dates to fit on.")
-        return survey
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """A column of dates as text, and what the fit finds out about it."""
-
-    text: Node
-    rules: steps.TimeRules
-    analysis: Analysis[Dates]
-
-    def parsed(self) -> Node:
-        formats = format_list(self.analysis.result.format)
-        return steps.parse_time(self.text, self.rules._replace(formats=formats))
 
 
 def _year_statistics(found: Dates) -> tuple[float, float, float, float]:

@@ -199,14 +199,14 @@ class _Stage:
             self._put(name, "dtype", dtype=dtype)
 
     def date(self, specs: Specs) -> None:
-        sources: dict[tuple[Any, ...], tuple[str, str]] = {}
+        sources: dict[tuple[Any, ...], list[tuple[str, str]]] = {}
         spans = []
         for name, spec in specs.items():
             zone = spec["timezone"] or spec["source_timezone"] or "UTC"
             how = (zone, spec["source_timezone"] or zone, spec["format"], spec["errors"])
-            sources.setdefault((spec["column"] or name, *how), (name, "dates"))
+            sources.setdefault((spec["column"] or name, *how), []).append((name, "dates"))
             if spec["since"]:
-                sources.setdefault((spec["since"], *how), (name, "since_dates"))
+                sources.setdefault((spec["since"], *how), []).append((name, "since_dates"))
             parts = [text.partition(":")[0] for text in spec["parts"]] + ["since"] * bool(
                 spec["since"]
             )
@@ -214,11 +214,13 @@ class _Stage:
         names = dict.fromkeys(zone for source in sources for zone in source[1:3])
         ends = pairwise(self["zone_ends"].tolist())
         zones = {zone: self["transitions"][a:b] for zone, (a, b) in zip(names, ends, strict=True)}
-        for (source, (name, role)), format, years in zip(
+        for (source, readers), format, years in zip(
             sources.items(), self["formats"], self["years"], strict=True
         ):
-            self._put(name, role, format=format, years=years)
-            self._put(name, f"{role}_zones", zone=zones[source[1]], source_zone=zones[source[2]])
+            tables = {"zone": zones[source[1]], "source_zone": zones[source[2]]}
+            for name, role in readers:
+                self._put(name, role, format=format, years=years)
+                self._put(name, f"{role}_zones", **tables)
         for (name, part), row in zip(spans, self["moments"], strict=True):
             self._moments(name, f"{part}_moments", row)
 
