@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Batch": "pdp.tensors.batch",
     "CategoricalFeature": "pdp.features.categorical",
+    "ClassLabel": "pdp.features.label",
     "CrossFeature": "pdp.features.cross",
     "CustomFeature": "pdp.features.custom",
     "DataError": "pdp.errors",
@@ -23,6 +24,7 @@ _HOMES = {
     "ListFeature": "pdp.features.list",
     "Loader": "pdp.loading.loader",
     "MapDataset": "pdp.loading.map_dataset",
+    "NumberLabel": "pdp.features.label",
     "NumericalFeature": "pdp.features.numerical",
     "OptionError": "pdp.errors",
     "PassthroughFeature": "pdp.features.passthrough",

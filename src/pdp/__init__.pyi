@@ -8,6 +8,8 @@ from pdp.features.cross import CrossFeature as CrossFeature
 from pdp.features.custom import CustomFeature as CustomFeature
 from pdp.features.date import DateFeature as DateFeature
 from pdp.features.kinds import FeatureType as FeatureType
+from pdp.features.label import ClassLabel as ClassLabel
+from pdp.features.label import NumberLabel as NumberLabel
 from pdp.features.list import ListFeature as ListFeature
 from pdp.features.numerical import NumericalFeature as NumericalFeature
 from pdp.features.passthrough import PassthroughFeature as PassthroughFeature

@@ -50,6 +50,7 @@ class PreprocessingModel(PlacedModule):
     Args:
         features: A spec for each feature, None to infer them, or a `Preprocessor` to build on.
         label: As for `Preprocessor`.
+        weight: As for `Preprocessor`.
         infer_rest: As for `Preprocessor`.
         distribution_aware: Whether each declared number that names no transform gets the one that
             suits its distribution, as with ``transform="auto"``. Inferred numbers always do.
@@ -65,13 +66,14 @@ class PreprocessingModel(PlacedModule):
         features: FeatureSpecs | Preprocessor | None = None,
         *,
         label: LabelSpec = None,
+        weight: str | None = None,
         infer_rest: bool = False,
         distribution_aware: bool = False,
         blocks: Sequence[nn.Module] = (),
         **options: Any,
     ) -> None:
         super().__init__()
-        own = ["features", "label", "infer_rest", "distribution_aware"]
+        own = ["features", "label", "weight", "infer_rest", "distribution_aware"]
         refuse_unknown("PreprocessingModel", options, [*own, *_ENCODER_DEFAULTS])
         if not isinstance(distribution_aware, bool):
             raise OptionError(
@@ -83,11 +85,12 @@ class PreprocessingModel(PlacedModule):
         if not isinstance(features, Preprocessor):
             if distribution_aware and isinstance(features, Mapping):
                 features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
-            features = Preprocessor(features, label=label, infer_rest=infer_rest)
-        elif label is not None or infer_rest or distribution_aware:
+            features = Preprocessor(features, label=label, weight=weight, infer_rest=infer_rest)
+        elif label is not None or weight is not None or infer_rest or distribution_aware:
             raise OptionError(
-                "PreprocessingModel: label, infer_rest and distribution_aware cannot change a "
-                "Preprocessor that is already made. Leave them out, or pass its features."
+                "PreprocessingModel: label, weight, infer_rest and distribution_aware cannot "
+                "change a Preprocessor that is already made. Leave them out, or pass its "
+                "features."
             )
         self.preprocessor = features
         if features._device.type != "cpu":

@@ -12,6 +12,7 @@ from pdp.backends.cpu import NeedsTableError
 from pdp.backends.packing import Packer
 from pdp.engine import fitting, inverting, reading
 from pdp.engine.display import pipeline_html
+from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import restored, snapshot
 from pdp.engine.stream import Stream
@@ -24,7 +25,7 @@ from pdp.errors import (
 )
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
-from pdp.features.label import LabelSpec, to_labels
+from pdp.features.label import LabelSpec, to_labels, without_weight
 from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
@@ -47,9 +48,11 @@ class Preprocessor(torch.nn.Module):
 
     Args:
         features: A spec, or the name of a kind, for each feature. None infers them at fit.
-        label: The column to predict, a list of them, or a dict that gives each its task:
-            ``"number"`` (float32), ``"class"`` (an int64 index) or ``"classes"`` (multi-hot).
-            By default numbers are numbers, text is a class and lists are classes.
+        label: The column to predict, a ``NumberLabel`` or ``ClassLabel``, a list of those, or a
+            dict from name to such a label or to a task: ``"number"`` (float32), ``"class"`` (an
+            int64 index) or ``"classes"`` (multi-hot). By default numbers are unscaled numbers,
+            text is a class and lists are classes.
+        weight: A column of row weights, for ``batch.weights``. Only the fit requires it.
         infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
     """
 
@@ -61,11 +64,12 @@ class Preprocessor(torch.nn.Module):
         features: FeatureSpecs | None = None,
         *,
         label: LabelSpec = None,
+        weight: str | None = None,
         infer_rest: bool = False,
         **unknown: object,
     ) -> None:
         super().__init__()
-        refuse_unknown("Preprocessor", unknown, ["features", "label", "infer_rest"])
+        refuse_unknown("Preprocessor", unknown, ["features", "label", "weight", "infer_rest"])
         self._infers = features is None or infer_rest
         if not isinstance(features, Mapping | None) or not (features or self._infers):
             raise OptionError(
@@ -73,11 +77,12 @@ class Preprocessor(torch.nn.Module):
                 f"got {features!r:.80}."
             )
         self._declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
-        self._labels = to_labels(label)
+        self._labels = to_labels(label, weight)
         self._device = _CPU
         self._pipeline: Pipeline | None = None
         if not self._infers:
             draft = fitting.draft(self._declared, self._labels)
+            refuse_label_as_feature(draft)
             self._packer = Packer(draft.blocks("features"))
             if not draft.lacking and all(label.task != "auto" for label in self._labels.values()):
                 self._pipeline = Pipeline(draft)
@@ -118,7 +123,7 @@ class Preprocessor(torch.nn.Module):
         dataset, old = self._open(data), self._pipeline
         self._pipeline = fitting.fit(
             old.features,
-            old.labels,
+            old.targets,
             dataset,
             _checked(service),
             notes=old.notes,
@@ -151,7 +156,7 @@ class Preprocessor(torch.nn.Module):
     def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
         if type(data) is dict and pipeline.packer.is_row(data):
             try:
-                return self._placed(pipeline.run(data, pipeline.has_labels(data.__contains__)))
+                return self._placed(pipeline.run(data, pipeline.targets_in(data.__contains__)))
             except NeedsTableError:
                 pass
         return self._placed(reading.transform(pipeline, data))
@@ -192,6 +197,19 @@ class Preprocessor(torch.nn.Module):
         """
         return inverting.invert(pipeline_of(self), batch)
 
+    def decode(self, outputs: Any, *, logits: bool | None = None) -> Any:
+        """Turns a model's outputs into the label's own values and units, as a NumPy array.
+
+        A number has its scaling and transform undone. A class comes from an index, from the highest
+        of ``[B, classes]`` scores or, if there are two classes, from one score for the second.
+
+        Args:
+            outputs: A tensor or array. For several labels, a dict by name, which gives a dict.
+            logits: Whether single scores, and the scores of a multi-label task, are logits. By
+                default they are probabilities, unless some lie outside 0 to 1.
+        """
+        return inverting.decode(pipeline_of(self), outputs, logits)
+
     @property
     def schema(self) -> Schema:
         """Each output's name, kind, and width or cardinality, in the declared order."""
@@ -225,7 +243,7 @@ class Preprocessor(torch.nn.Module):
     @classmethod
     def _from_saved(cls, saved: file_format.Saved) -> Self:
         pipeline = restored(saved.tensors)
-        new = cls(label={name: label.task for name, label in pipeline.labels.items()})
+        new = cls(label=pipeline.targets)
         with file_format.refusing_damage():
             new._declared = {name: pipeline.features[name] for name in saved.config["declared"]}
             new._infers = bool(saved.config["infers"])
@@ -234,7 +252,9 @@ class Preprocessor(torch.nn.Module):
 
     def extra_repr(self) -> str:
         lines = [f"{name}: {feature!r:.200}" for name, feature in self.features.items()]
-        lines += [f"label: {', '.join(self._labels)}"] * bool(self._labels)
+        labels = without_weight(self._labels)
+        lines += [f"label: {', '.join(labels)}"] * bool(labels)
+        lines += [f"weight: {name}" for name in self._labels if name not in labels]
         return "\n".join(map(printable, lines + ["not fitted"] * (self._pipeline is None)))
 
     def _repr_html_(self) -> str | None:
@@ -281,8 +301,13 @@ class Preprocessor(torch.nn.Module):
                 raise SavedFileError(f"its {name!r} is {found}, not {feature}. {remedy}")
         if not self._infers and list(saved.features) != list(self._declared):
             raise SavedFileError(f"its features are {list(saved.features)}. {remedy}")
-        if self._labels and list(saved.labels) != list(self._labels):
-            raise SavedFileError(f"its labels are {list(saved.labels)}. Pass the same label=")
+        if self._labels and list(saved.targets) != list(self._labels):
+            names = list(saved.targets)
+            raise SavedFileError(f"its labels are {names}. Pass the same label= and weight=")
+        for name, label in self._labels.items():
+            if label.task != "auto" and label != saved.targets[name]:
+                found = saved.targets[name]
+                raise SavedFileError(f"its label {name!r} is {found}. Pass the same label=")
 
 
 def pipeline_of(preprocessor: Preprocessor) -> Pipeline:

@@ -194,7 +194,7 @@ LEFT_TO_ARROW = [
 @pytest.mark.parametrize("change", READ_DIRECTLY, ids=str)
 def test_common_values_are_read_directly_and_as_arrow_reads_them(pre, change):
     row = ROWS[3] | change
-    assert_same(pipeline_of(pre).run(row, labelled=True), pre([row]))
+    assert_same(pipeline_of(pre).run(row, tuple(pipeline_of(pre).labels)), pre([row]))
     assert_as_packed(pre, row)
 
 
@@ -202,7 +202,7 @@ def test_common_values_are_read_directly_and_as_arrow_reads_them(pre, change):
 def test_other_values_go_through_arrow(pre, change):
     row = ROWS[3] | change
     with pytest.raises(NeedsTableError):
-        pipeline_of(pre).run(row, labelled=True)
+        pipeline_of(pre).run(row, tuple(pipeline_of(pre).labels))
     assert_same(pre(row), pre([row]))
 
 

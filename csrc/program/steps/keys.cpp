@@ -8,35 +8,18 @@
 namespace pdp {
 namespace {
 
-// Class labels have no ids for a missing or an unknown value.
-void refuse_other_classes(const Column& in, const int64_t* ids) {
-  in.text.for_each([&](int64_t i, std::string_view text, bool present) {
-    if (!present) {
-      throw CellError(in.row_of(i),
-                      "the label is missing. Drop such rows, or leave out the whole column.");
-    }
-    if (ids[i] < 0) {
-      throw CellError(in.row_of(i), quoted(text) +
-                                        " is not a class that was seen at fit. Correct it, add it "
-                                        "with partial_fit, or leave out the whole column.");
-    }
-  });
-}
-
 void lookup(StepBuilder& b) {
   b.maps(kText, kIntegers);
   const Table table = table_of(b.line);
-  const bool strict = b.line.integer("unknown_buckets") == 0;
+  require(b.line.integer("unknown_buckets") > 0, "a lookup needs an unknown id");
   const int64_t source = b.input(0).source;
-  const bool offered = source >= 0 && b.is_only_reader && !strict;
+  const bool offered = source >= 0 && b.is_only_reader;
   if (offered) b.sources[source].table = table;
   b.step.kernel = [=](const Tile& tile) {
     const Column& in = tile.in();
     if (offered && in.looked_up) return tile.out().borrow(in);
     tile.out().shape_like(in);
-    int64_t* const ids = tile.out().new_integers(in.size);
-    table.look_up(in.text, ids);
-    if (strict) refuse_other_classes(in, ids);
+    table.look_up(in.text, tile.out().new_integers(in.size));
   };
 }
 

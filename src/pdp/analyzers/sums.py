@@ -76,6 +76,10 @@ class SumLabel(Analyzer[LabelSums]):
 
     def summarize(self, *arrays: NDArray[Any]) -> _SparseSums:
         (ids, folds), label, (_, count, width) = arrays[0].T, arrays[1], self._shape
+        if self._task != "classes":
+            known = np.isfinite(label) if self._task == "number" else label >= 0
+            if not known.all():
+                ids, folds, label = ids[known], folds[known], label[known]
         cells, moments = (ids * count + folds) * width, tuple[Moments, ...]()
         if self._task == "number":
             own, amounts = cells + 1, label

@@ -48,7 +48,7 @@ def fit(
     preprocessor.save(output)
     if spec:
         pipeline = pipeline_of(preprocessor)
-        SpecFile(preprocessor.features, pipeline.labels, pipeline.notes).write(spec)
+        SpecFile(preprocessor.features, pipeline.targets, pipeline.notes).write(spec)
     for layout in dataset.describe(1):
         print(printable(f"Read {layout}"))
     print(preprocessor.schema)

@@ -50,7 +50,7 @@ def batch_results(features: Iterable[Lowered]) -> dict[str, Result]:
 
 
 class BatchProgram:
-    """The program of all features, and of any labels that it is given."""
+    """The program of all features, and of any labels and weight that it is given."""
 
     def __init__(
         self,
@@ -64,7 +64,9 @@ class BatchProgram:
         results = list(batch_results(features.values()).values())
         results += [nodes.rows(label.nodes, label.dtype, label.shape) for label in labels.values()]
         self.program = Program(results, blocks, exported=exported)
-        self._schema, self._labels = schema, list(labels)
+        named = {output.name for output in schema.labels}
+        self._schema, self._labels = schema, [name for name in labels if name in named]
+        self._weights_at = next((at for at, name in enumerate(labels) if name not in named), None)
         self._weighted = any(output.weighted for output in schema.of_kind("jagged"))
         self._extras = [
             (o.name, o.kind == "sequence") for o in schema if o.kind in ("tensor", "sequence")
@@ -84,10 +86,12 @@ class BatchProgram:
                 JaggedTensor._trusted(tensors[at], tensors[at + 1]) if is_sequence else tensors[at]
             )
             batch.extras[name], at = own, at + 1 + is_sequence
+        if self._weights_at is not None:
+            tensors = list(tensors)
+            batch.weights = tensors.pop(at + self._weights_at)
         if labels := self._labels:
-            batch.labels = (
-                dict(zip(labels, tensors[at:], strict=True)) if labels[1:] else tensors[at]
-            )
+            several = len(schema.labels) > 1
+            batch.labels = dict(zip(labels, tensors[at:], strict=True)) if several else tensors[at]
         return batch
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from pdp.analyzers.base import Analyzer, merged
 from pdp.backends.cpu import Program, located
 from pdp.backends.packing import Packer
+from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.errors import DataError, warn
 from pdp.features.base import Feature
@@ -129,10 +130,7 @@ def draft(
     features: Mapping[str, Feature], labels: Mapping[str, Label], fitted: Fitted | None = None
 ) -> Lowering:
     """Lowers what needs no fit, with undecided labels taken for numbers. It checks the options."""
-    decided = {
-        name: Label(task="number") if own.task == "auto" else own for name, own in labels.items()
-    }
-    return Lowering(features, decided, fitted or Fitted())
+    return Lowering(features, labels, fitted or Fitted())
 
 
 def fit(
@@ -175,6 +173,7 @@ def fit(
                 fitted.results |= job.finish(summary, earlier.results)
                 del summary
         assert not lowering.lacking
+        refuse_label_as_feature(lowering, dataset.column_names)
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pdp.engine.pipeline import Pipeline
-from pdp.errors import DataError, OptionError
+from pdp.errors import DataError, OptionError, suggest, warn
 from pdp.features.scope import Lowered
 from pdp.ops.threads import safe_after_fork
 from pdp.schema import Output
@@ -31,10 +33,23 @@ def _shaped(output: Output, value: Any) -> Any:
     return tensor
 
 
+def _as_indexes(tensor: Tensor) -> Tensor:
+    if tensor.is_floating_point() and len(fractions := tensor[tensor.frac() != 0]):
+        raise DataError(
+            f"{fractions[0].item():g} is not an index. To turn a model's scores into classes, pass "
+            "decode() a score for each class, or a single score if there are two classes."
+        )
+    return tensor.long()
+
+
 def _inverse(feature: Lowered, value: Any) -> list[Any] | None:
     output = feature.output
     try:
-        return feature.invert(_shaped(output, value)) if feature.invert else None
+        if feature.invert is None:
+            return None
+        value = _shaped(output, value)
+        takes_indexes = output.kind == "id" or (output.cardinality and feature.dtype == torch.int64)
+        return feature.invert(_as_indexes(value) if takes_indexes else value)
     except DataError as error:
         raise DataError(f"Cannot invert {output.name!r}: {error}") from None
 
@@ -54,7 +69,70 @@ def invert(pipeline: Pipeline, given: Batch | Mapping[str, Any]) -> dict[str, li
         values = {
             name: _inverse(own, given[name]) for name, own in pipeline.lowered_features.items()
         }
-        for name, label in pipeline.lowered_labels.items() if given.labels is not None else ():
-            value = given.labels[name] if isinstance(given.labels, dict) else given.labels
-            values[name] = _inverse(label, value)
+        labels = given.labels
+        if isinstance(labels, Tensor):
+            labels = dict.fromkeys(pipeline.labels, labels)
+        for name, value in (labels or {}).items():
+            values[name] = _inverse(pipeline.lowered_labels[name], value)
     return {name: found for name, found in values.items() if found is not None}
+
+
+def _is_positive(scores: Tensor, logits: bool | None) -> Tensor:
+    outside = bool(((scores < 0) | (scores > 1)).any())
+    if outside and logits is False:
+        raise DataError("probabilities must be from 0 to 1. Pass logits=True if these are logits.")
+    if outside and logits is None and ((scores > 0) & (scores <= 0.5)).any():
+        warn(
+            "Some scores are outside 0 to 1, so decode took them all for logits. Pass logits=True, "
+            "because a few logits that lie from 0 to 1 would be taken for probabilities."
+        )
+    return scores > (0 if logits or outside else 0.5)
+
+
+def _decoded(label: Lowered, task: str, value: Any, logits: bool | None) -> Any:
+    assert label.decode is not None
+    try:
+        given = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    except (TypeError, ValueError):
+        raise DataError(f"expected a tensor or array of numbers, got {value!r:.60}.") from None
+    given, classes = given.detach().cpu(), label.output.cardinality
+    rows = given.reshape(-1, 1) if given.dim() < 2 else given
+    widths = {"number": {1}, "class": {1, classes}, "classes": {classes}}[task]
+    if rows.dim() > 2 or rows.shape[1] not in widths:
+        wanted = " or ".join(map(str, sorted(widths)))  # type: ignore[type-var]
+        raise DataError(f"expected {wanted} value(s) per row, got {list(given.shape)}.")
+    if task == "number":
+        return label.decode(rows[:, 0])
+    if rows.isnan().any():
+        raise DataError("a score is NaN. Check the model for a loss that diverged.")
+    if task == "classes":
+        return label.decode(_is_positive(rows, logits).float())
+    if given.dim() == 2 and rows.shape[1] == classes:
+        return label.decode(rows.double().argmax(1))
+    if classes == 2 and rows.is_floating_point():
+        return label.decode(_is_positive(rows[:, 0], logits).long())
+    return label.decode(_as_indexes(rows[:, 0]))
+
+
+@safe_after_fork()
+def decode(pipeline: Pipeline, outputs: Any, logits: bool | None) -> Any:
+    """See ``Preprocessor.decode``."""
+    names = list(pipeline.labels)
+    if not names:
+        raise OptionError("There is no label to decode. Pass label= to the preprocessor.")
+    if not isinstance(logits, bool | None):
+        raise OptionError(f"logits must be True, False or None, got {logits!r:.60}.")
+    if not isinstance(outputs, Mapping):
+        if names[1:]:
+            raise OptionError(f"There are several labels. Pass a dict with some of {names}.")
+        return decode(pipeline, {names[0]: outputs}, logits)[names[0]]
+    values = {}
+    for name, value in outputs.items():
+        if name not in names:
+            raise OptionError(f"There is no label {name!r}. {suggest(name, names)}")
+        try:
+            task = pipeline.labels[name].task
+            values[name] = _decoded(pipeline.lowered_labels[name], task, value, logits)
+        except DataError as error:
+            raise DataError(f"Cannot decode {name!r}: {error}") from None
+    return values

@@ -1,8 +1,7 @@
 """Fitted features, and the programs that they lower to."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,13 +12,17 @@ from pdp.backends.packing import Packer
 from pdp.engine.assembly import BatchProgram
 from pdp.errors import OptionError, suggest
 from pdp.features.base import Feature
-from pdp.features.label import Label
+from pdp.features.label import Label, without_weight
 from pdp.features.scope import Fitted, Lowered, Lowering
 from pdp.program.layout import Form
 from pdp.program.linear import calls_of
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.tensors.batch import Batch
+
+T = TypeVar("T")
+
+_MOST_REMEMBERED = 64
 
 
 class Pipeline:
@@ -31,12 +34,12 @@ class Pipeline:
     Attributes:
         features: The specs, by name, in the declared order.
         labels: The labels, with their tasks decided.
+        targets: The labels and any weight, each of which is read only from data that has it.
         fitted: All that the fit has found.
         notes: Why inference chose or dropped each column, by name.
         fitted_on: The fingerprint of the fitted data, if a feature uses the positions of its rows.
         schema: The outputs.
         packer: The columns of the features.
-        label_packer: The columns of the features and the labels.
         unlabelled: The program of the features alone.
     """
 
@@ -44,35 +47,47 @@ class Pipeline:
         self, lowering: Lowering, notes: Mapping[str, str] = {}, fitted_on: str | None = None
     ) -> None:
         self.features: dict[str, Feature] = dict(lowering.specs["features"])
-        self.labels: dict[str, Label] = dict(lowering.specs["labels"])
+        self.targets: dict[str, Label] = dict(lowering.specs["labels"])
+        self.labels = without_weight(self.targets)
         self.fitted, self.notes, self.fitted_on = lowering.fitted, dict(notes), fitted_on
-        self.lowered_features, self.lowered_labels = (
-            lowering.lowered["features"],
-            lowering.lowered["labels"],
-        )
+        self.lowered_features = lowering.lowered["features"]
+        self._lowered_targets = lowering.lowered["labels"]
+        self.lowered_labels = {name: self._lowered_targets[name] for name in self.labels}
         self.schema = Schema(
-            *([own.output for own in section.values()] for section in lowering.lowered.values())
+            (own.output for own in self.lowered_features.values()),
+            (own.output for own in self.lowered_labels.values()),
         )
         self.packer = Packer(lowering.blocks("features"))
-        self.label_packer = Packer(lowering.labelled_blocks())
         self.unlabelled = self.compiled({})
         nodes = [node for feature in self.lowered_features.values() for node in feature.nodes]
         self.windows = [call for call in calls_of(nodes) if call.reads_other_rows]
         self.uses_positions = any(block.form == Form.POSITION for block in self.packer.blocks)
+        self._target_packers = {
+            name: Packer([block for _, block in lowering.packed.get(("labels", name), ())])
+            for name in self.targets
+        }
         # A label that a feature reads too may be there for the feature's sake.
-        self._own_labels = [name for name in self.labels if name not in self.packer.required]
+        self._own_labels = {
+            name
+            for name in self.labels
+            if not set(self._target_packers[name].required) <= set(self.packer.required)
+        }
+        self._programs: dict[tuple[str, ...], BatchProgram] = {(): self.unlabelled}
+        self._packers: dict[tuple[str, ...], Packer] = {(): self.packer}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _lowered_again, (self.features, self.labels, self.fitted, self.notes, self.fitted_on)
+        return _lowered_again, (
+            self.features,
+            self.targets,
+            self.fitted,
+            self.notes,
+            self.fitted_on,
+        )
 
     def compiled(self, labels: Mapping[str, Lowered], *, exported: bool = False) -> BatchProgram:
         return BatchProgram(
             self.schema, self.lowered_features, labels, self.packer.blocks, exported=exported
         )
-
-    @cached_property
-    def labelled(self) -> BatchProgram:
-        return self.compiled(self.lowered_labels)
 
     @property
     def reads_other_rows(self) -> bool:
@@ -85,25 +100,38 @@ class Pipeline:
         hint = suggest(name, [*self.features, *self.labels])
         raise OptionError(f"There is no feature or label {name!r}. {hint}")
 
-    def has_labels(self, has_column: Callable[[str], bool]) -> bool:
-        """Whether the batch of data with these columns has labels."""
-        return any(map(has_column, self._own_labels)) if self._own_labels else bool(self.labels)
+    def targets_in(self, has_column: Callable[[str], bool]) -> tuple[str, ...]:
+        """The labels and the weight that the batch of data with these columns has."""
+        found = []
+        for name, packer in self._target_packers.items():
+            if all(map(has_column, packer.required)):
+                found.append(name)
+        if found and self._own_labels and self._own_labels.isdisjoint(found):
+            return tuple(name for name in found if name not in self.labels)
+        return tuple(found)
+
+    def packer_with(self, targets: tuple[str, ...]) -> Packer:
+        """The columns of the features and of these targets."""
+        if (packer := self._packers.get(targets)) is None:
+            blocks = [block for name in targets for block in self._target_packers[name].blocks]
+            packer = _remembered(self._packers, targets, Packer([*self.packer.blocks, *blocks]))
+        return packer
 
     def columns(self, dataset: Dataset) -> list[str]:
-        """What to read: the features' columns, and the labels if the data has any."""
-        return (self.label_packer if self.has_labels(dataset.has_column) else self.packer).columns(
-            dataset
-        )
+        """What to read: the features' columns, and those targets that the data has."""
+        return self.packer_with(self.targets_in(dataset.has_column)).columns(dataset)
 
     def run(
         self,
         rows: Rows,
-        labelled: bool,
+        targets: tuple[str, ...] = (),
         positions: Tensor | None = None,
         known: Known | None = None,
     ) -> Batch:
-        """Returns the batch of some rows. The other arguments are those of ``Program``."""
-        program = self.labelled if labelled else self.unlabelled
+        """Returns the batch of some rows. The last arguments are those of ``Program``."""
+        if (program := self._programs.get(targets)) is None:
+            made = self.compiled({name: self._lowered_targets[name] for name in targets})
+            program = _remembered(self._programs, targets, made)
         return program.batch(program.program(rows, positions, known))
 
     def transform(
@@ -115,7 +143,14 @@ class Pipeline:
     ) -> Batch:
         """The same for a chunk of the columns that ``columns()`` named, or else of these."""
         names = chunk.table.column_names if columns is None else columns
-        return self.run(chunk, self.has_labels(names.__contains__), positions, known)
+        return self.run(chunk, self.targets_in(names.__contains__), positions, known)
+
+
+def _remembered(cache: dict[tuple[str, ...], T], targets: tuple[str, ...], value: T) -> T:
+    # Requests can bring any subset of the labels, and there are too many subsets to keep.
+    if len(cache) < _MOST_REMEMBERED:
+        cache[targets] = value
+    return value
 
 
 def _lowered_again(features: Any, labels: Any, fitted: Fitted, *others: Any) -> Pipeline:

@@ -14,7 +14,7 @@ from pdp.errors import SavedFileError
 from pdp.features.base import Feature
 from pdp.features.custom import CustomFeature
 from pdp.features.kinds import same_spec, to_dict, to_feature
-from pdp.features.label import to_labels
+from pdp.features.label import label_spec, to_labels
 from pdp.features.scope import Fitted, Lowering
 from pdp.file_format import version1
 from pdp.file_format.state import State
@@ -35,7 +35,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Tensor]:
     spec = {
         "format_version": file_format.FORMAT_VERSION,
         "features": {name: to_dict(feature) for name, feature in pipeline.features.items()},
-        "labels": {name: label.task for name, label in pipeline.labels.items()},
+        "labels": {name: label_spec(own) for name, own in pipeline.targets.items()},
         "notes": pipeline.notes,
         "fitted_on": pipeline.fitted_on,
         "facts": facts,

@@ -78,12 +78,13 @@ class Stream:
         return dataset
 
     def _run(self, data: Any, *, remember: bool) -> Batch:
-        history, pipeline, labelled = self._history, self._history.pipeline, False
+        history, pipeline = self._history, self._history.pipeline
+        targets: tuple[str, ...] = ()
 
         def run(rows: Rows) -> Batch:
             with self._lock:
                 matrices, changes = history.resume(rows, self._past, _REMEDY)
-                batch = pipeline.run(rows, labelled, known=history.known(matrices))
+                batch = pipeline.run(rows, targets, known=history.known(matrices))
                 batch = batch if self._device.type == "cpu" else batch.to(self._device)
                 if remember:
                     self._remember(changes)
@@ -92,12 +93,10 @@ class Stream:
         if reading.is_packed(data):
             return run(pipeline.packer.checked(data))
         data = self._opened(data, pipeline.packer)
-        labelled = remember and pipeline.has_labels(
-            data.__contains__ if type(data) is dict else data.has_column
-        )
-        return reading.on_all_rows(
-            run, data, pipeline.label_packer if labelled else pipeline.packer
-        )
+        if remember:
+            has_column = data.__contains__ if type(data) is dict else data.has_column
+            targets = pipeline.targets_in(has_column)
+        return reading.on_all_rows(run, data, pipeline.packer_with(targets))
 
     def _remember(self, changes: Changes) -> None:
         for memory, changed in zip(self._past, changes, strict=True):

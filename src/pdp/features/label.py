@@ -1,83 +1,233 @@
-"""Labels: numbers, classes, and sets of classes."""
+"""What a model is trained on besides its features: labels, and a weight for each row."""
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from pdp.analyzers.classes import MISSING_MARKERS, FindClasses
+from pdp.analyzers.histogram import FindHistogram
 from pdp.analyzers.keys import NUMERIC, OPEN, key_type
+from pdp.analyzers.moments import FindMoments
 from pdp.analyzers.vocabulary import Rule
-from pdp.backends.packing import Packer
-from pdp.errors import DataError, OptionError
+from pdp.backends.packing import pack_column
+from pdp.errors import DataError, OptionError, suggest
 from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.scope import Lowered, Scope
+from pdp.features.transforms import TRANSFORMS, Transform
 from pdp.features.vocabularies import column_type, find_vocabulary
 from pdp.program import steps
-from pdp.program.layout import Column, Form, PackedBlock
+from pdp.program.layout import Column, Form
 from pdp.schema import Output
 from pdp.sources.dataset import Chunk
-
-LabelSpec = str | Sequence[str] | Mapping[str, str] | None
+from pdp.tensors.batch import MISSING_CLASS
 
 
 @dataclass(frozen=True, kw_only=True)
 class Label(Feature):
-    """A column to predict.
-
-    Attributes:
-        task: ``"number"`` gives float32 ``[B]``; ``"class"`` int64 indexes ``[B]``;
-            ``"classes"`` float32 ``[B, classes]`` from lists; ``"auto"`` decides at fit.
-    """
+    """A column to predict. The fit replaces this base class with the label that suits the data."""
 
     kind = "label"
-    task: str = "auto"
+    column: str | None = dataclasses.field(default=None, kw_only=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        options.check_choice(self, "task", ("auto", "number", "class", "classes"))
+    def __new__(cls, column: object = None, **options: object) -> Self:
+        return super().__new__(cls, **options)
+
+    @property
+    def task(self) -> str:
+        """``"number"``, ``"class"``, ``"classes"``, ``"weight"``, or ``"auto"`` until a fit."""
+        return "auto"
 
     def settled(self, name: str, sample: pa.Table) -> "Label":
         """This label with its task decided from the first rows."""
         if self.task != "auto":
             return self
-        field = sample.schema.field(name)
-        if pa.types.is_nested(field.type):
-            return Label(task="classes")
-        if key_type(field) in NUMERIC:
-            return Label(task="number")
-        if key_type(field) == OPEN:
-            for form, task in ((Form.NUMBER, "number"), (Form.TEXT_LIST, "classes")):
-                try:
-                    Packer([PackedBlock(form, (Column(name, name),))]).pack(Chunk(sample))
-                except DataError:
-                    continue
-                return Label(task=task)
-        return Label(task="class")
+        task = _task_of(self._columns_read(name)[0], sample)
+        return dataclasses.replace(_BY_TASK[task], column=self.column)
 
     def lower(self, scope: Scope) -> Lowered:
-        """Classes are numbered in the order of their values. ``partial_fit`` appends new ones."""
-        name, several = scope.name, self.task == "classes"
-        if self.task == "number":
-            problem = "{} is missing or infinite. Drop such rows, or leave out the whole column."
-            x = steps.check(scope.read(Form.NUMBER), problem, required=True)
-            scope.check(x)
-            return Lowered(
-                output=Output(name=name, kind="tensor"), nodes=[x], value=x, invert=Tensor.tolist
-            )
-        keys = scope.read(Form.TEXT_LIST if several else Form.TEXT)
-        problem = "the label is missing. Drop such rows before fitting."
-        scope.check(steps.check(steps.is_missing(keys), problem, high=0))
-        classes = find_vocabulary(scope, keys, Rule(oov_buckets=0), column_type(scope, keys)).result
-        ids, size = steps.lookup(keys, classes.table), classes.size
+        """Until the task is decided, a number stands in, so that features can be checked."""
+        return NumberLabel(scale=None).lower(scope)
 
-        def invert(given: Tensor) -> list[Any]:
-            if not several:
-                return classes.decode(given)
-            return classes.decode_lists((given > 0.5).nonzero()[:, 1], (given > 0.5).sum(1))
+
+def _task_of(column: Column, sample: pa.Table) -> str:
+    field = sample.schema.field(column.name)
+
+    def reads_as(form: Form) -> bool:
+        try:
+            return bool(pack_column(Chunk(sample), form, column))
+        except DataError:
+            return False
+
+    kind = key_type(field)
+    if pa.types.is_nested(field.type):
+        return "classes"
+    if kind in NUMERIC or (kind == OPEN and reads_as(Form.NUMBER)):
+        return "number"
+    if kind == OPEN and reads_as(Form.TEXT_LIST):
+        return "classes"
+    if kind == "string" and not pa.types.is_dictionary(field.type) and reads_as(Form.NUMBER):
+        import pyarrow.compute as pc  # Slow to import, and not needed to transform.
+
+        # Whole numbers and truth values that someone has stored as text are codes.
+        cells = sample.column(column.name).cast(pa.large_string())
+        codes = pc.match_substring_regex(cells, r"^\s*(-?\d+|true|false)\s*$", ignore_case=True)
+        return "class" if pc.all(codes, min_count=0).as_py() else "number"
+    return "class"
+
+
+def _report_missing(scope: Scope, missing: int, rows: int, stand_in: str) -> None:
+    if missing == rows:
+        raise DataError(f"The label {scope.name!r} is missing in every row. Check the column.")
+    # With several labels, it is usual that a row has only some of them.
+    if missing and len(scope.labels) == 1:
+        scope.warn(
+            f"The label {scope.name!r} is missing in {missing:,} of {rows:,} rows, which get "
+            f"{stand_in}. Leave those rows out of the loss with batch.label_mask, or drop them."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberLabel(Label):
+    """A number to predict, as float32 ``[B]``. A missing label is NaN.
+
+    ``Preprocessor.decode`` undoes the transform and the scaling. ``partial_fit`` changes neither,
+    so a trained model's outputs keep their meaning.
+
+    Attributes:
+        column: The column to read.
+        transform: None, ``"log"``, ``"log1p"``, or another transform of ``NumericalFeature``.
+        scale: ``"standard"`` (mean 0 and deviation 1, after the transform) or None.
+    """
+
+    transform: str | None = None
+    scale: str | None = "standard"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.check_choice(self, "transform", TRANSFORMS)
+        options.check_choice(self, "scale", ("standard", None))
+
+    @property
+    def task(self) -> str:
+        return "number"
+
+    def lower(self, scope: Scope) -> Lowered:
+        raw = scope.read(Form.NUMBER)
+        seen = scope.analyze("histogram", FindHistogram(raw))
+        moments = scope.analyze("moments", FindMoments(raw)).known
+        if histogram := seen.known:
+            _report_missing(scope, histogram.rows - histogram.count, histogram.rows, "NaN")
+        transform = Transform(self.transform)
+        if TRANSFORMS[self.transform].fit:
+            fit = scope.decide(
+                "transform", lambda: vars(Transform.fitted(self.transform, seen.result))
+            )
+            knots = fit.array("knots", np.float64, None)
+            transform = Transform(self.transform, fit.value("power", float), knots)
+        value = transform.apply(transform.checked(steps.fill_missing(raw, math.nan)))
+        if self.transform is not None:
+            scope.check(value)
+
+        def find_scaling() -> dict[str, float]:
+            found = scope.analyze("transformed_moments", FindMoments(value), saved=False).result
+            if not math.isfinite(found.mean + found.std):
+                raise DataError(
+                    f"The label {scope.name!r} is too large to scale. Use transform='log1p'."
+                )
+            return {"center": found.mean, "spread": found.std or 1.0}
+
+        center, spread = 0.0, 1.0
+        if self.scale is not None:
+            scaling = scope.decide("scaling", find_scaling)
+            center, spread = scaling.value("center", float), scaling.value("spread", float)
+            scaling.require(spread > 0 and math.isfinite(center + spread), "spread")
+            value = (value - center) / spread
+
+        def decode(given: Tensor) -> Any:
+            return transform.inverse(given.double().numpy() * spread + center)
+
+        def facts() -> dict[str, Any]:
+            found = {"transform": self.transform, "center": center, "spread": spread}
+            if histogram is None or moments is None:
+                return found
+            counts = {"rows": histogram.rows, "missing": histogram.rows - histogram.count}
+            return counts | {"min": moments.low, "mean": moments.mean, "max": moments.high} | found
+
+        return Lowered(
+            output=Output(name=scope.name, kind="tensor"),
+            nodes=[steps.keep_missing(value)],
+            value=value,
+            facts=facts,
+            invert=lambda given: [None if x != x else x for x in decode(given).tolist()],
+            decode=decode,
+            histogram=histogram,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassLabel(Label):
+    """A class to predict, as an int64 index ``[B]``. A missing label is -100.
+
+    Classes are numbered in the order of their values, and ``partial_fit`` appends new ones.
+
+    Attributes:
+        column: The column to read.
+        classes: The classes, in the order of their indexes, in place of fitted ones.
+        multilabel: Whether each row has a list of classes, which gives float32 ``[B, classes]``.
+    """
+
+    classes: Sequence[str | int | float | bool] | None = None
+    multilabel: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.check_flag(self, "multilabel")
+        values = self.classes if isinstance(self.classes, tuple) else ()
+        plain = all(isinstance(value, str | bool) or options.is_number(value) for value in values)
+        if self.classes is not None and not (values and plain):
+            options.refuse(self, "classes", "a list of strings or finite numbers")
+
+    @property
+    def task(self) -> str:
+        return "classes" if self.multilabel else "class"
+
+    def lower(self, scope: Scope) -> Lowered:
+        name, several = scope.name, self.multilabel
+        keys = scope.read(Form.TEXT_LIST if several else Form.TEXT)
+        rule = Rule(oov_buckets=0, given=None if self.classes is None else tuple(self.classes))
+        if several:
+            problem = "an item of the label is missing. Remove it from the list."
+            scope.check(steps.check(steps.is_missing(keys), problem, high=0))
+        if rule.learns and not several:
+            classes = scope.analyze(
+                "vocabulary", FindClasses(keys, column_type(scope, keys))
+            ).result
+            _report_missing(scope, classes.cells - classes.present, classes.cells, "-100")
+        else:
+            classes = find_vocabulary(scope, keys, rule, column_type(scope, keys)).result
+        size = classes.size
+        ids = steps.class_index(keys, classes.table, MISSING_MARKERS, MISSING_CLASS)
+        if not rule.learns:
+            scope.check(ids, "classes")
+
+        def decode(given: Tensor) -> Any:
+            if several:
+                lists = classes.decode_lists((given > 0.5).nonzero()[:, 1], (given > 0.5).sum(1))
+                return np.fromiter(lists, object, len(lists))
+            missing = given == MISSING_CLASS
+            indexes = classes.indexes_of_ids(given.masked_fill(missing, 0))
+            values = np.array(classes.values(), object)
+            if not missing.any() and all(isinstance(value, int | float) for value in values):
+                return np.array(classes.values())[indexes]
+            return np.where(missing.numpy(), None, values[indexes])  # type: ignore[call-overload]
 
         return Lowered(
             output=Output(
@@ -92,21 +242,94 @@ class Label(Feature):
             shape=(size,) if several else (),
             value=ids,
             facts=classes.facts,
-            invert=invert,
+            invert=lambda given: decode(given).tolist(),
+            decode=decode,
             ids=classes.ids,
             vocabulary=classes,
             keys=keys,
         )
 
 
-def to_labels(spec: LabelSpec) -> dict[str, Label]:
-    """Labels from a name, several names, or a dict from name to task."""
-    tasks: Any = [spec] if isinstance(spec, str) else () if spec is None else spec
-    if isinstance(tasks, list | tuple) and all(isinstance(name, str) for name in tasks):
-        tasks = dict.fromkeys(tasks, "auto")
-    if not isinstance(tasks, Mapping) or not all(isinstance(n, str) and n for n in tasks):
-        raise OptionError(
-            f"label must be a column's name, a list of names, or a dict from name to 'number', "
-            f"'class' or 'classes'; got {spec!r:.80}."
+@dataclass(frozen=True, kw_only=True)
+class Weight(Label):
+    """How much each row counts in the loss. Like a label, it is read only if the data has it."""
+
+    @property
+    def task(self) -> str:
+        return "weight"
+
+    def lower(self, scope: Scope) -> Lowered:
+        problem = "the weight {} is negative. Correct it."
+        value = steps.check(scope.read(Form.NUMBER), problem, low=0)
+        problem = "the weight is missing or infinite. Fill it, or drop the row."
+        scope.check(steps.check(value, problem, required=True))
+        return Lowered(
+            output=Output(name=scope.name, kind="tensor"), nodes=[steps.keep_missing(value)]
         )
-    return {name: Label(task=task) for name, task in tasks.items()}
+
+
+_BY_TASK = {
+    "auto": Label(),
+    "number": NumberLabel(scale=None),
+    "class": ClassLabel(),
+    "classes": ClassLabel(multilabel=True),
+    "weight": Weight(),
+}
+
+LabelSpec = (
+    str | Label | Sequence[str | Label] | Mapping[str, str | Label | Mapping[str, Any]] | None
+)
+
+
+def _to_label(name: str, spec: Any) -> Label:
+    if isinstance(spec, Label):
+        return dataclasses.replace(spec, column=None) if spec.column == name else spec
+    given = dict(spec) if isinstance(spec, Mapping) else {"task": spec}
+    task = given.pop("task", "auto")
+    if not isinstance(task, str) or task not in _BY_TASK:
+        hint = suggest(task, ("auto", "number", "class", "classes"))
+        raise OptionError(
+            f"The task of the label {name!r} must be 'number', 'class' or 'classes', got "
+            f"{task!r:.80}. {hint if hint.startswith('Did') else ''}".strip()
+        )
+    plain = _BY_TASK[task]
+    # TOML has no null.
+    given = {k: None if v == "none" and k != "column" else v for k, v in given.items()}
+    return type(plain)(**plain.options() | given)
+
+
+def to_labels(spec: LabelSpec, weight: str | None = None) -> dict[str, Label]:
+    """Returns the labels by name, followed by the weight if there is one."""
+    specs: Any = [spec] if isinstance(spec, str | Label) else () if spec is None else spec
+    if isinstance(specs, list | tuple):
+        names = [own.column if isinstance(own, Label) else own for own in specs]
+        if all(isinstance(name, str) for name in names):
+            pairs = zip(names, specs, strict=True)
+            specs = {name: own if isinstance(own, Label) else "auto" for name, own in pairs}
+            if len(specs) < len(names):
+                raise OptionError("label lists a column twice. Use a dict to give each a name.")
+    if not isinstance(specs, Mapping) or not all(isinstance(n, str) and n for n in specs):
+        raise OptionError(
+            "label must be a column's name, a NumberLabel or ClassLabel of one, a list of those, "
+            "or a dict from name to a label or to 'number', 'class' or 'classes'; got "
+            f"{spec!r:.80}."
+        )
+    labels = {name: _to_label(name, own) for name, own in specs.items()}
+    if weight is not None:
+        if not (isinstance(weight, str) and weight) or weight in labels:
+            raise OptionError(f"weight must name a column that is no label; got {weight!r:.80}.")
+        labels[weight] = Weight()
+    if len(labels) - len(without_weight(labels)) > 1:
+        raise OptionError("There can be only one weight. Multiply the columns into one.")
+    return labels
+
+
+def without_weight(targets: Mapping[str, Label]) -> dict[str, Label]:
+    return {name: own for name, own in targets.items() if own.task != "weight"}
+
+
+def label_spec(label: Label) -> str | dict[str, Any]:
+    """Returns a label as plain values that ``to_labels`` reads back: its task and any options."""
+    plain, saved = _BY_TASK[label.task].saved_options(), label.saved_options()
+    changed = {name: value for name, value in saved.items() if value != plain[name]}
+    return {"task": label.task, **changed} if changed else label.task

@@ -44,6 +44,7 @@ class Lowered:
         value: For other features to read: its number, id or ids before they are written.
         facts: Returns what the fit found out, as plain values.
         invert: Returns the raw values behind an output, or None if there are none.
+        decode: Of a label, returns the raw values behind its tensor as a NumPy array.
         ids: Returns the id of each value.
         histogram: The raw numbers that it was fitted on.
         vocabulary: The vocabulary that it looks ``keys`` up in.
@@ -57,6 +58,7 @@ class Lowered:
     value: Node | None = None
     facts: Callable[[], dict[str, Any]] = dict
     invert: Callable[[Any], list[Any] | None] | None = None
+    decode: Callable[[torch.Tensor], Any] | None = None
     ids: Callable[[], dict[Any, int]] | None = None
     histogram: Histogram | None = None
     vocabulary: Vocabulary | None = None
@@ -212,7 +214,8 @@ class Scope:
 
     def __init__(self, lowering: Lowering, section: str, name: str) -> None:
         self._lowering, self._section, self.name = lowering, section, name
-        self.features, self.labels = lowering.specs["features"], lowering.specs["labels"]
+        self.features, targets = lowering.specs["features"], lowering.specs["labels"]
+        self.labels = {name: own for name, own in targets.items() if own.task != "weight"}
 
     def column(self, name: str | None = None, **options: Any) -> Column:
         """A raw column for this feature to read: by default, the one that its spec names."""

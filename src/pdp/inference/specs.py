@@ -15,12 +15,12 @@ from typing import Any
 from pdp.errors import OptionError, PdpError, suggest
 from pdp.features.base import Feature
 from pdp.features.kinds import kind_named, to_feature
-from pdp.features.label import Label, LabelSpec
+from pdp.features.label import Label, LabelSpec, label_spec
 from pdp.inference.advice import DECLARED, dropped
 from pdp.printing import printable
 from pdp.writing import FilePath, Input, write_text
 
-_KEYS = ("features", "label", "infer_rest")
+_KEYS = ("features", "label", "weight", "infer_rest")
 # TOML has no null.
 _NONE = "none"
 
@@ -29,8 +29,8 @@ def read_spec(path: FilePath) -> dict[str, Any]:
     """The arguments for a ``Preprocessor`` that a spec file holds.
 
     Args:
-        path: A TOML file, or a ``.py`` file, which is run. Either may set ``features``, ``label``
-            and ``infer_rest``.
+        path: A TOML file, or a ``.py`` file, which is run. Either may set ``features``, ``label``,
+            ``weight`` and ``infer_rest``.
 
     Example:
         ``pdp.Preprocessor(**read_spec("spec.toml"))``
@@ -132,8 +132,9 @@ class SpecFile:
 
     @property
     def _label(self) -> LabelSpec:
-        if any(label.task != "auto" for label in self.labels.values()):
-            return {name: label.task for name, label in self.labels.items()}
+        specs = {name: label_spec(label) for name, label in self.labels.items()}
+        if any(spec != "auto" for spec in specs.values()):
+            return specs
         return next(iter(self.labels)) if len(self.labels) == 1 else list(self.labels)
 
     def _reason(self, name: str, indent: str = "") -> list[str]:

@@ -105,7 +105,7 @@ def label_problems(profile: Profile, classes: bool) -> Iterator[str]:
     if profile.is_list:
         return
     if profile.missing:
-        yield f"The label is missing in {_cells(profile.missing)}. Drop those rows before a fit."
+        yield f"The label is missing in {_cells(profile.missing)}. Drop or mask those rows."
     if tally.distinct == 1:
         yield "The label has only one value."
     elif classes and tally.distinct > max(tally.present / 2, _LEAST_VALUES):

@@ -115,7 +115,7 @@ def empty_batch(pipeline: Pipeline) -> Batch:
     """A batch without rows, for its types and shapes."""
     slots = packed_slots(pipeline.packer.blocks)
     sizes = {size: 0 for slot in slots for size in slot.shape if isinstance(size, str)}
-    return pipeline.run(tuple(_examples(slots, sizes)), labelled=False)
+    return pipeline.run(tuple(_examples(slots, sizes)))
 
 
 def _empty_batch_of(schema: Schema) -> Batch:

@@ -110,7 +110,7 @@ class Table(NamedTuple):
 
     Attributes:
         unknown_buckets: The number of unknown ids, of which a hash picks one. With none, ids count
-            from 0, and a missing or unknown key is an error.
+            from 0, as ``class_index`` needs.
         respell: Whether "3.0" is the key "3", and "True" the key "true".
     """
 
@@ -164,6 +164,24 @@ def gather(table: NDArray[Any], ids: Node, slots: Node | None = None) -> Node:
 def fold(positions: Node, folds: int, seed: int, given: Node | None = None) -> Node:
     """The fold of a training row, by its position or as given. Any other row gets ``folds``."""
     return _node("fold", positions, *[given] if given else [], folds=folds, seed=seed)
+
+
+# Labels
+
+
+def class_index(text: Node, table: Table, markers: Sequence[str], missing: int) -> Node:
+    """The index of a class, or ``missing`` for a missing text or one of the lower-case markers.
+
+    Any other text is an error, and so is a missing item of a list.
+    """
+    return _node(
+        "class_index", text, **table._asdict(), markers="\n".join(markers), missing=missing
+    )
+
+
+def keep_missing(x: Node) -> Node:
+    """A number as a float32 that stays NaN where it is missing. Other numbers are written as 0."""
+    return _node("keep_missing", x, width=1)
 
 
 # Text and time

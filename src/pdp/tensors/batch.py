@@ -24,6 +24,9 @@ torch.serialization.add_safe_globals([Schema])
 # Strict export can return a batch only if the schema in its structure counts as a constant.
 pytree.register_constant(Schema)
 
+# The index of a missing class, which torch's cross_entropy and nll_loss ignore by default.
+MISSING_CLASS = -100
+
 
 class Batch(Container, pytree_name="pdp.Batch"):
     """The tensors of some rows, as a preprocessor puts them out.
@@ -33,12 +36,14 @@ class Batch(Container, pytree_name="pdp.Batch"):
     Attributes:
         dense: float32 ``[B, D]``, with columns named by ``schema.dense_columns``.
         ids: int64 ``[B, C]``, with columns named by ``schema.id_columns``.
-        labels: ``[B]``, a dict if there are several labels, or None if the data had none.
+        labels: ``[B]``, a dict if there are several labels, or None if the data had none. A missing
+            number is NaN, and a missing class is -100.
+        weights: float32 ``[B]``, or None unless the data had the preprocessor's ``weight`` column.
         extras: Passthrough columns, numeric sequences and other outputs, by name.
         schema: What each output is.
     """
 
-    __slots__ = ("_jagged", "dense", "extras", "ids", "labels", "schema")
+    __slots__ = ("_jagged", "dense", "extras", "ids", "labels", "schema", "weights")
 
     def __init__(
         self,
@@ -48,6 +53,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         jagged: KeyedJaggedTensor | None = None,
         extras: dict[str, Any] | None = None,
         labels: Tensor | dict[str, Tensor] | None = None,
+        weights: Tensor | None = None,
     ) -> None:
         self.schema = schema
         self.dense = dense
@@ -55,6 +61,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         self._jagged = jagged
         self.extras = extras or {}
         self.labels = labels
+        self.weights = weights
 
     def _parts(self) -> tuple[dict[str, Any], Any]:
         parts: dict[str, Any] = {"dense": self.dense, "ids": self.ids}
@@ -65,12 +72,14 @@ class Batch(Container, pytree_name="pdp.Batch"):
             parts["extras"] = self.extras
         if self.labels is not None:
             parts["labels"] = self.labels
+        if self.weights is not None:
+            parts["weights"] = self.weights
         return parts, self.schema
 
     def _assemble(self, parts: dict[str, Any], context: Any) -> None:
         self.schema, self.dense, self.ids = context, parts["dense"], parts["ids"]
         self._jagged, self.labels = parts.get("jagged"), parts.get("labels")
-        self.extras = parts.get("extras", {})
+        self.extras, self.weights = parts.get("extras", {}), parts.get("weights")
 
     @staticmethod
     def _dump_context(context: Schema) -> Any:
@@ -95,6 +104,16 @@ class Batch(Container, pytree_name="pdp.Batch"):
             return self._jagged
         values, lengths = self.ids.new_empty(0), self.ids.new_empty(0, dtype=torch.int32)
         return KeyedJaggedTensor._trusted((), values, lengths, None, self.dense.shape[0])
+
+    @property
+    def label_mask(self) -> Tensor | dict[str, Tensor] | None:
+        """bool ``[B]``, True where a row has its label. Like ``labels``, maybe a dict or None."""
+
+        def present(label: Tensor) -> Tensor:
+            known = ~label.isnan() if label.is_floating_point() else label != MISSING_CLASS
+            return known if known.dim() == 1 else known.all(1)
+
+        return map_tensors(self.labels, present)
 
     def _declare_row_count(self) -> None:
         """Tells a tracer that the lists have the batch's rows, so that its graph takes one row."""
@@ -206,7 +225,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
         ).to_torchrec()
 
     def to_arrow(self) -> "pa.Table":
-        """A table with a column for each feature and label.
+        """A table with a column for each feature and label, and ``row_weight`` for any weights.
 
         A dense feature of width 1 gives numbers, a wider one lists of fixed size. The weights of a
         list follow it as ``<name>_weights``. Lists, extras and labels share the batch's CPU memory.
@@ -228,6 +247,8 @@ class Batch(Container, pytree_name="pdp.Batch"):
         if isinstance(labels, Tensor):
             labels = {self.schema.labels[0].name if self.schema.labels else "label": labels}
         columns += [(name, write_values(label)) for name, label in (labels or {}).items()]
+        if self.weights is not None:
+            columns.append(("row_weight", write_values(self.weights)))
         return write_table(columns)
 
     def __repr__(self) -> str:

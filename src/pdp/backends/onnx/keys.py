@@ -71,8 +71,6 @@ def mapped(g: Graph, keys: Value, table: dict[bytes, int] | dict[int, int]) -> V
 def lookup(g: Graph, text: Operand, **options: Any) -> Operand:
     table = Table(**options)
     keys, buckets = _keys(g, table), table.unknown_buckets
-    if not buckets:
-        raise g.refusal("it reads a label, which an exported file does not take.")
     if text.missing and MISSING_TEXT in keys:
         raise g.refusal(
             f"it has the value {MISSING_TEXT.decode()!r}, which stands for a missing one in ONNX. "
