@@ -195,7 +195,8 @@ def test_label_options_survive_a_spec_file(suffix, tmp_path):
     "features",
     [
         {"y": "numerical"},
-        {"Y": "categorical"},
+        {"y": "categorical"},
+        {"now": pdp.TimeSeriesFeature(column="y", lags=[1], include_current=True)},
         {"other": pdp.PassthroughFeature(column="y")},
         {"pair": pdp.CrossFeature(columns=["x", "y"])},
         {"mean": pdp.TargetEncodedFeature(column="y")},

@@ -160,8 +160,6 @@ def test_keys_may_be_combinations_and_bins():
         ({"fold": [0, 5]}, "column 'fold', row 1: .* from 0 to 4, but is 5"),
         ({"fold": [0.5, 1]}, "row 0: .* but is 0.5"),
         ({"fold": [0, None]}, "row 1: .* but is missing"),
-        ({"y": [1, None]}, "'y', row 1"),
-        ({"y": ["a", None]}, "'y', row 1: the label is missing"),
         ({"y": [1e308, 1e308]}, "too large"),
     ],
 )

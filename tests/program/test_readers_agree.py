@@ -29,6 +29,7 @@ ROWS = [
         "start": f"2020-0{1 + i % 9}-1{i % 9}",
         "end": f"2{i % 9}/03/2021",
         "y": i % 2,
+        "z": i % 2,
     }
     for i in range(40)
 ]
@@ -65,6 +66,7 @@ rows = st.fixed_dictionaries(
         "start": st.none() | st.datetimes().map(str),
         "end": st.none() | st.just("31/12/1999") | st.dates().map(str),
         "y": st.integers(0, 1),
+        "z": st.none() | st.integers(0, 1),
     }
 )
 

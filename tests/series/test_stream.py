@@ -114,7 +114,7 @@ def test_a_late_row_is_refused_and_nothing_is_kept(pre, whole):
         with pytest.raises(DataError, match=message):
             call(late)
     with pytest.raises(DataError, match="'y'"):
-        stream(FRAME[100:110].assign(y=np.nan))
+        stream(FRAME[100:110].assign(y="many"))
     assert_same(stream(FRAME[100:]), whole.slice_rows(100, 150))
 
 

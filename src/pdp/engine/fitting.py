@@ -173,7 +173,7 @@ def fit(
                 fitted.results |= job.finish(summary, earlier.results)
                 del summary
         assert not lowering.lacking
-        refuse_label_as_feature(lowering, dataset.column_names)
+        refuse_label_as_feature(lowering)
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None
