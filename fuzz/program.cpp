@@ -58,6 +58,11 @@ std::vector<std::string> seeds() {
           "parse_time in=0 formats=%25d/%25m%00 zone=2:0:16 source_zone=2:8:16 lenient=1\n"
           "time_part in=1,1 part=since\ntime_part in=1 part=week_of_year\n"
           "write in=2 output=0 offset=0\nwrite in=3 output=1 offset=0",
+      text +
+          "class_index in=0 unknown_buckets=0 markers=2021-07-01t12:00z%0Aa%203.0%20%C3%A9 "
+          "missing=-100" +
+          table +
+          "\nread form=number tensor=0\nkeep_missing in=2 width=1\nwrite in=3 output=0 offset=0",
       reduced + reduced + reduced + reduced + text + "count_keys in=0 output=5",
       reduced + reduced + text + "survey_dates in=0 output=5 formats=iso%00%25Y%00 zone=2:0:0",
       reduced + reduced + reduced +

@@ -66,14 +66,14 @@ rows = st.fixed_dictionaries(
         "start": st.none() | st.datetimes().map(str),
         "end": st.none() | st.just("31/12/1999") | st.dates().map(str),
         "y": st.integers(0, 1),
-        "z": st.none() | st.integers(0, 1),
+        "z": st.integers(0, 1),
     }
 )
 
 
 @pytest.fixture(scope="module", params=[FEATURES, WITH_WINDOW], ids=["steps", "window"])
 def pre(request):
-    return pdp.Preprocessor(request.param, label="y").fit(ROWS)
+    return pdp.Preprocessor(request.param, label="z").fit(ROWS)
 
 
 def assert_as_packed(pre, data):
@@ -156,7 +156,7 @@ def test_a_bad_cell_of_a_later_chunk_is_named_by_its_row(pre):
 
 
 def test_raw_rows_bypass_torchs_dispatcher():
-    pre = pdp.Preprocessor(FEATURES, label="y").fit(ROWS)
+    pre = pdp.Preprocessor(FEATURES, label="z").fit(ROWS)
     pre(ROWS[0])
     with torch.profiler.profile(acc_events=True) as profile:
         pre(ROWS[5])
