@@ -27,6 +27,7 @@ _HOMES = {
     "NumberLabel": "pdp.features.label",
     "NumericalFeature": "pdp.features.numerical",
     "OptionError": "pdp.errors",
+    "OrdinalFeature": "pdp.features.ordinal",
     "PassthroughFeature": "pdp.features.passthrough",
     "PdpError": "pdp.errors",
     "PreprocessingModel": "pdp.model",

@@ -12,6 +12,7 @@ from pdp.features.label import ClassLabel as ClassLabel
 from pdp.features.label import NumberLabel as NumberLabel
 from pdp.features.list import ListFeature as ListFeature
 from pdp.features.numerical import NumericalFeature as NumericalFeature
+from pdp.features.ordinal import OrdinalFeature as OrdinalFeature
 from pdp.features.passthrough import PassthroughFeature as PassthroughFeature
 from pdp.features.target_encoded import TargetEncodedFeature as TargetEncodedFeature
 from pdp.features.text import TextFeature as TextFeature

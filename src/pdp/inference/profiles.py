@@ -1,8 +1,9 @@
 """Reads every row of a table to learn what each column holds.
 
-Only the values count, never their Arrow type, so a table gives the same profiles in every
-container. A column is read as numbers until a cell is not one, and then again as text. Text that
-looks like lists or dates is read once more as those. Each pass reads only unfinished columns.
+Only the values count, and the order of an ordered categorical, so a table gives the same profiles
+in every container. A column is read as numbers until a cell is not one, and then again as text.
+Text that looks like lists or dates is read once more as those. Each pass reads only unfinished
+columns.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from pdp.errors import DataError
 from pdp.inference import lists
 from pdp.inference.dates import may_be_dates
 from pdp.inference.distinct import Distinct, mixed
+from pdp.inference.orders import CategoryOrder
 from pdp.inference.tallies import NumberTally, TextTally, number_hashes, text_hashes
 from pdp.ops.faults import CellError
 from pdp.printing import printable
@@ -59,6 +61,7 @@ class Profile:
         sizes: The sizes of its lists that are not empty, if it holds lists.
         whole_lists: Those lists, each taken as one value.
         dates: How many of its cells each date format reads, if it looks like dates.
+        order: The order of its categories, if its type has one.
         not_number: The first cell that is not a number, if one made it text.
         not_list: The first cell that is not a list, if one made it text.
         unreadable: Why no feature can read it, if none can.
@@ -75,6 +78,7 @@ class Profile:
     sizes: NumberTally = field(default_factory=NumberTally)
     whole_lists: Distinct = field(default_factory=Distinct)
     dates: Survey | None = None
+    order: CategoryOrder = field(default_factory=CategoryOrder)
     # The complete profile of the same column, which this one reads again as lists or as dates.
     earlier: "Profile | None" = None
 
@@ -113,6 +117,7 @@ class Profile:
             hashes = text_hashes(*packed[-2:]) if self.is_list else np.empty(0, np.int64)
         if self.is_list:
             self._add_lists(packed[0], hashes)
+        self.order.add(table.column(0))
         self.rows += len(table)
 
     def _add_numbers(self, numbers: NumberTally, table: pa.Table, values: Floats) -> Integers:
@@ -164,7 +169,7 @@ class Profile:
         if self.earlier is not None:
             self.earlier.dates = self.dates
             return self.earlier
-        if not self.tally.present:
+        if not self.tally.present or self.order.values:
             return self
         if may_be_dates(self.name, self.tally):
             return Profile(self.name, Form.TEXT, earlier=self)

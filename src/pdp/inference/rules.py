@@ -1,6 +1,7 @@
 """Chooses the feature that suits what a column holds."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +14,11 @@ from pdp.features.date import DateFeature
 from pdp.features.distribution import diagnose
 from pdp.features.list import ListFeature
 from pdp.features.numerical import NumericalFeature
+from pdp.features.ordinal import OrdinalFeature
 from pdp.features.text import TextFeature
 from pdp.features.vector import VectorFeature
 from pdp.inference import names
+from pdp.inference.codes import MOST_CODES, why_codes
 from pdp.inference.dates import DateFormats
 from pdp.inference.lists import NUMBER
 from pdp.inference.profiles import EXACT_IN_FLOAT, Profile
@@ -23,7 +26,8 @@ from pdp.inference.tallies import NumberTally, Tally, TextTally
 
 # The fewest rows from which to call a column constant, and to judge its distribution.
 _ROWS_FOR_CONSTANT, _ROWS_FOR_SHAPE = 10, 30
-_MOST_CODES, _ROWS_PER_CODE = 24, 10
+# The fewest distinct names that n-grams help with, and the most words in a name.
+_FEWEST_NAMES, _WORDS_IN_A_NAME = 40, 5
 _FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"})
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -63,6 +67,9 @@ def choose(profile: Profile) -> Choice:
         return Choice("other", None, "it holds nested records, which no feature reads")
     if profile.is_list:
         return _for_lists(profile)
+    if order := profile.order.values:
+        feature = OrdinalFeature(order=order, indicator=profile.missing > 0)
+        return Choice("ordinal", feature, f"{len(order):,} categories whose type has an order")
     if profile.dates and (dated := _for_dates(profile, DateFormats(profile.dates))):
         return dated
     if isinstance(tally, NumberTally):
@@ -122,36 +129,16 @@ def _for_numbers(name: str, numbers: NumberTally) -> Choice:
 
 
 def _for_codes(name: str, numbers: NumberTally) -> Choice | None:
-    span, distinct = numbers.high - numbers.low + 1, numbers.distinct
     if not numbers.long and max(numbers.high, -numbers.low) >= EXACT_IN_FLOAT:
         return None  # Floats of this size are all whole, and cannot serve as ids.
-    timed = names.names_a_time(name)
-    long = numbers.long and not timed
     # Measurements that filled their range so densely would repeat by chance.
-    dense = not timed and span <= numbers.present * min(numbers.present / 30, 4)
-    if _is_key(name, numbers, dense or long):
+    dense = numbers.high - numbers.low + 1 <= numbers.present * min(numbers.present / 30, 4)
+    key_shaped = numbers.long or (dense and not names.names_a_quantity(name))
+    if _is_key(name, numbers, key_shaped and not names.names_a_time(name)):
         return _ROW_ID
-    repeated = numbers.present >= _ROWS_PER_CODE * distinct
-    singles = round(numbers.values.single_share * distinct)
-    if names.names_a_code(name):
-        why = "in a column that is named like a code"
-    elif long:
-        why = "too long for a float to tell apart"
-    elif repeated and 2 < distinct <= _MOST_CODES and singles <= 1:
-        why = "which repeat as codes do"
-    elif repeated and not timed and distinct > _MOST_CODES and _scattered(numbers):
-        why = "which repeat and are scattered as ids are"
-    else:
-        return None
-    return _category("code", numbers, f"{_distinct_text(numbers)} whole numbers, {why}")
-
-
-def _scattered(numbers: NumberTally) -> bool:
-    """Whether most values are large, far apart and not round."""
-    values = numbers.histogram.low
-    low, high = numbers.histogram.quantiles([0.25, 0.75])
-    far = high - low > max(10**7, 1000 * numbers.distinct)
-    return bool(far and (values % 10 == 0).mean() < 0.3)
+    if why := why_codes(name, numbers):
+        return _category("code", numbers, f"{_distinct_text(numbers)} whole numbers, {why}")
+    return None
 
 
 def _for_dates(profile: Profile, dates: DateFormats) -> Choice | None:
@@ -191,7 +178,7 @@ def _doubt_about_text(profile: Profile, texts: TextTally) -> str | None:
         if cell is None or re.fullmatch(NUMBER, cell) or names.names_a_code(profile.name):
             return None
         if texts.share(f"^{NUMBER}$") < 0.8:
-            if texts.distinct <= _MOST_CODES or texts.share(_AMOUNT) < 0.9:
+            if texts.distinct <= MOST_CODES or texts.share(_AMOUNT) < 0.9:
                 return None
             return f"Its numbers carry a unit, as in {cell!r}, so it is read as text. Remove it."
     return (
@@ -211,13 +198,33 @@ def _for_text(profile: Profile, texts: TextTally) -> Choice:
     category = _category("category", texts, f"text with {count} {noun}")
     if doubt := _doubt_about_text(profile, texts):
         return replace(category, doubt=doubt)
-    if not names.names_a_code(profile.name) and (free := _for_free_text(texts, words)):
+    coded, key = names.names_a_code(profile.name), _is_key(profile.name, texts, words < 1.1)
+    if not coded and not key and _are_dirty_names(texts, words):
+        feature = TextFeature(analyzer="char_wb", ngrams=(3, 4), max_size=_LARGEST_VOCABULARY)
+        reason = f"{count} names, whose rare ones resemble others, read as character n-grams"
+        return Choice("name", feature, reason)
+    if not coded and (free := _for_free_text(texts, words)):
         return free
-    if _is_key(profile.name, texts, words < 1.1):
+    if key:
         return _ROW_ID
     if texts.share(r"^\d+$") == 1:
         return _category("code", texts, f"{count} {noun} of digits with leading zeros")
     return category
+
+
+def _are_dirty_names(texts: TextTally, words: float) -> bool:
+    """Whether many values are too rare to learn from, but are spelled much like others."""
+    counts = texts.values.counts
+    rare = counts <= 2
+    if texts.distinct < _FEWEST_NAMES or words >= _WORDS_IN_A_NAME or rare.mean() < 0.2:
+        return False
+    if texts.share(rf"\d|{_UNSPACED}") > 0.5:
+        return False  # Codes such as SKU-1042 resemble each other and have nothing in common.
+    spelled = pc.utf8_lower(pc.utf8_slice_codeunits(texts.sample, 0, 64)).to_pylist()
+    grams = [{f" {text} "[at : at + 4] for at in range(len(text) - 1)} for text in spelled]
+    holders = Counter(gram for own in grams for gram in own)
+    shared = [holders[gram] > 1 for at in rare.nonzero()[0] for gram in grams[at]]
+    return sum(shared) > len(shared) / 2
 
 
 def _for_free_text(texts: TextTally, words: float) -> Choice | None:

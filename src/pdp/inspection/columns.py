@@ -35,9 +35,9 @@ class ColumnReport:
 
     Attributes:
         name: The column.
-        kind: What it holds: ``"number"``, ``"code"``, ``"boolean"``, ``"category"``, ``"date"``,
-            ``"text"``, ``"list"``, ``"vector"``, ``"row id"``, ``"constant"``, ``"empty"`` or
-            ``"other"``.
+        kind: What it holds: ``"number"``, ``"code"``, ``"boolean"``, ``"category"``,
+            ``"ordinal"``, ``"date"``, ``"name"``, ``"text"``, ``"list"``, ``"vector"``,
+            ``"row id"``, ``"constant"``, ``"empty"`` or ``"other"``.
         missing: The share of rows without a value, or with an empty list.
         cardinality: The number of distinct values, or of a list's distinct items.
         exact: Whether that is a count. Above 4,096 it is an estimate.

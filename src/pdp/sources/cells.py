@@ -145,7 +145,7 @@ def _from_pandas(series: Any) -> TypedValues:
         indices = pa.array(codes, mask=codes < 0)
         if categories.untyped:
             return TypedValues(values.take(indices), untyped=True)
-        return TypedValues(pa.DictionaryArray.from_arrays(indices, values))
+        return TypedValues(pa.DictionaryArray.from_arrays(indices, values, ordered=dtype.ordered))
     if isinstance(dtype, pandas.PeriodDtype):
         return _from_numpy(series.array.to_timestamp().to_numpy())
     if isinstance(dtype, pandas.IntervalDtype):
