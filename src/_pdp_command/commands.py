@@ -1,5 +1,6 @@
 """Declares the commands. The function of the same name in ``pdp.cli.commands`` runs each."""
 
+from enum import StrEnum
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,16 @@ app = typer.Typer(
 )
 
 
+class Topic(StrEnum):
+    """What a report can warn of."""
+
+    DRIFT = "drift"
+    LEAK = "leak"
+    LABEL = "label"
+    VALUES = "values"
+    READING = "reading"
+
+
 def _option(*names: str, text: str, metavar: str = "FILE") -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
@@ -31,6 +42,10 @@ _Features = Annotated[
 ]
 _InferRest = Annotated[
     bool, typer.Option("--infer-rest", help="Also infer the columns that the spec leaves out.")
+]
+_Exclude = Annotated[
+    list[str] | None,
+    _option(text="A column for inference to leave out. Repeat it for several.", metavar="NAME"),
 ]
 _Spec = Annotated[
     Path | None, _option("--save-spec", text="Write the features as a spec to edit: .toml or .py.")
@@ -64,6 +79,7 @@ def fit(
     label: _Label = None,
     features: _Features = None,
     infer_rest: _InferRest = False,
+    exclude: _Exclude = None,
     spec: _Spec = None,
     service: _Service = None,
 ) -> None:
@@ -92,8 +108,13 @@ def inspect(
     label: _Label = None,
     features: _Features = None,
     infer_rest: _InferRest = False,
+    exclude: _Exclude = None,
     against: Annotated[
         Path | None, _option(text="A saved fit. Shows how DATA has drifted from it.")
+    ] = None,
+    fail_on: Annotated[
+        list[Topic] | None,
+        typer.Option(help="Exit with status 1 on a warning of this topic.", show_default=False),
     ] = None,
     html: Annotated[Path | None, _option(text="Also write the report as one page.")] = None,
     spec: _Spec = None,

@@ -1,6 +1,6 @@
 """The fitted half: raw rows in, tensors out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -12,6 +12,7 @@ from pdp.backends.cpu import NeedsTableError
 from pdp.backends.packing import Packer
 from pdp.engine import fitting, inverting, reading
 from pdp.engine.display import pipeline_html
+from pdp.engine.excluding import to_excluded
 from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import restored, snapshot
@@ -54,6 +55,7 @@ class Preprocessor(torch.nn.Module):
             text is a class and lists are classes.
         weight: A column of row weights, for ``batch.weights``. Only the fit requires it.
         infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
+        exclude: A column, or a list of them, that inference makes no feature of.
     """
 
     # The local files that it was fitted on, which saving must leave alone. They are not saved.
@@ -66,11 +68,15 @@ class Preprocessor(torch.nn.Module):
         label: LabelSpec = None,
         weight: str | None = None,
         infer_rest: bool = False,
+        exclude: str | Sequence[str] = (),
         **unknown: object,
     ) -> None:
         super().__init__()
-        refuse_unknown("Preprocessor", unknown, ["features", "label", "weight", "infer_rest"])
+        refuse_unknown(
+            "Preprocessor", unknown, ["features", "label", "weight", "infer_rest", "exclude"]
+        )
         self._infers = features is None or infer_rest
+        self._exclude = to_excluded(exclude, self._infers)
         if not isinstance(features, Mapping | None) or not (features or self._infers):
             raise OptionError(
                 "features must be a dict such as {'price': 'numerical'}, or None to infer them; "
@@ -106,7 +112,9 @@ class Preprocessor(torch.nn.Module):
         if self._infers:
             from pdp.inference.advice import infer_features
 
-            features, notes = infer_features(dataset, self._declared, list(self._labels))
+            features, notes = infer_features(
+                dataset, self._declared, list(self._labels), self._exclude
+            )
         pipeline = fitting.fit(features, self._labels, dataset, _checked(service), notes=notes)
         self._pipeline, self._fit_inputs = pipeline, local_inputs(dataset)
         return self
@@ -237,6 +245,7 @@ class Preprocessor(torch.nn.Module):
     def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
         config = {"declared": list(self._declared), "infers": self._infers}
+        config["exclude"] = self._exclude
         saved = file_format.Saved("Preprocessor", config, snapshot(pipeline_of(self)))
         file_format.write(path, saved, self._fit_inputs)
 
@@ -247,6 +256,7 @@ class Preprocessor(torch.nn.Module):
         with file_format.refusing_damage():
             new._declared = {name: pipeline.features[name] for name in saved.config["declared"]}
             new._infers = bool(saved.config["infers"])
+            new._exclude = to_excluded(saved.config.get("exclude", ()), new._infers)
         new._pipeline = pipeline
         return new
 

@@ -285,3 +285,18 @@ def test_a_model_and_a_report_may_lie_beside_their_data(run):
     for _ in range(2):
         run("fit . --save-spec s.toml")
         assert run("inspect . --html r.html").out.startswith("300 rows")
+
+
+def test_exclude_and_fail_on(run):
+    run("fit t.csv --label bought --exclude age --exclude city")
+    assert not {"age", "city"} & set(pdp.load("model.pdp").features)
+    run("inspect t.csv --against model.pdp --fail-on drift")
+    columns = orders()
+    write_csv("dear.csv", columns | {"price": [5 * price for price in columns["price"]]})
+    run("inspect dear.csv --against model.pdp")
+    assert "price" in run("inspect dear.csv --against model.pdp --fail-on drift", status=1).err
+    write_csv("bare.csv", {name: own for name, own in columns.items() if name != "price"})
+    assert "no column" in run("inspect bare.csv --against model.pdp --fail-on drift", status=1).err
+    assert "--against" in run("inspect t.csv --fail-on drift", status=1).err
+    write_csv("leaky.csv", columns | {"refund": columns["bought"]})
+    assert "refund" in run("inspect leaky.csv --label bought --fail-on leak", status=1).err

@@ -151,3 +151,17 @@ def test_whatever_is_inferred_fits_and_is_reported(cells):
         assert pre(data).dense.isfinite().all()
         drift = pdp.inspect(data, against=pre)
         assert not drift.warnings and drift.to_html() and str(drift)
+
+
+def test_excluded_columns_get_no_feature_and_no_warning(tmp_path, recwarn):
+    data = {name: orders()[name] for name in ("id", "price", "city", "bought")}
+    pdp.Preprocessor(label="bought", exclude=["id", "City"]).fit(data).save(tmp_path / "a.pdp")
+    assert list(pdp.load(tmp_path / "a.pdp").fit(data).features) == ["price"] and not recwarn
+    report = pdp.inspect(data, exclude="price")
+    assert report.columns["price"].reason == "excluded" and "price" not in report.features
+    with pytest.raises(pdp.DataError, match="Did you mean 'price'"):
+        pdp.Preprocessor(exclude="prise").fit(data)
+    with pytest.raises(pdp.OptionError, match="no effect"):
+        pdp.Preprocessor({"price": "numerical"}, exclude="id")
+    with pytest.raises(pdp.OptionError, match="list of them"):
+        pdp.Preprocessor(exclude=3)

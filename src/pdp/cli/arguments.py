@@ -32,7 +32,10 @@ def source_of(paths: list[str], flags: dict[str, Any]) -> Source:
 
 
 def fit_arguments(
-    features: Path | None, label: list[str] | None, infer_rest: bool
+    features: Path | None,
+    label: list[str] | None,
+    infer_rest: bool,
+    exclude: list[str] | None = None,
 ) -> dict[str, Any]:
     """Returns the arguments for ``Preprocessor`` or ``inspect``. Flags override the spec file."""
     arguments = read_spec(features) if features else {}
@@ -43,4 +46,6 @@ def fit_arguments(
             known = name and task in ("number", "class", "classes")
             tasks[name if known else given] = task if known else "auto"
         arguments["label"] = tasks
+    if exclude:
+        arguments["exclude"] = exclude
     return arguments | ({"infer_rest": True} if infer_rest else {})

@@ -9,9 +9,10 @@ from rich.console import Console
 
 from pdp.cli.arguments import fit_arguments
 from pdp.cli.transforming import transformed, write_batches
-from pdp.errors import OptionError
+from pdp.errors import DataError, OptionError
 from pdp.inference.specs import SpecFile
 from pdp.inspection import report
+from pdp.inspection.charts import counted
 from pdp.inspection.columns import Report
 from pdp.loading.service import DataService
 from pdp.preprocessor import Preprocessor, pipeline_of
@@ -37,11 +38,12 @@ def fit(
     label: list[str] | None,
     features: Path | None,
     infer_rest: bool,
+    exclude: list[str] | None,
     spec: Path | None,
     service: str | None,
 ) -> None:
     _check_outputs([output, spec], source, features)
-    preprocessor = Preprocessor(**fit_arguments(features, label, infer_rest))
+    preprocessor = Preprocessor(**fit_arguments(features, label, infer_rest, exclude))
     dataset = open_data(source)
     with nullcontext() if service is None else DataService(service) as cluster:
         preprocessor.fit(dataset, service=cluster)
@@ -69,17 +71,26 @@ def inspect(
     label: list[str] | None,
     features: Path | None,
     infer_rest: bool,
+    exclude: list[str] | None,
     against: Path | None,
+    fail_on: list[str] | None,
     html: Path | None,
     spec: Path | None,
 ) -> None:
-    if against and (label or features or infer_rest or spec):
+    if against and (label or features or infer_rest or exclude or spec):
         raise OptionError(
             "--against brings its own features and labels. Leave out --label, --features, "
-            "--infer-rest and --save-spec."
+            "--infer-rest, --exclude and --save-spec."
         )
+    topics = set(fail_on or ())
+    if "drift" in topics and not against:
+        raise OptionError("--fail-on drift needs a fit to compare with. Add --against FILE.")
+    if against and topics & {"leak", "label"}:
+        raise OptionError("--against does not look for leaks or at labels. Use --fail-on drift.")
     _check_outputs([html, spec], source, features, against)
-    arguments = {"against": against} if against else fit_arguments(features, label, infer_rest)
+    arguments = (
+        {"against": against} if against else fit_arguments(features, label, infer_rest, exclude)
+    )
     found = report.inspect(source, **arguments)
     # The files come first, because a reader such as `head` may close the pipe.
     if html:
@@ -92,3 +103,7 @@ def inspect(
     console.print(found)
     for path in filter(None, (html, spec)):
         print(printable(f"Wrote {path}"))
+    # Data that the fit cannot even read has drifted furthest.
+    failing = topics | {"values"} if "drift" in topics else topics
+    if failed := [warning for warning in found.warnings if warning.topic in failing]:
+        raise DataError(f"--fail-on stops at {counted(len(failed), 'warning')}. First: {failed[0]}")

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pdp.errors import DataError, warn
+from pdp.errors import DataError, suggest, warn
 from pdp.features.base import Feature
 from pdp.inference.profiles import NO_ROWS, profile_columns
 from pdp.inference.rules import Choice, choose
 from pdp.sources.dataset import Dataset
 from pdp.sources.names import Names
 
-DROPPED, DECLARED, LABEL = "dropped: ", "declared", "label"
+DROPPED, DECLARED, LABEL, EXCLUDED = "dropped: ", "declared", "label", "excluded"
 _MOST_NAMED = 20
 
 
@@ -23,16 +23,22 @@ class Roles:
         labels: The column of each label.
         declared: The declared features that read each column, by name.
         open: The columns that are left to inference.
+        excluded: The columns that would be, but for the option ``exclude``.
     """
 
     known: Names
     labels: dict[str, str]
     declared: dict[str, dict[str, Feature]]
     open: list[str]
+    excluded: list[str]
 
     @classmethod
     def of(
-        cls, dataset: Dataset, declared: Mapping[str, Feature], label_names: Sequence[str]
+        cls,
+        dataset: Dataset,
+        declared: Mapping[str, Feature],
+        label_names: Sequence[str],
+        exclude: Sequence[str] = (),
     ) -> "Roles":
         known = Names(dataset.column_names)
         if not known.all:
@@ -46,7 +52,15 @@ class Roles:
                 readers.setdefault(known.resolve([own])[0], {})[name] = feature
             taken.update(known.resolve([other for other in others if other in known]))
         rest = [name for name in known.all if name and name not in taken and name not in readers]
-        return cls(known, labels, readers, rest)
+        # A misspelt name would leave in the very column that leaks.
+        for name in exclude:
+            if name not in known:
+                raise DataError(
+                    f"exclude names {name!r}, which is no column. {suggest(name, known.all)}"
+                )
+        unwanted = {known.resolve([name])[0] for name in exclude}
+        kept = [name for name in rest if name not in unwanted]
+        return cls(known, labels, readers, kept, [name for name in rest if name in unwanted])
 
     def combine(
         self, declared: Mapping[str, Feature], choices: Mapping[str, Choice]
@@ -63,7 +77,7 @@ class Roles:
                 notes[name] = DROPPED + choice.reason
             else:
                 features[name], notes[name] = choice.feature, choice.reason
-        return features | dict(declared), notes
+        return features | dict(declared), notes | dict.fromkeys(self.excluded, EXCLUDED)
 
 
 def dropped(notes: Mapping[str, str]) -> dict[str, str]:
@@ -72,13 +86,16 @@ def dropped(notes: Mapping[str, str]) -> dict[str, str]:
 
 
 def infer_features(
-    dataset: Dataset, declared: Mapping[str, Feature], label_names: Sequence[str]
+    dataset: Dataset,
+    declared: Mapping[str, Feature],
+    label_names: Sequence[str],
+    exclude: Sequence[str] = (),
 ) -> tuple[dict[str, Feature], dict[str, str]]:
     """The declared features and one for each other useful column, and a note on every column.
 
     A warning names the columns that are dropped.
     """
-    roles = Roles.of(dataset, declared, label_names)
+    roles = Roles.of(dataset, declared, label_names, exclude)
     profiles = profile_columns(dataset, roles.open)
     choices = {name: choose(profile) for name, profile in profiles.items()}
     for name, choice in choices.items():
@@ -89,7 +106,11 @@ def infer_features(
     listed = ", ".join(lost[:_MOST_NAMED])
     listed += f" and {len(lost) - _MOST_NAMED:,} more" * (len(lost) > _MOST_NAMED)
     if not features:
-        why = f"Dropped {listed}" if lost else "The data has only the label"
+        why = (
+            f"Dropped {listed}"
+            if lost
+            else "The data has only the label" + " and excluded columns" * bool(exclude)
+        )
         raise DataError(f"No column is left to use as a feature. {why}. Add or declare one.")
     if lost:
         warn(f"Dropped {listed}. Declare a feature for a column to keep it.")

@@ -20,7 +20,7 @@ from pdp.inference.advice import DECLARED, dropped
 from pdp.printing import printable
 from pdp.writing import FilePath, Input, write_text
 
-_KEYS = ("features", "label", "weight", "infer_rest")
+_KEYS = ("features", "label", "weight", "infer_rest", "exclude")
 # TOML has no null.
 _NONE = "none"
 
@@ -30,7 +30,7 @@ def read_spec(path: FilePath) -> dict[str, Any]:
 
     Args:
         path: A TOML file, or a ``.py`` file, which is run. Either may set ``features``, ``label``,
-            ``weight`` and ``infer_rest``.
+            ``weight``, ``infer_rest`` and ``exclude``.
 
     Example:
         ``pdp.Preprocessor(**read_spec("spec.toml"))``

@@ -1,7 +1,7 @@
 """The report on a table: what each column holds, and what a fit would make of it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,10 +108,11 @@ class Report(ReportView):
         declared: Mapping[str, Feature],
         labels: Mapping[str, Label],
         infers: bool,
+        exclude: Sequence[str],
     ) -> None:
         self.warnings, self._inputs = [], local_inputs(dataset)
         self._labels = labels
-        self._roles = roles = Roles.of(dataset, declared, list(labels))
+        self._roles = roles = Roles.of(dataset, declared, list(labels), exclude)
         with warnings_as_findings(self.warnings):
             profiles = profile_columns(dataset, _to_read(roles))
             choices = {name: choose(profile) for name, profile in profiles.items()}

@@ -1,11 +1,12 @@
 """The function ``pdp.inspect``, which chooses between the two reports."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 from pdp.backends.packing import Packer
+from pdp.engine.excluding import to_excluded
 from pdp.engine.reading import open_rows
 from pdp.errors import OptionError, suggest
 from pdp.features.kinds import to_feature
@@ -25,6 +26,7 @@ def inspect(
     label: LabelSpec = None,
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
+    exclude: str | Sequence[str] = (),
 ) -> Report: ...
 
 
@@ -38,6 +40,7 @@ def inspect(
     label: LabelSpec = None,
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
+    exclude: str | Sequence[str] = (),
     against: Preprocessor | PreprocessingModel | FilePath | None = None,
     **unknown: object,
 ) -> Report | Drift:
@@ -51,13 +54,14 @@ def inspect(
         label: As for ``Preprocessor``. With a label, columns are checked for leaks.
         features: As for ``Preprocessor``. By default they are inferred.
         infer_rest: As for ``Preprocessor``.
+        exclude: As for ``Preprocessor``.
         against: A fitted preprocessor or model, or the path of a saved one, to compare with.
     """
     for name in unknown:
-        hint = suggest(name, ["label", "features", "infer_rest", "against"])
+        hint = suggest(name, ["label", "features", "infer_rest", "exclude", "against"])
         raise OptionError(f"inspect has no option {name!r}. {hint} Reading options go in a Source.")
     if against is not None:
-        if label is not None or features is not None or infer_rest:
+        if label is not None or features is not None or infer_rest or to_excluded(exclude, True):
             raise OptionError("against brings its own features and labels. Leave out the others.")
         preprocessor = preprocessor_in(against)
         saved = []
@@ -68,7 +72,13 @@ def inspect(
         raise OptionError(f"features must be a dict of specs, or None; got {features!r:.80}.")
     declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
     infers = features is None or infer_rest
-    return Report(open_rows(data, Packer([])), declared, to_labels(label), infers)
+    return Report(
+        open_rows(data, Packer([])),
+        declared,
+        to_labels(label),
+        infers,
+        to_excluded(exclude, infers),
+    )
 
 
 def preprocessor_in(fitted: object) -> Preprocessor:
