@@ -39,10 +39,12 @@ _HOMES = {
     "TimeSeriesFeature": "pdp.features.time_series",
     "VectorFeature": "pdp.features.vector",
     "export": "pdp.integrations.exporting",
+    "folds": "pdp.training.splitting",
     "from_dlpack": "pdp.tensors.dlpack",
     "from_kdp": "pdp.integrations.kdp",
     "inspect": "pdp.inspection.report",
     "load": "pdp.persistence",
+    "split": "pdp.training.splitting",
 }
 
 __all__ = sorted([*_HOMES, "nn"])

@@ -1,0 +1,123 @@
+"""Some of the rows of a dataset, which stay in their files."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pdp.errors import FileError
+from pdp.sources.dataset import Chunk, Dataset, Layout, Split
+
+
+class Subset(Dataset):
+    """Some rows of files, in their order. It holds one bit for each row of the files.
+
+    Pass it wherever a path would go. ``len`` gives its rows.
+    """
+
+    def __init__(self, whole: Dataset, kept: pa.ChunkedArray) -> None:
+        self._whole, self._kept = whole, kept.combine_chunks()
+
+    def __len__(self) -> int:
+        return self._kept.true_count
+
+    def __repr__(self) -> str:
+        return f"Subset({len(self):,} of {len(self._kept):,} rows)"
+
+    def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Reads the rows into memory. A CSV file's cells come as text."""
+        tables = [chunk.table for chunk in self.chunks(columns or self.column_names)]
+        return pa.concat_tables(tables, promote_options="permissive")
+
+    @property
+    def source(self) -> Any:
+        """The files and their reading options."""
+        return getattr(self._whole, "source", None)
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        return self._whole.column_names
+
+    def has_column(self, name: str) -> bool:
+        return self._whole.has_column(name)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        start = 0
+        with closing(self._whole.chunks(columns)) as chunks:  # type: ignore[type-var]
+            for chunk in chunks:
+                kept = self._kept.slice(start, chunk.table.num_rows)
+                start += chunk.table.num_rows
+                if start > len(self._kept):
+                    break
+                if kept.true_count:
+                    yield _KeptChunk.of(chunk, kept)
+        self._check_rows(start)
+
+    def splits(self) -> Sequence[Split]:
+        splits = self._whole.splits()
+        starts = list(accumulate((split.rows for split in splits), initial=0))
+        self._check_rows(starts.pop())
+        # A copy, so that only a split's own bits travel to another process.
+        masks = (
+            pa.concat_arrays([self._kept.slice(start, split.rows)])
+            for split, start in zip(splits, starts, strict=True)
+        )
+        return [
+            _KeptSplit(split, kept, kept.true_count, split.origin)
+            for split, kept in zip(splits, masks, strict=True)
+            if kept.true_count
+        ]
+
+    def _check_rows(self, rows: int) -> None:
+        if rows != len(self._kept):
+            raise FileError("The files have changed since they were split. Split them again.")
+
+    def estimated_rows(self) -> int:
+        return len(self)
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, len(self._kept), 1 << 24):
+            kept = self._kept.slice(start, 1 << 24).to_numpy(zero_copy_only=False)
+            digest.update(np.packbits(kept).tobytes())
+        return digest.hexdigest()
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256((self._whole.fingerprint() + self._digest).encode()).hexdigest()
+
+    def describe(self, most: int | None = None) -> Sequence[Layout]:
+        return self._whole.describe(most)
+
+
+@dataclass(frozen=True)
+class _KeptChunk(Chunk):
+    """Names its rows by their places in the file."""
+
+    whole: Any = None
+    kept: Any = None
+
+    @classmethod
+    def of(cls, chunk: Chunk, kept: pa.BooleanArray) -> "_KeptChunk":
+        table = chunk.table.filter(kept) if chunk.table.num_columns else chunk.table
+        return cls(table.slice(0, kept.true_count), chunk.origin, chunk.first_row, chunk, kept)
+
+    def place(self, row: int) -> str:
+        return self.whole.place(int(np.flatnonzero(self.kept.to_numpy(False))[row]))
+
+
+@dataclass(frozen=True)
+class _KeptSplit(Split):
+    whole: Split
+    kept: pa.BooleanArray
+    rows: int
+    origin: str | None
+
+    def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
+        return _KeptChunk.of(self.whole.read(columns, threads=threads), self.kept)

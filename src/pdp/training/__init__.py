@@ -1,0 +1,1 @@
+"""Splitting data, ``pdp.train`` and the ``Predictor`` that it returns."""
