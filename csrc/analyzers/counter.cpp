@@ -108,13 +108,9 @@ uint64_t leading_bytes(std::string_view text, size_t skip) {
 // Sets each item's key to its number, unless some text is not a plain number.
 bool order_as_numbers(const std::vector<std::string_view>& texts, std::vector<Ordered>& items) {
   for (size_t i = 0; i < texts.size(); ++i) {
-    double value = 0;
-    const std::string_view text = texts[i];
-    if (respelled(text) != text ||
-        std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) {
-      return false;
-    }
-    items[i] = {ordered_bits(value), i};
+    const std::optional<double> value = plain_number(texts[i]);
+    if (!value) return false;
+    items[i] = {ordered_bits(*value), i};
   }
   return true;
 }
@@ -129,14 +125,21 @@ void order_as_bytes(const std::vector<std::string_view>& texts, std::vector<Orde
 
 }  // namespace
 
-void rank_keys(std::span<const Cells> tiles, const int64_t* counts, KeyCounts out) {
+std::optional<double> plain_number(std::string_view key) {
+  double value = 0;
+  const bool plain = respelled(key) == key &&
+                     std::from_chars(key.data(), key.data() + key.size(), value).ec == std::errc();
+  return plain ? std::optional(value) : std::nullopt;
+}
+
+void rank_keys(std::span<const Cells> tiles, const int64_t* counts, bool by_bytes, KeyCounts out) {
   std::vector<std::string_view> texts;
   texts.reserve(tiles.size() * kTile);
   for (const Cells& cells : tiles) {
     cells.for_each([&](int64_t, std::string_view text, bool) { texts.push_back(text); });
   }
   std::vector<Ordered> items(texts.size());
-  const bool numbers = order_as_numbers(texts, items);
+  const bool numbers = !by_bytes && order_as_numbers(texts, items);
   if (!numbers) order_as_bytes(texts, items);
   sort_by_key(items);
   // Keys that agree in eight bytes, or as floats, need their text compared.

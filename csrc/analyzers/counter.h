@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -50,8 +51,11 @@ class Counter {
   Arena long_key_bytes_;
 };
 
-// Writes the keys by falling count. Ties go by value: as numbers if all keys are plain numbers,
-// or else by their bytes.
-void rank_keys(std::span<const Cells> tiles, const int64_t* counts, KeyCounts out);
+// The value of a key that is a number in our spelling.
+std::optional<double> plain_number(std::string_view key);
+
+// Writes the keys by falling count. Ties go by value: as numbers if all keys are plain numbers and
+// `by_bytes` is false, or else by their bytes.
+void rank_keys(std::span<const Cells> tiles, const int64_t* counts, bool by_bytes, KeyCounts out);
 
 }  // namespace pdp

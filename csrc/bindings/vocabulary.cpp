@@ -52,12 +52,37 @@ Tensors merge_counts(Tensors parts) {
   return counted_keys(counter.keys(), counter.bytes(), [&](KeyCounts out) { counter.write(out); });
 }
 
-Tensors rank_counts(Tensors parts) {
+Tensors rank_counts(Tensors parts, bool by_bytes) {
   require(parts.size() == 3, "counted keys come as three tensors");
   const CountedKeys keys(parts.data());
   const int64_t count = keys.counts.shape(0);
-  return counted_keys(count, total_length(keys.lengths.data(), count, -1),
-                      [&](KeyCounts out) { rank_keys(keys.text.all(), keys.counts.data(), out); });
+  return counted_keys(count, total_length(keys.lengths.data(), count, -1), [&](KeyCounts out) {
+    rank_keys(keys.text.all(), keys.counts.data(), by_bytes, out);
+  });
+}
+
+// Calls visit(key) for each cell of packed text.
+template <class Visit>
+void for_each_key(const Tensor& data, const Tensor& lengths, Visit&& visit) {
+  const Input<uint8_t> bytes(data, 1, "data");
+  const Input<int32_t> cells(lengths, 1, "lengths");
+  const TextColumns text(bytes, cells, 1, cells.shape(0));
+  for (const Cells& tile : text.all()) {
+    tile.for_each([&](int64_t, std::string_view key, bool) { visit(key); });
+  }
+}
+
+bool are_numbers(const Tensor& data, const Tensor& lengths) {
+  bool all = true;
+  for_each_key(data, lengths, [&](std::string_view key) { all = all && plain_number(key); });
+  return all;
+}
+
+Tensor hash_keys(const Tensor& data, const Tensor& lengths) {
+  const Output<int64_t> hashes({lengths.numel()});
+  int64_t* out = hashes.data();
+  for_each_key(data, lengths, [&](std::string_view key) { *out++ = int64_t(xxh64(key, 0)); });
+  return hashes.tensor;
 }
 
 // The keys in our spelling, or no keys at all unless each is a plain number or a truth value.
@@ -119,7 +144,9 @@ Tensor hash_bytes(const Tensor& data, int64_t block, int64_t seed) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
   m.def("merge_counts(Tensor[] parts) -> Tensor[]");
-  m.def("rank_counts(Tensor[] parts) -> Tensor[]");
+  m.def("rank_counts(Tensor[] parts, bool by_bytes) -> Tensor[]");
+  m.def("are_numbers(Tensor data, Tensor lengths) -> bool");
+  m.def("hash_keys(Tensor data, Tensor lengths) -> Tensor");
   m.def("respell_keys(Tensor data, Tensor lengths) -> (Tensor, Tensor)");
   m.def("build_slots(Tensor key_data, Tensor key_offsets) -> Tensor");
   m.def("check_slots(Tensor slots, Tensor key_data, Tensor key_offsets) -> int");
@@ -129,6 +156,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
 STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
   m.impl("merge_counts", PDP_BOX(&merge_counts));
   m.impl("rank_counts", PDP_BOX(&rank_counts));
+  m.impl("are_numbers", PDP_BOX(&are_numbers));
+  m.impl("hash_keys", PDP_BOX(&hash_keys));
   m.impl("respell_keys", PDP_BOX(&respell_keys));
   m.impl("build_slots", PDP_BOX(&build_slots));
   m.impl("check_slots", PDP_BOX(&check_slots));

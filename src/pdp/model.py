@@ -24,6 +24,7 @@ from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec
 from pdp.features.numerical import NumericalFeature
+from pdp.nn import optimizers
 from pdp.nn.encoder import Encoder, check_encoder_options
 from pdp.nn.layer import from_json, to_json
 from pdp.nn.placement import PlacedModule, build_like, is_sharded
@@ -131,15 +132,26 @@ class PreprocessingModel(PlacedModule):
         return self
 
     @suggesting_keywords
-    def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+    def partial_fit(
+        self,
+        data: Any,
+        *,
+        service: fitting.Scanner | None = None,
+        optimizer: optimizers.Optimizers = None,
+    ) -> Self:
         """Adds the data to the fit, and grows the encoder without losing what it has learned.
 
-        Make a new optimizer afterwards: tables may have more rows.
+        Args:
+            data: The rows, as for `Preprocessor.fit`.
+            service: A ``DataService`` whose cluster does the work.
+            optimizer: One to go on training with, as for `Encoder.grow`.
         """
         if "encoder" not in self._modules:
             return self.fit(data, service=service)
         with self._all_or_nothing(), safe_after_fork():
-            self.encoder.grow(self.preprocessor.partial_fit(data, service=service).schema)
+            self.encoder.grow(
+                self.preprocessor.partial_fit(data, service=service).schema, optimizer
+            )
         return self
 
     @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from types import ModuleType
 from typing import Any, Literal
 
@@ -37,6 +37,11 @@ class Output:
         scaling: For dense outputs and windows, per column, the fitted centre and spread: the column
             holds ``(value - centre) / spread``. Empty if there are none.
         passthrough: Whether it is carried along for the caller and not meant for the model.
+        max_length: For lists, the most values that a row can have, or None if there is no limit.
+        vocabulary_digest: Identifies the values that have ids, and their order.
+        transform_digest: Identifies what else gives the output its meaning and never changes in
+            ``partial_fit``, such as the seed of a hash or the edges of bins.
+        lineage: The vocabulary's earlier versions, which ``Encoder.grow`` reads.
     """
 
     name: str
@@ -50,6 +55,10 @@ class Output:
     knots: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
     scaling: tuple[tuple[float, float], ...] = field(default=(), repr=False)
     passthrough: bool = False
+    max_length: int | None = None
+    vocabulary_digest: str = field(default="", repr=False)
+    transform_digest: str = field(default="", repr=False)
+    lineage: str = field(default="", repr=False, compare=False)
 
 
 class Schema:
@@ -71,6 +80,10 @@ class Schema:
         self.id_columns = tuple(o.name for o in self.of_kind("id"))
         self.jagged_keys = tuple(o.name for o in self.of_kind("jagged"))
         self._text: str | None = None
+        self._brief: Schema | None = None
+        self._digests = "".join(
+            o.vocabulary_digest + o.transform_digest for o in self if not o.passthrough
+        )
         self._starts: dict[str, int] = {}
         ends = {"dense": 0, "id": 0}
         for output in self:
@@ -141,6 +154,12 @@ class Schema:
             return Output(**{name: as_tuples(value) for name, value in fields.items()})
 
         return Schema(map(output, plain["outputs"]), map(output, plain["labels"]))
+
+    def _without_lineage(self) -> "Schema":
+        """An equal schema that is small enough to travel with every batch."""
+        if self._brief is None and any(output.lineage for output in self):
+            self._brief = Schema((replace(output, lineage="") for output in self), self.labels)
+        return self if self._brief is None else self._brief
 
     def __getstate__(self) -> str:
         # A schema travels with every batch that leaves a worker, so its text is made once.

@@ -1,7 +1,7 @@
 """Exact counts of keys."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pdp.analyzers.base import Integers
 from pdp.analyzers.keys import OPEN
+from pdp.analyzers.spill import SHARDS, Run, by_shards
 from pdp.backends.cpu import array_program
 from pdp.file_format.state import State
 from pdp.program.layout import Form
@@ -20,6 +21,8 @@ from pdp.program.nodes import Node, Result, reduction
 # and the memory linear in the keys.
 _LEAST_WAITING_KEYS = 1 << 19
 _MOST_WAITING_PARTS = 64
+# With fewer keys than this, the disk would cost more time than the memory is worth.
+_LEAST_KEYS_IN_MEMORY = 1 << 20
 
 _operators = torch.ops.pdp
 
@@ -61,6 +64,20 @@ class Counted(NamedTuple):
         return cls(*_count(data, lengths)[:3])
 
     @classmethod
+    def listed(cls, keys: Sequence[bytes]) -> "Counted":
+        """Keys that have not been seen."""
+        data, lengths = (
+            np.frombuffer(b"".join(keys), np.uint8),
+            np.fromiter(map(len, keys), np.int32),
+        )
+        return cls(data, lengths, np.zeros(len(keys), np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Counted"]) -> "Counted":
+        """A copy of parts that have no key in common, one after another."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
     def sum(cls, parts: Sequence["Counted"]) -> "Counted":
         """Adds up the counts. Keys stay in the order in which they first appear."""
         tensors = [torch.from_numpy(array) for part in parts for array in part]
@@ -73,9 +90,15 @@ class Counted(NamedTuple):
     def keys(self) -> pa.Array:
         return key_array(self.data, offsets_of(self.lengths))
 
-    def ranked(self) -> "Counted":
-        """By falling count, and ties by value."""
-        tensors = _operators.rank_counts(list(map(torch.from_numpy, self)))
+    def hashes(self) -> NDArray[np.uint64]:
+        return _operators.hash_keys(*map(torch.from_numpy, self[:2])).numpy().view(np.uint64)
+
+    def are_numbers(self) -> bool:
+        return _operators.are_numbers(*map(torch.from_numpy, self[:2]))
+
+    def ranked(self, by_bytes: bool = False) -> "Counted":
+        """By falling count, and ties by value: as numbers if all are, or else by their bytes."""
+        tensors = _operators.rank_counts(list(map(torch.from_numpy, self)), by_bytes)
         return Counted(*(tensor.numpy() for tensor in tensors))
 
     def respelled(self) -> "Counted | None":
@@ -87,8 +110,32 @@ class Counted(NamedTuple):
             else None
         )
 
+    def among(self, others: "Counted") -> NDArray[np.bool_]:
+        """Whether each key is one of the others."""
+        if not others.size:
+            return np.zeros(self.size, np.bool_)
+        import pyarrow.compute as pc  # Slow to import, and seldom needed.
+
+        return pc.is_in(self.keys(), others.keys()).to_numpy(zero_copy_only=False)
+
     def selected(self, mask: NDArray[np.bool_]) -> "Counted":
         return Counted(self.data[mask.repeat(self.lengths)], self.lengths[mask], self.counts[mask])
+
+    def sliced(self, start: int, end: int | None = None) -> "Counted":
+        lengths, skipped = self.lengths[start:end], int(self.lengths[:start].sum())
+        data = self.data[skipped : skipped + int(lengths.sum())]
+        return Counted(data, lengths, self.counts[start:end])
+
+    def taken(self, indexes: Integers) -> "Counted":
+        lengths = self.lengths[indexes]
+        data = np.frombuffer(self.keys().take(indexes).buffers()[2] or b"", np.uint8, lengths.sum())
+        return Counted(data.copy(), lengths, self.counts[indexes])
+
+    def spilled(self) -> Run:
+        shards = (self.hashes() % np.uint64(SHARDS)).astype(np.uint16)
+        keys = self.taken(np.argsort(shards, kind="stable"))
+        bounds = offsets_of(np.bincount(shards, minlength=SHARDS))
+        return Run(keys, (offsets_of(keys.lengths)[bounds], bounds, bounds))
 
     def state(self, prefix: str) -> dict[str, Any]:
         return {f"{prefix}_{name}": array for name, array in self._asdict().items()}
@@ -101,6 +148,11 @@ class Counted(NamedTuple):
         return cls(data, lengths, state.array(f"{prefix}_counts", np.int64, len(lengths)))
 
 
+def memory_limit(max_size: int | None) -> int | None:
+    """How many keys a fit holds in memory for a vocabulary of this size."""
+    return None if max_size is None else max(max_size, _LEAST_KEYS_IN_MEMORY)
+
+
 @dataclass(frozen=True)
 class KeyCounts:
     """How often each key occurs.
@@ -109,20 +161,44 @@ class KeyCounts:
         parts: Counts that have yet to be added up. The first is the largest.
         cells: The number of cells seen, missing ones included.
         key_type: What the keys decode to.
+        limit: With more distinct keys than this, counts move to ``runs``.
+        runs: Further counts, on disk.
     """
 
     parts: tuple[Counted, ...]
     cells: int = 0
     key_type: str = OPEN
+    limit: int | None = None
+    runs: tuple[Run, ...] = ()
 
     def merge(self, other: "KeyCounts") -> "KeyCounts":
         first, *waiting = parts = self.parts + other.parts
+        limit, runs = self.limit or other.limit, self.runs + other.runs
         if sum(part.size for part in waiting) > max(first.size, _LEAST_WAITING_KEYS):
             parts = (Counted.sum(parts),)
         elif len(waiting) > _MOST_WAITING_PARTS:
             parts = (first, Counted.sum(waiting))
+        if limit is not None and parts[0].size > limit:
+            parts, runs = (Counted(), *parts[1:]), (*runs, parts[0].spilled())
         known = other.key_type if self.key_type == OPEN else self.key_type
-        return KeyCounts(parts, self.cells + other.cells, known)
+        return KeyCounts(parts, self.cells + other.cells, known, limit, runs)
+
+    def added_up(self) -> "KeyCounts":
+        """The same counts in one part, or else all on disk, so that ``shards`` repeats no work."""
+        total = Counted.sum(self.parts) if self.parts[1:] else self.parts[0]
+        if self.runs and total.size:
+            return replace(self, parts=(Counted(),), runs=(*self.runs, total.spilled()))
+        return replace(self, parts=(total,))
+
+    def shards(self) -> Iterator[Counted]:
+        """Every key once with its whole count, in groups that fit in memory."""
+        whole = self.added_up()
+        if not whole.runs:
+            yield whole.parts[0]
+            return
+        for pieces in by_shards(whole.runs, self.limit or _LEAST_KEYS_IN_MEMORY):
+            yield Counted.sum([Counted(*piece) for piece in pieces])
 
     def total(self) -> Counted:
-        return Counted.sum(self.parts) if self.parts[1:] else self.parts[0]
+        shards = list(self.shards())
+        return Counted.joined(shards) if shards[1:] else shards[0]

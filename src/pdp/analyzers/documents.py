@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdp.analyzers.base import Analyzer, Floats, Integers
-from pdp.analyzers.counts import Counted, KeyCounts, key_counts
+from pdp.analyzers.counts import Counted, KeyCounts, key_counts, memory_limit
 from pdp.analyzers.moments import Moments
 from pdp.analyzers.vocabulary import Vocabulary
 from pdp.file_format.state import State
@@ -36,14 +36,12 @@ class Documents:
 
     def numbered(self, vocabulary: Vocabulary) -> "Documents":
         """The same, with the count of each token that now has an id under that id."""
-        keys, by_id = self.waiting.total(), np.zeros(vocabulary.cardinality, np.int64)
-        by_id[: len(self.by_id)] = self.by_id
-        indexes = vocabulary.indexes(keys.data, keys.lengths)
-        np.add.at(by_id, indexes[indexes >= 0] + vocabulary.first_id, keys.counts[indexes >= 0])
-        full = vocabulary.size == vocabulary.rule.max_size
-        return Documents(
-            self.texts, by_id, KeyCounts((Counted() if full else keys.selected(indexes < 0),))
-        )
+        by_id, waiting = np.pad(self.by_id, (0, vocabulary.cardinality - len(self.by_id))), []
+        for keys in self.waiting.shards():
+            indexes = vocabulary.indexes(keys.data, keys.lengths)
+            np.add.at(by_id, indexes[indexes >= 0] + vocabulary.first_id, keys.counts[indexes >= 0])
+            waiting.append(keys.selected(keys.among(vocabulary.waiting)))
+        return Documents(self.texts, by_id, KeyCounts((Counted.joined(waiting),)))
 
     def idf(self, smooth: bool) -> Floats:
         return np.log(max(self.texts + smooth, 1) / (self.by_id + smooth).clip(1)) + 1
@@ -55,7 +53,8 @@ class Documents:
 class CountDocuments(Analyzer[Documents]):
     """Counts by key while the vocabulary is being fitted, and by id if it is fixed."""
 
-    def __init__(self, text: Node, tokens: Node, ids: Node | None) -> None:
+    def __init__(self, text: Node, tokens: Node, ids: Node | None, max_size: int | None) -> None:
+        self._limit = memory_limit(max_size)
         missing = nodes.reduction("moments", steps.is_missing(text), 1)
         if ids is None:
             self.results = [missing, key_counts(steps.distinct(tokens))]
@@ -67,7 +66,8 @@ class CountDocuments(Analyzer[Documents]):
         texts = round(missing.size * (1 - missing.mean))
         if len(arrays) == 2:
             return Documents(texts, np.bincount(arrays[1]), KeyCounts((Counted(),)))
-        return Documents(texts, np.empty(0, np.int64), KeyCounts((Counted(*arrays[1:4]),)))
+        waiting = KeyCounts((Counted(*arrays[1:4]),), limit=self._limit)
+        return Documents(texts, np.empty(0, np.int64), waiting)
 
     def restore(self, state: State) -> Documents:
         texts, by_id = state.value("texts", int), state.array("by_id", np.int64, None)

@@ -1,7 +1,8 @@
 """A vocabulary: keys in the order of their ids, with their counts and a hash table of them."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -12,16 +13,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pdp.analyzers.base import Analyzer, Integers
-from pdp.analyzers.counts import Counted, KeyCounts, key_array, key_counts, offsets_of
+from pdp.analyzers.counts import Counted, KeyCounts, key_array, key_counts, memory_limit, offsets_of
+from pdp.analyzers.eviction import rearranged, turnover
 from pdp.analyzers.keys import NUMERIC, OPEN, decoded
 from pdp.backends.cpu import array_program
 from pdp.backends.packing import pack_values
 from pdp.errors import DataError, OptionError
 from pdp.file_format.state import State
+from pdp.lineage import Lineage
 from pdp.program import nodes, steps
 from pdp.program.layout import Form
 from pdp.program.nodes import Node
-from pdp.schema import UNKNOWN_ID
+from pdp.schema import MISSING_ID, UNKNOWN_ID
 
 _operators = torch.ops.pdp
 
@@ -37,6 +40,8 @@ class Rule:
             their values, and any other cell is an error, as suits class labels.
         seed: Of the hash that picks an unknown bucket.
         given: Keys to use as they are, in place of fitted ones.
+        evict_after: A key loses its id after this many fits in a row whose data would not have
+            earned it one.
     """
 
     max_size: int | None = None
@@ -44,20 +49,34 @@ class Rule:
     oov_buckets: int = 1
     seed: int = 0
     given: tuple[Any, ...] | None = None
+    evict_after: int | None = None
 
     @property
     def learns(self) -> bool:
         return self.given is None and self.max_size != 0
 
 
-def _respelled(keys: Counted, insist: bool) -> Counted | None:
+def _respelled(found: KeyCounts, insist: bool) -> KeyCounts | None:
     """The keys as the values they spell. None if one is other text, or "1.10" would join "1.1"."""
-    found = keys.respelled()
-    if found is None or np.array_equal(found.data, keys.data):
+    same, whole, size = True, True, 0
+    for shard in found.shards():
+        if (spelled := shard.respelled()) is None:
+            return None
+        same &= np.array_equal(spelled.data, shard.data)
+        whole, size = whole and not (spelled.data == ord(".")).any(), size + shard.size
+    if same:
         return found
-    merged = Counted.sum([found])
-    whole = not (merged.data == ord(".")).any()
-    return merged if insist or whole or merged.size == keys.size else None
+    merged = replace(found, parts=(Counted(),), runs=())
+    for shard in found.shards():
+        merged = merged.merge(KeyCounts((Counted.sum([shard.respelled() or shard]),)))
+    merged = merged.added_up()
+    return merged if insist or whole or sum(s.size for s in merged.shards()) == size else None
+
+
+def _prefix_digests(keys: Counted) -> Integers:
+    """The digest of the first key, of the first two, and so on, after that of no keys."""
+    terms = keys.hashes() * np.arange(1, 2 * keys.size, 2, np.uint64)
+    return np.cumulative_sum(terms, include_initial=True).view(np.int64)
 
 
 def _by_value(keys: Counted) -> Counted:
@@ -68,7 +87,7 @@ def _by_value(keys: Counted) -> Counted:
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """It never changes. ``extended`` returns a new one, in which no id has changed.
+    """It never changes. ``extended`` returns a new one, in which each kept key has its id.
 
     Attributes:
         counts: How often each key was seen.
@@ -77,6 +96,7 @@ class Vocabulary:
             ``partial_fit`` admits the keys that one whole fit would.
         cells: How many cells were seen.
         present: How many of those were not missing.
+        idle: With eviction, in how many fits in a row each key was unseen or too rare.
     """
 
     rule: Rule
@@ -86,6 +106,8 @@ class Vocabulary:
     waiting: Counted = Counted()  # noqa: RUF009
     cells: int = 0
     present: int = 0
+    lineage: Lineage = field(default_factory=Lineage)
+    idle: NDArray[np.int32] = field(default_factory=partial(np.empty, 0, np.int32))
 
     @classmethod
     def unfitted(cls, rule: Rule) -> "Vocabulary":
@@ -102,47 +124,101 @@ class Vocabulary:
             kind = "string" if "str" in kinds else kinds.pop() if len(kinds) == 1 else "float"
         # A hashed vocabulary has no keys to judge by, and "3.0" must land where 3 does.
         table = _table(keys, rule, respell=kind in NUMERIC or rule.max_size == 0)
-        return cls(rule=rule, table=table, counts=keys.counts, key_type=kind)
+        # A given list may have grown from any list that it starts with.
+        lineage = Lineage(_prefix_digests(keys)[1:-1])
+        return cls(rule=rule, table=table, counts=keys.counts, key_type=kind, lineage=lineage)
 
     def extended(self, found: KeyCounts) -> "Vocabulary":
-        """Adds counts, and appends the keys that earn an id."""
-        rule, keys, kind, respell = self.rule, found.total(), self.key_type, self.table.respell
+        """Adds counts, and gives ids to the keys that earn one."""
+        found, kind, respell = found.added_up(), self.key_type, self.table.respell
         if self.present:
-            keys = (respell and _respelled(keys, insist=True)) or keys
+            found = (respell and _respelled(found, insist=True)) or found
         else:
             kind = found.key_type if kind == OPEN else kind
-            spelled = _respelled(keys, kind != OPEN) if kind in (OPEN, *NUMERIC) else None
-            keys, respell = spelled or keys, spelled is not None or kind in NUMERIC
-        present, counts = self.present + int(keys.counts.sum()), self.counts.copy()
-        if self.size:
-            indexes = self.indexes(keys.data, keys.lengths)
-            np.add.at(counts, indexes[indexes >= 0], keys.counts[indexes >= 0])
-            keys = keys.selected(indexes < 0)
-        keys = Counted.sum([self.waiting, keys]) if self.waiting.size else keys
-        keys = keys.ranked() if rule.oov_buckets else _by_value(keys)
-        room = keys.size + 1 if rule.max_size is None else rule.max_size - self.size
-        often = int(np.count_nonzero(keys.counts >= rule.min_count))
-        count = min(room, often)
-        ends = (int(keys.lengths[:count].sum()), count, count)
-        found_arrays: tuple[NDArray[Any], ...] = keys
-        old = (self.table.key_data, np.diff(self.table.key_offsets).astype(np.int32), counts)
-        kept = Counted(
-            *(np.concatenate([a, b[:n]]) for a, b, n in zip(old, found_arrays, ends, strict=True))
-        )
-        left = (
-            Counted(*(array[n:].copy() for array, n in zip(found_arrays, ends, strict=True)))
-            if often < room
-            else Counted()
-        )
+            spelled = _respelled(found, kind != OPEN) if kind in (OPEN, *NUMERIC) else None
+            found, respell = spelled or found, spelled is not None or kind in NUMERIC
+        seen, new, present = self._sorted_out(found)
+        old = self._counted()._replace(counts=self.counts + seen)
+        rule, waiting, idle, assigned = self.rule, Counted(), self.idle, self.lineage.assigned
+        if rule.evict_after:
+            change = turnover(
+                idle,
+                seen,
+                new.counts,
+                max_size=rule.max_size,
+                min_count=rule.min_count,
+                evict_after=rule.evict_after,
+            )
+            keys, idle = rearranged(old, new, change), change.idle
+            assigned = np.pad(assigned, (0, keys.size - old.size))
+            assigned[change.admitted] = len(self.lineage.digests) + bool(self.size)
+        else:
+            room = new.size + 1 if rule.max_size is None else rule.max_size - self.size
+            often = int(np.count_nonzero(new.counts >= rule.min_count))
+            keys = Counted.joined([old, new.sliced(0, min(room, often))])
+            waiting = Counted.joined([new.sliced(often)]) if often < room else waiting
+        earlier = self.lineage.digests
+        if self.size and _prefix_digests(keys)[-1] != self.digest:
+            earlier = np.append(earlier, self.digest)
         return replace(
             self,
-            table=_table(kept, rule, respell),
-            counts=kept.counts,
+            table=_table(keys, rule, respell),
+            counts=keys.counts,
             key_type=kind,
-            waiting=left,
+            waiting=waiting,
             cells=self.cells + found.cells,
-            present=present,
+            present=self.present + present - int(self.waiting.counts.sum()),
+            lineage=Lineage(earlier, assigned),
+            idle=idle,
         )
+
+    def _sorted_out(self, found: KeyCounts) -> tuple[Integers, Counted, int]:
+        """Returns the count for each index, the best keys without one, and the sum of all counts.
+
+        Keys that were waiting are among them.
+        """
+        if self.waiting.size:
+            found = found.merge(KeyCounts((self.waiting,))).added_up()
+        seen, total, limit = np.zeros(self.size, np.int64), 0, memory_limit(self.rule.max_size)
+
+        def split() -> Iterator[tuple[Counted, Integers]]:
+            for shard in found.shards():
+                unknown = np.broadcast_to(np.int64(-1), shard.size)
+                yield shard, self.indexes(shard.data, shard.lengths) if self.size else unknown
+
+        # The order of ties depends on all keys, so no shard can settle it alone.
+        by_bytes = bool(found.runs) and not all(s.selected(i < 0).are_numbers() for s, i in split())
+        best = Counted()
+        for shard, indexes in split():
+            total += int(shard.counts.sum())
+            np.add.at(seen, indexes[indexes >= 0], shard.counts[indexes >= 0])
+            least = best.counts[-1] if best.size == limit else 0
+            wanted = (indexes < 0) & (shard.counts >= least)
+            new = shard if wanted.all() else shard.selected(wanted)
+            new = Counted.joined([best, new]) if best.size else new
+            best = (new.ranked(by_bytes) if self.rule.oov_buckets else _by_value(new)).sliced(
+                0, limit
+            )
+        return seen, best, total
+
+    def _counted(self) -> Counted:
+        lengths = np.diff(self.table.key_offsets).astype(np.int32)
+        return Counted(self.table.key_data, lengths, self.counts)
+
+    @cached_property
+    def digest(self) -> int:
+        """Of the keys and their order."""
+        return int(_prefix_digests(self._counted())[-1])
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """The fields by which an ``Output`` tells this vocabulary from others."""
+        if not self.size:
+            return {}
+        return {
+            "vocabulary_digest": f"{self.digest % 2**64:016x}",
+            "lineage": self.lineage.packed(),
+        }
 
     @property
     def size(self) -> int:
@@ -156,6 +232,12 @@ class Vocabulary:
     def cardinality(self) -> int:
         return self.first_id + self.size
 
+    @cached_property
+    def held(self) -> NDArray[np.bool_]:
+        """Whether each index has a key. One that eviction has freed has none."""
+        after = self.rule.evict_after
+        return self.idle < after if after else np.ones(self.size, np.bool_)
+
     def indexes(self, data: NDArray[np.uint8], lengths: NDArray[np.int32]) -> Integers:
         """The index of each of these packed keys, and a negative number for the others."""
         table = self.table._replace(unknown_buckets=1)
@@ -166,7 +248,8 @@ class Vocabulary:
 
     def keys(self) -> pa.Array:
         """The bytes of each key, in the order of the ids."""
-        return key_array(self.table.key_data, self.table.key_offsets)
+        keys = key_array(self.table.key_data, self.table.key_offsets)
+        return keys if self.held.all() else keys.filter(self.held)
 
     def _typed(self) -> pa.Array:
         return decoded(self.keys(), self.key_type, self.table.respell)
@@ -175,18 +258,33 @@ class Vocabulary:
         """Each key as a value of the fitted type."""
         return self._typed().to_pylist()
 
-    def ids(self) -> dict[Any, int]:
-        return {value: id_ for id_, value in enumerate(self.values(), self.first_id)}
+    def ids(self, values: list[Any] | None = None) -> dict[Any, int]:
+        """The id of each value. ``values`` replaces ``values()``."""
+        ids = (np.flatnonzero(self.held) + self.first_id).tolist()
+        return dict(zip(self.values() if values is None else values, ids, strict=True))
+
+    def counts_by_id(self) -> Integers:
+        """How often the fit saw each id. Unknown values are spread evenly over their ids."""
+        if not (buckets := self.rule.oov_buckets):
+            return self.counts.copy()
+        counts = np.pad(self.counts, (self.first_id, 0))
+        counts[MISSING_ID] = self.cells - self.present
+        unknown = self.present - int(self.counts.sum())
+        counts[UNKNOWN_ID : self.first_id] = (unknown + np.arange(buckets)[::-1]) // buckets
+        return counts
 
     def indexes_of_ids(self, ids: Tensor) -> Integers:
-        """The index of each id's key, and a negative number for padding, missing and unknown."""
+        """The place of each id's key among ``keys()``, and a negative number if it has none."""
         found = ids.numpy().astype(np.int64)
         if len(found) and (found.min() < 0 or found.max() >= self.cardinality):
             raise DataError(
                 f"ids must be from 0 to {self.cardinality - 1}, got {found.min()} to "
                 f"{found.max()}. Pass ids that this feature gave."
             )
-        return found - self.first_id
+        if self.held.all():
+            return found - self.first_id
+        places = np.where(self.held, self.held.cumsum() - 1, -1)
+        return np.pad(places, (self.first_id, 0), constant_values=-1)[found]
 
     def decode(self, ids: Tensor) -> list[Any]:
         """The value of each id, and None for padding, missing and unknown."""
@@ -198,7 +296,7 @@ class Vocabulary:
         return [list(islice(values, length)) for length in lengths.tolist()]
 
     def facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"size": self.size}
+        facts: dict[str, Any] = {"size": int(self.held.sum())}
         if self.rule.learns:
             unknown = self.present - int(self.counts.sum())
             facts |= {"cells": self.cells, "missing": self.cells - self.present, "unknown": unknown}
@@ -210,6 +308,10 @@ class Vocabulary:
             for name in ("slots", "key_data", "key_offsets", "respell")
         }
         own = {name: getattr(self, name) for name in ("counts", "key_type", "cells", "present")}
+        if len(self.lineage.digests):
+            own["digests"] = self.lineage.digests
+        if self.rule.evict_after:
+            own |= {"idle": self.idle, "assigned": self.lineage.assigned}
         return table | own | self.waiting.state("waiting")
 
 
@@ -232,7 +334,8 @@ class FindVocabulary(Analyzer[Vocabulary]):
 
     def summarize(self, *arrays: NDArray[Any]) -> KeyCounts:
         *counted, cells = arrays
-        return KeyCounts((Counted(*counted),), cells.item(), self._key_type)
+        limit = memory_limit(self._rule.max_size)
+        return KeyCounts((Counted(*counted),), cells.item(), self._key_type, limit)
 
     def finish(self, total: KeyCounts, earlier: Vocabulary | None) -> Vocabulary:
         return (earlier or Vocabulary.unfitted(self._rule)).extended(total)
@@ -249,7 +352,14 @@ class FindVocabulary(Analyzer[Vocabulary]):
         state.slow_checks.append(
             partial(_operators.check_slots, *map(torch.from_numpy, (slots, data, offsets)))
         )
+        digests = state.array("digests", np.int64, None) if "digests" in state else Lineage()[0]
+        idle, assigned = (
+            state.array(name, np.int32, len(counts)) if rule.evict_after else np.empty(0, np.int32)
+            for name in ("idle", "assigned")
+        )
         return Vocabulary(
+            lineage=Lineage(digests, assigned),
+            idle=idle,
             rule=rule,
             table=steps.Table(
                 slots, data, offsets, rule.oov_buckets, rule.seed, state.value("respell", bool)

@@ -9,10 +9,9 @@ from torch import Tensor
 from pdp.errors import OptionError
 from pdp.features import options
 from pdp.features.joint_keys import JointKey, check_columns
-from pdp.features.outputs import one_hot, one_hot_ids
+from pdp.features.outputs import one_hot, one_hot_ids, table_output
 from pdp.features.scope import Lowered, Place, Scope
-from pdp.features.vocabularies import TableFeature
-from pdp.schema import Output
+from pdp.features.vocabularies import TableFeature, refuse_eviction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,16 +49,17 @@ class CrossFeature(TableFeature, kind="cross"):
 
     def lower(self, scope: Scope) -> Lowered:
         name, rule, dense = scope.name, self.rule(), self.output == "one_hot"
+        if dense:
+            refuse_eviction(name, rule, self.output)
         key = JointKey(scope, self.columns, Place(last=dense))
         ids, vocabulary = key.lookup(rule)
         if dense:
             output, node = one_hot(name, ids, rule.oov_buckets, key.values(vocabulary))
         else:
-            size, buckets, node = vocabulary.cardinality, rule.oov_buckets * rule.learns, ids
-            output = Output(name=name, kind="id", cardinality=size, table=name, oov_buckets=buckets)
+            output, node = table_output(name, name, vocabulary, *key.bins, kind="id"), ids
 
         def numbered() -> dict[Any, int]:
-            return {own: id_ for id_, own in enumerate(key.values(vocabulary), vocabulary.first_id)}
+            return vocabulary.ids(key.values(vocabulary))
 
         def invert(given: Tensor) -> list[Any]:
             """Returns a tuple per row, with a bin as its index, or None for an unknown one."""
@@ -74,4 +74,5 @@ class CrossFeature(TableFeature, kind="cross"):
             facts=vocabulary.facts,
             invert=invert if rule.learns else None,
             ids=numbered if rule.learns else None,
+            vocabulary=vocabulary if rule.learns else None,
         )

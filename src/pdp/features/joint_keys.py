@@ -54,6 +54,12 @@ class JointKey:
                 scope.pack(form, [Column(column, name)], place._replace(rank=1, once=True))
                 self._parts.append(name)
 
+    @property
+    def bins(self) -> list[str]:
+        """The digest of the edges of each part that is a bin."""
+        names = (part for part in self._parts if isinstance(part, str))
+        return [self._scope.feature(name).output.transform_digest for name in names]
+
     def lookup(self, rule: Rule) -> tuple[Node, Vocabulary]:
         """Returns the key's id, and its vocabulary."""
         scope, texts = self._scope, [part for part in self._parts if isinstance(part, Node)]

@@ -61,7 +61,9 @@ class ListFeature(LookupFeature, kind="list"):
         if self.numeric:
             numbers = scope.read(Form.NUMBER_LIST, column, Place("sequence", slot=scope.name))
             return Lowered(
-                output=Output(name=scope.name, kind="sequence", width=0),
+                output=Output(
+                    name=scope.name, kind="sequence", width=0, max_length=self.max_length
+                ),
                 nodes=[steps.fill_missing(steps.trim(numbers, limit), 0)],
                 invert=JaggedTensor.tolist,
             )

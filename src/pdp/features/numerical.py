@@ -1,7 +1,7 @@
 """Numbers: imputed, transformed and scaled, or put into bins."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -20,6 +20,7 @@ from pdp.features.distribution import diagnose
 from pdp.features.outputs import dense_output, id_output, one_hot, one_hot_ids
 from pdp.features.scope import Analysis, Lowered, Place, Scope
 from pdp.features.transforms import TRANSFORMS, Transform, quantile_knots, value_at_share
+from pdp.lineage import digest_of
 from pdp.program import steps
 from pdp.program.layout import Form
 from pdp.program.nodes import Node
@@ -177,6 +178,7 @@ class NumericalFeature(Feature, kind="numerical"):
                 columns,
                 knots=(tuple(np.unique(cuts.astype(np.float32)).tolist()), *[()] * others),
                 scaling=((center, spread), *[(0.0, 1.0)] * others),
+                transform_digest=digest_of(transform.name, f"{transform.power:.4g}", knots is None),
             ),
             nodes=list(columns.values()),
             value=columns[name],
@@ -239,7 +241,9 @@ class NumericalFeature(Feature, kind="numerical"):
             if self.binning == "quantile" and (doubt := seen.result.doubt()):
                 scope.warn(f"Feature {scope.name!r}: {doubt}")
         ids, histogram = steps.bucketize(raw, edges), seen.known
-        output, node = id_output(scope.name, _FIRST_BIN + len(edges) + 1), ids
+        # Two fits of the same rows may differ in the last digits.
+        rounded = [f"{edge:.9g}" for edge in edges.tolist()]
+        output, node = id_output(scope.name, _FIRST_BIN + len(edges) + 1, rounded), ids
         if self.output == "one_hot":
             ranges = pairwise(
                 [
@@ -249,6 +253,7 @@ class NumericalFeature(Feature, kind="numerical"):
                 ]
             )
             output, node = one_hot(scope.name, ids, 1, [f"[{low}, {high})" for low, high in ranges])
+            output = replace(output, transform_digest=digest_of(rounded))
 
         def invert(given: Tensor) -> list[Any]:
             """Returns the middle of each bin, whose outer ends are the fitted extremes."""

@@ -5,8 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from pdp.analyzers.vocabulary import Vocabulary
 from pdp.errors import DataError
 from pdp.features.options import MOST_COLUMNS
+from pdp.lineage import digest_of
 from pdp.program import steps
 from pdp.program.nodes import Node
 from pdp.schema import MISSING_ID, Output
@@ -22,9 +24,35 @@ def vector_output(name: str, width: int) -> Output:
     return dense_output(name, (f"{name}.{index}" for index in range(width)))
 
 
-def id_output(name: str, cardinality: int) -> Output:
-    """An id that has a table of its own, and is never unknown."""
-    return Output(name=name, kind="id", cardinality=cardinality, table=name, oov_buckets=0)
+def id_output(name: str, cardinality: int, *meaning: object) -> Output:
+    """An id that has a table of its own, and is never unknown.
+
+    ``meaning`` is whatever the fit or the options have settled about which value gets which id.
+    """
+    return Output(
+        name=name,
+        kind="id",
+        cardinality=cardinality,
+        table=name,
+        oov_buckets=0,
+        transform_digest=digest_of(*meaning) if meaning else "",
+    )
+
+
+def table_output(
+    name: str, table: str, vocabulary: Vocabulary, *meaning: object, **layout: Any
+) -> Output:
+    """Ids from a vocabulary or a hash. ``meaning`` is as for ``id_output``."""
+    rule = vocabulary.rule
+    return Output(
+        name=name,
+        cardinality=vocabulary.cardinality,
+        table=table,
+        oov_buckets=rule.oov_buckets * (rule.max_size != 0),
+        transform_digest=digest_of(rule.seed, rule.oov_buckets, *meaning),
+        **vocabulary.identity,
+        **layout,
+    )
 
 
 def one_hot(

@@ -206,7 +206,10 @@ class TextFeature(LookupFeature, kind="text"):
         counted = None
         if self.output == "tfidf":
             counted = scope.analyze(
-                "documents", CountDocuments(text, tokens, None if rule.learns else ids_of(tokens))
+                "documents",
+                CountDocuments(
+                    text, tokens, None if rule.learns else ids_of(tokens), rule.max_size
+                ),
             )
         vocabulary, ids = found.result, steps.trim(ids_of(kept), limit)
         facts = vocabulary.facts()

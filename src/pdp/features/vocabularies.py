@@ -10,12 +10,13 @@ from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
 from pdp.errors import OptionError
 from pdp.features import options
 from pdp.features.base import Feature
-from pdp.features.outputs import one_hot, one_hot_ids
+from pdp.features.outputs import one_hot, one_hot_ids, table_output
 from pdp.features.scope import Analysis, Lowered, Scope
 from pdp.program.nodes import Node
-from pdp.schema import MISSING_ID, PADDING_ID, Output
+from pdp.schema import MISSING_ID, PADDING_ID
 
-_FITTED_OPTIONS = ("max_size", "min_count")
+_BAGS = ("multi_hot", "counts")
+_FITTED_OPTIONS = ("max_size", "min_count", "evict_after")
 TABLE_OPTIONS = (*_FITTED_OPTIONS, "oov_buckets", "hash_buckets", "hash_seed", "vocabulary")
 
 
@@ -23,6 +24,15 @@ def column_type(scope: Scope, node: Node) -> str:
     """What the keys of a raw column decode to. Only a fit knows."""
     field = scope.field(node.options["column"].name)
     return OPEN if field is None else key_type(field)
+
+
+def refuse_eviction(name: str, rule: Rule, output: str) -> None:
+    """Refuses it for an output whose columns or weights belong to the values for good."""
+    if rule.evict_after:
+        raise OptionError(
+            f"Feature {name!r} has output={output!r}, which cannot follow a vocabulary whose ids "
+            "go to other values. Let it give ids, or leave out evict_after."
+        )
 
 
 def find_vocabulary(scope: Scope, keys: Node, rule: Rule, kind: str = OPEN) -> Analysis[Vocabulary]:
@@ -39,6 +49,8 @@ class TableFeature(Feature):
     Attributes:
         max_size: Keeps only this many of the most frequent values.
         min_count: Keeps only values that occur at least this often.
+        evict_after: Takes a value's id away after this many fits in a row in whose data it was
+            absent or too rare, so that a new value can have it.
         oov_buckets: The number of unknown ids. With several, a hash picks one.
         hash_buckets: Hashes every value into this many ids, in place of a vocabulary.
         hash_seed: The seed of either hash.
@@ -47,6 +59,7 @@ class TableFeature(Feature):
 
     max_size: int | None = None
     min_count: int = 1
+    evict_after: int | None = None
     oov_buckets: int = 1
     hash_buckets: int | None = None
     hash_seed: int = 0
@@ -56,6 +69,7 @@ class TableFeature(Feature):
         super().__post_init__()
         options.check_integer(self, "max_size", 1, optional=True)
         options.check_integer(self, "min_count", 1)
+        options.check_integer(self, "evict_after", 1, 2**30, optional=True)
         options.check_integer(self, "oov_buckets", 1)
         options.check_integer(self, "hash_buckets", 1, optional=True)
         options.check_integer(self, "hash_seed", 0, 2**63 - 1)
@@ -83,6 +97,7 @@ class TableFeature(Feature):
         return Rule(
             max_size=self.max_size,
             min_count=self.min_count,
+            evict_after=self.evict_after,
             oov_buckets=self.oov_buckets,
             seed=self.hash_seed,
             given=None if self.vocabulary is None else tuple(self.vocabulary),
@@ -111,9 +126,10 @@ class LookupFeature(TableFeature):
         return scope.shared(_table_rules, partial(_table_rules, scope))[self.shared or scope.name]
 
     def find_vocabulary(self, scope: Scope, keys: Node, kind: str) -> Analysis[Vocabulary]:
-        return find_vocabulary(
-            scope.of(self.shared or scope.name), keys, self.table_rule(scope), kind
-        )
+        rule, output = self.table_rule(scope), getattr(self, "output", "ids")
+        if output in ("one_hot", "tfidf") or (output in _BAGS and not getattr(self, "sparse", 0)):
+            refuse_eviction(scope.name, rule, output)
+        return find_vocabulary(scope.of(self.shared or scope.name), keys, rule, kind)
 
     def lowered(
         self, name: str, vocabulary: Vocabulary, ids: Node, *, dense: bool, **layout: Any
@@ -124,13 +140,9 @@ class LookupFeature(TableFeature):
         if dense:
             output, node = one_hot(name, ids, rule.oov_buckets, vocabulary.values())
         else:
-            table, buckets = self.shared or name, rule.oov_buckets * (not hashed)
-            output = Output(
-                name=name,
-                cardinality=vocabulary.cardinality,
-                table=table,
-                oov_buckets=buckets,
-                **layout,
+            longest = getattr(self, "max_length", None)
+            output = table_output(
+                name, self.shared or name, vocabulary, max_length=longest, **layout
             )
 
         def invert(given: Any) -> list[Any]:

@@ -7,17 +7,18 @@ from typing import Any, Literal, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from pdp import file_format
+from pdp import extra_state, file_format
 from pdp.errors import DataError, OptionError, SavedFileError
-from pdp.nn import schemas
+from pdp.nn import optimizers, schemas
 from pdp.nn.dense import DEFAULT_NUMBERS, DenseInputs, NumberEmbeddings, warn_of_new_columns
 from pdp.nn.experts import MixtureOfExperts
 from pdp.nn.gating import VariableSelection
-from pdp.nn.layer import FeatureLinear
 from pdp.nn.numbers import NumberEmbedding
 from pdp.nn.options import check_choice, check_options
 from pdp.nn.placement import Constant, PlacedModule, is_sharded
-from pdp.nn.resizing import reshape_like, weight_shapes
+from pdp.nn.projection import Projection
+from pdp.nn.resizing import Moved, reshape_like, weight_shapes
+from pdp.nn.sequences import by_position
 from pdp.nn.tables import IdInputs, Pooling
 from pdp.nn.tokens import TokenLayout, check_blocks, size_blocks
 from pdp.schema import Output, Schema
@@ -27,6 +28,14 @@ from pdp.tensors.keyed import KeyedFields, KeyedTensor
 OutputForm = Literal["flat", "tokens", "keyed"]
 
 _TOKEN_DIM = 32
+_OTHER_FIT = (
+    "This batch is not from the fit that the encoder was made for: {}. After partial_fit, call "
+    "encoder.grow(preprocessor.schema); otherwise make a new one."
+)
+_OTHER_ENCODER = (
+    "it is from another encoder: {}. Make this one from the schema of the preprocessor that the "
+    "state was trained with"
+)
 _Weighing = TypeVar("_Weighing", VariableSelection, MixtureOfExperts)
 
 
@@ -95,11 +104,11 @@ class Encoder(PlacedModule):
         self.ids = IdInputs(schema, embedding_dim, pooling, sparse=sparse, id_dropout=id_dropout)
         self._order_features()
 
-        self.projection: _Projection | None = None
+        self.projection: Projection | None = None
         self.blocks = nn.Sequential()
         dim = token_dim or _TOKEN_DIM
         if token_dim or blocks or output == "tokens":
-            self.projection = _Projection(self._embedded_widths, dim)
+            self.projection = Projection(self._embedded_widths, dim)
             self.widths: dict[str, int] = dict.fromkeys(self.widths, dim)
             self.blocks = size_blocks(blocks, self._token_layout(dim))
         self.output_dim: int = dim if output == "tokens" else sum(self.widths.values())
@@ -145,8 +154,7 @@ class Encoder(PlacedModule):
 
     def _embed(self, batch: Batch) -> list[Tensor]:
         """Embeds each feature on its own, as ``[B, width]``."""
-        if not torch.compiler.is_compiling():
-            self._check(batch)
+        self._check(batch)
         pieces: list[Tensor] = []
         dtype = self._forward_dtype()
         for part, widths in zip(self.dense(batch) + self.ids(batch), self._splits, strict=True):
@@ -162,7 +170,34 @@ class Encoder(PlacedModule):
             return torch.cat(list(features), 1)
         return self.blocks(self.projection(features))
 
+    def sequence(self, batch: Batch, name: str) -> tuple[Tensor, Tensor]:
+        """Embeds each position of a list, a text or a history, for a sequence model.
+
+        Args:
+            batch: A batch on the encoder's device.
+            name: The feature.
+
+        Returns:
+            The embeddings, ``[B, L, D]``, and a mask, ``[B, L]``, that is True where there is a
+            value. Values come first, and zeros after them. ``L`` is the feature's ``max_length``,
+            or else the length of the batch's longest list. Numbers pass as they are, with ``D`` 1,
+            and an id that has a weight is multiplied by it.
+        """
+        self._check(batch)
+        output = self.schema[name]
+        if name not in (known := [*self.ids.poolings, *self.dense.sequences]):
+            raise OptionError(f"Feature {name!r} is not a list. These are: {known}.")
+        values, mask, weights = by_position(batch[name], output.max_length)
+        embedded = self.ids.embed(output, values) if output.cardinality else values.unsqueeze(2)
+        return (embedded * weights.unsqueeze(2)).to(self._forward_dtype()), mask
+
     def _check(self, batch: Batch) -> None:
+        if torch.compiler.is_compiling():
+            # The compiler guards on the two texts, so it traces again when a fit has changed.
+            own, given = self.schema._digests, batch.schema._digests
+            if own and given and own != given:
+                raise DataError(_OTHER_FIT.format("its ids stand for other values"))
+            return
         if not isinstance(batch, Batch):
             raise DataError(
                 f"Encoder takes a Batch, got {type(batch).__name__}. Pass raw data through the "
@@ -171,62 +206,75 @@ class Encoder(PlacedModule):
         if batch.schema is self._accepted:
             return
         if how := schemas.other_fit(self.schema, batch.schema):
-            raise DataError(
-                f"This batch is not from the fit that the encoder was made for: {how}. After "
-                "partial_fit, call encoder.grow(preprocessor.schema); otherwise make a new one."
-            )
-        self._accepted = batch.schema
+            raise DataError(_OTHER_FIT.format(how))
+        self.schema, self._accepted = schemas.identified(self.schema, batch.schema), batch.schema
 
-    def grow(self, schema: Schema) -> Self:
+    def grow(self, schema: Schema, optimizer: optimizers.Optimizers = None) -> Self:
         """Follows a preprocessor's ``partial_fit``, keeping what was learned and ``output_dim``.
 
-        Tables gain rows, which start as copies of the unknown row, and numbers are mapped back to
-        the units of the first fit. Make a new optimizer afterwards, and wrap for DDP again.
+        The row of a new value starts as a copy of the unknown row, also where it reuses the id of
+        an evicted one. Numbers are mapped back to the units of the first fit. Wrap for DDP again.
 
         Args:
             schema: The preprocessor's new schema.
+            optimizer: An optimizer, or a list of them, to go on training with. It keeps its state
+                for the rows that stay, and starts afresh for those of new values.
         """
+        following = optimizers.checked(optimizer)
         if how := schemas.not_a_later_fit(self.schema, schema):
             raise OptionError(
                 f"The encoder cannot grow to this schema: {how}. Only partial_fit of the same "
                 "preprocessor can be followed; otherwise make a new encoder."
             )
+        reused = schemas.reused_ids(self.schema, schema)
         if self._is_sharded():
-            self._refuse_other_shapes(self._variant(self._origin, schema, "meta"), "grow")
+            self._refuse_change(self._variant(self._origin, schema, "meta"), "grow", bool(reused))
         warn_of_new_columns(self.schema, schema)
-        return self._follow(schema)
+        shapes: dict[Tensor, torch.Size] = {weight: weight.shape for weight in self.parameters()}
+        moved = self._follow(schema, reused)
+        for each in following:
+            optimizers.follow(each, shapes, moved)
+        return self
 
-    def _follow(self, schema: Schema) -> Self:
+    def _follow(self, schema: Schema, reused: Mapping[str, Tensor] = {}) -> Moved:
         self.dense.grow(schema)
-        self.ids.grow(schema)
+        moved = self.ids.grow(schema, reused)
         self._accepted = self.schema = schema
-        return self._place_constants()
+        self._place_constants()
+        return moved
 
-    def _place_constants(self) -> Self:
+    def _place_constants(self) -> None:
         for module in self.modules():
             if isinstance(module, Constant):
                 module.on(self._placement.device)
-        return self
 
     def get_extra_state(self) -> Tensor:
         """The schemas that give the weights their sizes and meaning, as a tensor of bytes."""
         return schemas.pack_schemas(self._origin, self.schema)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # Within a larger module, the same state may bring the fit that these weights belong to.
+        if not prefix and extra_state.KEY in state_dict:
+            with file_format.loading("the encoder's state"):
+                saved = schemas.unpack_schemas(state_dict[extra_state.KEY])[1]
+                how = schemas.not_a_later_fit(self.schema, saved)
+                if how and schemas.not_a_later_fit(saved, self.schema):
+                    raise SavedFileError(_OTHER_ENCODER.format(how))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def set_extra_state(self, state: Tensor) -> None:
         """Takes the sizes and knots of the weights that are about to be loaded."""
         with file_format.loading("the encoder's state"):
             origin, current = schemas.unpack_schemas(state)
             how = schemas.other_features(self.schema, origin)
-            if how := how or schemas.not_a_later_fit(origin, current):
-                raise SavedFileError(
-                    f"it is from another encoder: {how}. Make this one from the schema of the "
-                    "preprocessor that the state was trained with"
-                )
+            if how := how or schemas.shrunk(origin, current):
+                raise SavedFileError(_OTHER_ENCODER.format(how))
+        origin, current = (schemas.identified(saved, self.schema) for saved in (origin, current))
         if (origin, current) == (self._origin, self.schema):
             return
         saved = self._variant(origin, current, "meta")
         if self._is_sharded():
-            self._refuse_other_shapes(saved, "load this state")
+            self._refuse_change(saved, "load this state")
         elif weight_shapes(saved) != weight_shapes(self):
             saved = self._variant(origin, current, self._placement.device).to(self._placement.dtype)
         reshape_like(self, saved)
@@ -235,7 +283,8 @@ class Encoder(PlacedModule):
     def _variant(self, origin: Schema, current: Schema, device: torch.device | str) -> "Encoder":
         """A new encoder with these options, which was made for one schema and grew to another."""
         with torch.device(device):
-            variant = Encoder(origin, **self.options)._follow(current).train(self.training)
+            variant = Encoder(origin, **self.options).train(self.training)
+            variant._follow(current)
         if list(variant.widths) == list(self.widths):
             variant.blocks = self.blocks  # The user may have wrapped or replaced some.
         return variant
@@ -243,10 +292,11 @@ class Encoder(PlacedModule):
     def _is_sharded(self) -> bool:
         return any(map(is_sharded, self.modules()))
 
-    def _refuse_other_shapes(self, other: "Encoder", action: str) -> None:
-        if weight_shapes(other) != weight_shapes(self):
+    def _refuse_change(self, other: "Encoder", action: str, resets: bool = False) -> None:
+        if resets or weight_shapes(other) != weight_shapes(self):
+            change = "have rows reset" if resets else "change shape"
             raise OptionError(
-                f"The encoder cannot {action}, because its weights would change shape and FSDP has "
+                f"The encoder cannot {action}, because its weights would {change} and FSDP has "
                 "sharded them. Do it before fully_shard."
             )
 
@@ -325,28 +375,6 @@ class Encoder(PlacedModule):
         if not rows:
             raise DataError("There are no rows to average the weights over. Pass some data.")
         return [(block.feature_names, total / rows) for block, total in sums.items()]
-
-
-class _Projection(nn.Module):
-    """Projects features of any widths to tokens, with one product for each distinct width."""
-
-    def __init__(self, widths: list[int], dim: int) -> None:
-        super().__init__()
-        distinct = sorted(set(widths))
-        self.groups = [[i for i, w in enumerate(widths) if w == width] for width in distinct]
-        self.linears = nn.ModuleList(
-            FeatureLinear(len(group), widths[group[0]], dim) for group in self.groups
-        )
-        grouped = [i for group in self.groups for i in group]
-        self.order = Constant(sorted(range(len(grouped)), key=grouped.__getitem__))
-
-    def forward(self, features: Sequence[Tensor]) -> Tensor:
-        tokens = []
-        for linear, group in zip(self.linears, self.groups, strict=True):
-            alike = [features[i] for i in group]
-            # A wide feature is usually alone, and then it is not copied.
-            tokens.append(linear(torch.stack(alike, 1) if alike[1:] else alike[0].unsqueeze(1)))
-        return torch.cat(tokens, 1).index_select(1, self.order.on(features[0].device))
 
 
 def check_encoder_options(owner: str, **options: Any) -> dict[str, Any]:

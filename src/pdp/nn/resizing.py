@@ -6,6 +6,9 @@ from torch import Tensor, nn
 # The attributes in which every module keeps its weights, children, hooks and mode.
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 
+# For each weight whose rows have changed, where its kept rows were and where they are: [2, kept].
+Moved = dict[Tensor, Tensor]
+
 
 def resize(parameter: Tensor, data: Tensor) -> None:
     """Gives a parameter data of another shape."""

@@ -1,18 +1,22 @@
 """Stores the schemas that an encoder's weights depend on, and compares them with others."""
 
 import math
+from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from pdp import file_format
 from pdp.extra_state import ExtraState
-from pdp.schema import Output, Schema
+from pdp.lineage import Lineage
+from pdp.schema import UNKNOWN_ID, Output, Schema
 
 
 def pack_schemas(origin: Schema, current: Schema) -> Tensor:
     """The schema that an encoder was made for and the one that it grew to, as extra state."""
-    later = None if current == origin else current.to_dict()
-    return file_format.json_tensor([origin.to_dict(), later]).as_subclass(ExtraState)
+    first, later = (current, None) if current == origin else (origin._without_lineage(), current)
+    plain = [first.to_dict(), later and later.to_dict()]
+    return file_format.json_tensor(plain).as_subclass(ExtraState)
 
 
 def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
@@ -21,6 +25,15 @@ def unpack_schemas(packed: Tensor) -> tuple[Schema, Schema]:
         first, later = file_format.tensor_json(packed)
         origin = Schema.from_dict(first)
         return origin, origin if later is None else Schema.from_dict(later)
+
+
+def identified(schema: Schema, like: Schema) -> Schema:
+    """Gives a schema of format 1, which has no digests, those of one that it agrees with."""
+    if schema._digests or other_fit(schema, like):
+        return schema
+    names = ("max_length", "vocabulary_digest", "transform_digest", "lineage")
+    outputs = (replace(o, **{name: getattr(like[o.name], name) for name in names}) for o in schema)
+    return Schema(outputs, schema.labels)
 
 
 def scaling(output: Output, column: int) -> tuple[float, float]:
@@ -53,15 +66,56 @@ def other_fit(known: Schema, given: Schema) -> str | None:
             continue
         if old.cardinality != new.cardinality:
             return _change(old, new, "cardinality")
+        if _differ(old.vocabulary_digest, new.vocabulary_digest):
+            return f"the ids of feature {old.name!r} stand for other values"
         if old.columns != new.columns:
             return f"feature {old.name!r} has other columns"
         if old.scaling != new.scaling and not _scaled_alike(old, new):
             return f"feature {old.name!r} is scaled differently"
-    return None
+    return _other_transforms(known, given)
 
 
 def not_a_later_fit(known: Schema, given: Schema) -> str | None:
     """Says why ``given`` cannot come from a ``partial_fit`` of ``known``, or returns None."""
+    if difference := shrunk(known, given):
+        return difference
+    for old, new in zip(known, given, strict=True):
+        if _reassigned(old, new) is None:
+            return f"the vocabulary of feature {old.name!r} did not grow from the encoder's"
+    return _other_transforms(known, given)
+
+
+def reused_ids(known: Schema, given: Schema) -> dict[str, Tensor]:
+    """For each table that has any, the ids that a later fit has given to other values."""
+    found = {new.table or "": _reassigned(old, new) for old, new in zip(known, given, strict=True)}
+    return {table: ids for table, ids in found.items() if ids is not None and len(ids)}
+
+
+def _reassigned(old: Output, new: Output) -> Tensor | None:
+    """The ids of ``old`` that have other values in ``new``, or None if the two are unrelated."""
+    if not _differ(old.vocabulary_digest, new.vocabulary_digest):
+        return torch.empty(0, dtype=torch.int64, device="cpu")
+    indexes = Lineage.unpacked(new.lineage).assigned_since(old.vocabulary_digest)
+    if indexes is None:
+        return None
+    ids = indexes + UNKNOWN_ID + new.oov_buckets
+    return torch.from_numpy(ids[ids < (old.cardinality or 0)])
+
+
+def _other_transforms(known: Schema, given: Schema) -> str | None:
+    for old, new in zip(known, given, strict=True):
+        if _differ(old.transform_digest, new.transform_digest):
+            return f"feature {old.name!r} has another transform, other bins or another hash"
+    return None
+
+
+def _differ(first: str, second: str) -> bool:
+    """Whether two digests differ. An empty vocabulary and a schema of format 1 have none."""
+    return bool(first and second and first != second)
+
+
+def shrunk(known: Schema, given: Schema) -> str | None:
+    """Says which feature, id or column of ``known`` is not in ``given``, or returns None."""
     if difference := other_features(known, given):
         return difference
     for old, new in zip(known, given, strict=True):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pdp.errors import OptionError, suggest
 from pdp.nn.layer import is_exporting
 from pdp.nn.placement import Constant
-from pdp.nn.resizing import resize
+from pdp.nn.resizing import Moved, resize
 from pdp.schema import MISSING_ID, PADDING_ID, UNKNOWN_ID, Output, Schema
 from pdp.tensors.batch import Batch
 
@@ -78,29 +78,36 @@ class TableGroup(nn.Module):
         )
 
     @torch.no_grad()
-    def resize_tables(self, tables: Mapping[str, Output]) -> None:
-        """Gives each table the rows that its output needs, keeping those that it has."""
+    def resize_tables(self, tables: Mapping[str, Output], reused: Mapping[str, Tensor]) -> Moved:
+        """Gives each table the rows that its output needs, and starts its ``reused`` ids afresh."""
         sizes = {name: output.cardinality or 0 for name, output in tables.items()}
-        if sizes == {name: size for name, (_, size) in self.spans.items()}:
-            return
-        old = self.embedding.weight
-        new = old.new_empty(sum(sizes.values()), old.shape[1])
-        start = 0
+        old, same = self.embedding.weight, sizes == {n: s for n, (_, s) in self.spans.items()}
+        if same and not reused.keys() & sizes:
+            return {}
+        new = old if same else old.new_empty(sum(sizes.values()), old.shape[1])
+        start, kept_rows = 0, []
         for name, size in sizes.items():
             rows, unknown = new[start : start + size], tables[name].oov_buckets
             if name in self.spans:
-                kept = old.narrow(0, *self.spans[name])[:size]
-                rows[: len(kept)] = kept
+                before, count = self.spans[name][0], min(self.spans[name][1], size)
+                kept = torch.ones(count, dtype=torch.bool, device="cpu")
+                rows[:count] = old[before : before + count]
                 # New ids start as the unknown row, so that their predictions do not jump.
                 first = UNKNOWN_ID if unknown else MISSING_ID
-                rows[len(kept) :] = kept[first : first + max(unknown, 1)].mean(0)
+                rows[count:] = fresh = rows[first : first + max(unknown, 1)].mean(0)
+                if name in reused:
+                    rows[reused[name]], kept[reused[name]] = fresh, False
+                ids = kept.nonzero()[:, 0]
+                kept_rows.append(torch.stack([ids + before, ids + start]))
             else:
                 rows.normal_(std=_INITIAL_STD)
                 rows[: UNKNOWN_ID + unknown] = 0
             self.spans[name] = (start, size)
             start += size
-        resize(old, new)
+        if not same:
+            resize(old, new)
         self.embedding.num_embeddings = len(new)
+        return {old: torch.cat(kept_rows, 1)} if kept_rows else {}
 
     def look_up(self, rows: Tensor) -> Tensor:
         """Embeds this group's id features, given the table rows ``[B, C]`` of all of them."""
@@ -179,14 +186,16 @@ class IdInputs(nn.Module):
         self.poolings = poolings
         self.grow(schema)
 
-    def grow(self, schema: Schema) -> None:
-        """Sizes the tables for a schema."""
+    def grow(self, schema: Schema, reused: Mapping[str, Tensor] = {}) -> Moved:
+        """Sizes the tables for a schema. ``reused`` has the ids that start afresh, by table."""
         outputs = _encoded(schema[name] for name in (*self.ids, *self.lists))
         largest = {_table(o): o for o in sorted(outputs, key=lambda o: o.cardinality or 0)}
         spans: dict[str, tuple[int, int]] = {}
+        moved: Moved = {}
         for group in self._groups():
             width = group.embedding.embedding_dim
-            group.resize_tables({t: largest[t] for t in self.widths if self.widths[t] == width})
+            own = {table: largest[table] for table in self.widths if self.widths[table] == width}
+            moved |= group.resize_tables(own, reused)
             spans |= group.spans
 
         def ranges(names: list[str]) -> Constant:
@@ -204,11 +213,20 @@ class IdInputs(nn.Module):
             pooled = f", {self.poolings[output.name]}" if output.name in self.poolings else ""
             size = f"{spans[table][1]} x {self.widths[table]}"
             self.methods[output.name] = f"table{shared} {size}{pooled}"
+        return moved
 
     def table(self, output: Output) -> Tensor:
         """A view of the rows of an output's table."""
-        group = next(group for group in self._groups() if _table(output) in group.spans)
+        group = self._group_of(output)
         return group.embedding.weight.narrow(0, *group.spans[_table(output)])
+
+    def embed(self, output: Output, ids: Tensor) -> Tensor:
+        """The embedding of each id of a list feature."""
+        ranges = self.list_ranges.on(ids.device)[:, self.lists.index(output.name)]
+        return self._group_of(output).embedding(self._rows(ids, ranges))
+
+    def _group_of(self, output: Output) -> TableGroup:
+        return next(group for group in self._groups() if _table(output) in group.spans)
 
     def _groups(self) -> list[TableGroup]:
         return [group for group in self.groups if isinstance(group, TableGroup)]
