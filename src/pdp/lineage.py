@@ -23,7 +23,7 @@ class Lineage(NamedTuple):
 
     def packed(self) -> str:
         """The text that a schema holds."""
-        return ":".join(map(_packed, self)) if len(self.digests) else ""
+        return f"{_packed(self.digests)}:{_packed(self.assigned)}" if len(self.digests) else ""
 
     @classmethod
     def unpacked(cls, text: str) -> "Lineage":

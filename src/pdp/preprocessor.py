@@ -238,6 +238,20 @@ class Preprocessor(torch.nn.Module):
             )
         return found()
 
+    def counts(self, name: str) -> Tensor:
+        """How often the fit saw each id of a feature, or each class of a label, as int64.
+
+        Features that share a table are counted together. Divide by the sum to get probabilities
+        for negative sampling or for a logQ correction.
+        """
+        found = pipeline_of(self).lowered(name).vocabulary
+        if found is None or not found.rule.learns:
+            raise OptionError(
+                f"{name!r} has no counts. Only a vocabulary that is fitted has them, and not one "
+                "that is given or hashed."
+            )
+        return torch.from_numpy(found.counts_by_id())
+
     def statistics(self, name: str) -> dict[str, Any]:
         """What the fit found out about a feature, such as its mean or its chosen transform."""
         return pipeline_of(self).lowered(name).facts()

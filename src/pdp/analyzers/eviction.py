@@ -50,7 +50,7 @@ def turnover(
     wanted = int(np.count_nonzero(picked >= size))
     appended = np.arange(size, size + wanted if max_size is None else min(max_size, size + wanted))
     admitted = np.concatenate([free, appended])[:wanted]
-    aged = np.pad(aged, (0, np.count_nonzero(admitted >= size)))
+    aged = np.pad(aged, (0, int(np.count_nonzero(admitted >= size))))
     aged[admitted] = 0
     return Turnover(aged, free[idle[free] < evict_after], admitted)
 

@@ -75,7 +75,7 @@ def _respelled(found: KeyCounts, insist: bool) -> KeyCounts | None:
 
 def _prefix_digests(keys: Counted) -> Integers:
     """The digest of the first key, of the first two, and so on, after that of no keys."""
-    terms = keys.hashes() * np.arange(1, 2 * keys.size, 2, np.uint64)
+    terms = keys.hashes() * np.arange(1, 2 * keys.size, 2, dtype=np.uint64)
     return np.cumulative_sum(terms, include_initial=True).view(np.int64)
 
 
@@ -107,7 +107,7 @@ class Vocabulary:
     cells: int = 0
     present: int = 0
     lineage: Lineage = field(default_factory=Lineage)
-    idle: NDArray[np.int32] = field(default_factory=partial(np.empty, 0, np.int32))
+    idle: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
 
     @classmethod
     def unfitted(cls, rule: Rule) -> "Vocabulary":

@@ -52,7 +52,7 @@ def follow(optimizer: Optimizer, shapes: Mapping[Tensor, torch.Size], moved: Mov
                 continue
             for name, old in state.items():
                 if isinstance(old, Tensor) and old.shape[axis : axis + 1] == (before[axis],):
-                    start = group.get(_STARTS.get(name), 0)
+                    start = group.get(_STARTS.get(name, ""), 0)
                     state[name] = _followed(old, axis, weight.shape[axis], kept, start)
 
 

@@ -81,9 +81,12 @@ class Batch(Container, pytree_name="pdp.Batch"):
         self._jagged, self.labels = parts.get("jagged"), parts.get("labels")
         self.extras, self.weights = parts.get("extras", {}), parts.get("weights")
 
+    def __getstate__(self) -> tuple[dict[str, Any], Any]:
+        return super().__getstate__()[0], self.schema._without_lineage()
+
     @staticmethod
     def _dump_context(context: Schema) -> Any:
-        return context.to_dict()
+        return context._without_lineage().to_dict()
 
     @staticmethod
     def _load_context(dumped: Any) -> Schema:
