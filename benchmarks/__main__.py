@@ -9,7 +9,18 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-SUITES = ("clicks", "orders", "rows", "loader", "serving", "jagged", "series", "growth", "memory")
+SUITES = (
+    "clicks",
+    "orders",
+    "rows",
+    "loader",
+    "serving",
+    "jagged",
+    "series",
+    "growth",
+    "memory",
+    "vocabulary",
+)
 # These need a Ray cluster or environments of their own, so they run only when named.
 OPTIONAL = ("service", "libraries")
 

@@ -68,7 +68,7 @@ def test_eviction_goes_on_after_saving_and_covers_every_kind_of_table(tmp_path):
     pre.save(tmp_path / "pre.pdp")
     pre = pdp.load(tmp_path / "pre.pdp").partial_fit(day("q"))
     assert pre.vocabulary("pair") == {("q", "z"): 4}
-    assert not pdp.inspect(day(*"qqs" * 20), pre).to_html().count("\uffff")
+    assert "\uffff" not in pdp.inspect(day(*"qqs" * 20), against=pre)._repr_html_()
     pre.partial_fit(day("q", "s"))
     assert pre.vocabulary("basket") == pre.vocabulary("words") == {"s": 3, "q": 4}
     assert pre.vocabulary("pair") == {("s", "z"): 3, ("q", "z"): 4}

@@ -247,12 +247,14 @@ class Vocabulary:
         return find(data, lengths)[0] - (UNKNOWN_ID + 1)
 
     def keys(self) -> pa.Array:
-        """The bytes of each key, in the order of the ids."""
-        keys = key_array(self.table.key_data, self.table.key_offsets)
-        return keys if self.held.all() else keys.filter(self.held)
+        """The bytes of each key, in the order of the ids. A free id has a placeholder."""
+        return key_array(self.table.key_data, self.table.key_offsets)
+
+    def held_keys(self) -> pa.Array:
+        return self.keys() if self.held.all() else self.keys().filter(self.held)
 
     def _typed(self) -> pa.Array:
-        return decoded(self.keys(), self.key_type, self.table.respell)
+        return decoded(self.held_keys(), self.key_type, self.table.respell)
 
     def values(self) -> list[Any]:
         """Each key as a value of the fitted type."""
@@ -274,7 +276,7 @@ class Vocabulary:
         return counts
 
     def indexes_of_ids(self, ids: Tensor) -> Integers:
-        """The place of each id's key among ``keys()``, and a negative number if it has none."""
+        """The place of each id's key among ``values()``, or a negative number if it has none."""
         found = ids.numpy().astype(np.int64)
         if len(found) and (found.min() < 0 or found.max() >= self.cardinality):
             raise DataError(

@@ -103,7 +103,7 @@ class JointKey:
 
     def values(self, vocabulary: Vocabulary) -> list[tuple[Any, ...]]:
         """Returns the keys of several parts, by id. A bin is its index from 0."""
-        keys = list(map(steps.split_key, vocabulary.keys().to_pylist()))
+        keys = list(map(steps.split_key, vocabulary.held_keys().to_pylist()))
         columns = []
         for index, (kind, respell) in enumerate(self._spellings):
             spelled = list({key[index] for key in keys} - {None})

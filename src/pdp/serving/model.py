@@ -10,6 +10,8 @@ from pdp.backends.cpu import Rows, located
 from pdp.backends.packing import Packer
 from pdp.engine import reading
 from pdp.errors import DataError
+from pdp.nn.schemas import identified
+from pdp.schema import Schema
 from pdp.serving.layout import Manifest, batch_tensors
 from pdp.tensors.batch import Batch
 
@@ -34,7 +36,7 @@ class ExportedModel:
     ) -> None:
         self._manifest, self._run, self._run_raw = manifest, run, run_raw or self._pack_and_run
         self._packer = Packer(manifest.blocks)
-        self.format = manifest.format
+        self._schema, self.format = manifest.schema or Schema(()), manifest.format
         self.columns = tuple(map(str, self._packer.required))
 
     def __call__(self, data: Any) -> Any:
@@ -69,12 +71,12 @@ class ExportedModel:
                 f"This file holds no preprocessing, so it takes a Batch; got "
                 f"{type(batch).__name__}. Pass the rows through their preprocessor first."
             )
-        if tuple(batch.schema) != tuple(self._manifest.schema or ()):
+        if tuple(batch.schema) != tuple(schema := identified(self._schema, batch.schema)):
             raise DataError(
                 "This batch is not from the fit that the file was exported with. Use that "
                 "preprocessor, or export again."
             )
-        tensors = batch_tensors(batch)
+        self._schema, tensors = schema, batch_tensors(batch)
         return [tensors[slot.name].contiguous() for slot in self._manifest.slots]
 
     def _checked(self, tensors: Sequence[Any]) -> list[Tensor]:
