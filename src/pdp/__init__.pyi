@@ -3,6 +3,12 @@ from pdp.errors import DataError as DataError
 from pdp.errors import FileError as FileError
 from pdp.errors import OptionError as OptionError
 from pdp.errors import PdpError as PdpError
+from pdp.expressions.expr import Expr as Expr
+from pdp.expressions.expr import col as col
+from pdp.expressions.expr import distance as distance
+from pdp.expressions.expr import feature as feature
+from pdp.expressions.expr import lit as lit
+from pdp.expressions.expr import when as when
 from pdp.features.categorical import CategoricalFeature as CategoricalFeature
 from pdp.features.cross import CrossFeature as CrossFeature
 from pdp.features.custom import CustomFeature as CustomFeature

@@ -1,6 +1,7 @@
 #include "kernels/text/unicode.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,9 @@ struct Run {
 struct LowerCase {
   char32_t code, lower;
 };
+struct CaseChange {
+  char32_t code, to[3];
+};
 struct Decomposition {
   char32_t code, first, second;
 };
@@ -21,9 +25,12 @@ struct Composition {
   char32_t first, second, code;
 };
 
+#include "kernels/text/case_tables.inc"
 #include "kernels/text/unicode_tables.inc"
 
 constexpr char32_t kReplacement = 0xFFFD, kCapitalSigma = 0x3A3, kFinalSigma = 0x3C2;
+// The only mark that has a capital.
+constexpr char32_t kIotaBelow = 0x345;
 
 struct Character {
   char32_t lower;
@@ -88,12 +95,14 @@ bool meets_cased(Iterator at, Iterator end) {
   return at != end && (flags_of(*at) & kCased);
 }
 
+bool ends_word_as_sigma(std::u32string& text, std::u32string::iterator at) {
+  return *at == kCapitalSigma && meets_cased(std::make_reverse_iterator(at), text.rend()) &&
+         !meets_cased(at + 1, text.end());
+}
+
 void lower(std::u32string& text) {
   for (auto at = text.begin(); at != text.end(); ++at) {
-    const bool ends_word = *at == kCapitalSigma &&
-                           meets_cased(std::make_reverse_iterator(at), text.rend()) &&
-                           !meets_cased(at + 1, text.end());
-    *at = ends_word ? kFinalSigma : describe(*at).lower;
+    *at = ends_word_as_sigma(text, at) ? kFinalSigma : describe(*at).lower;
   }
 }
 
@@ -154,6 +163,31 @@ void compose(std::u32string& text) {
 }  // namespace
 
 uint8_t flags_of(char32_t code) { return describe(code).flags; }
+
+char32_t take_first(std::string_view& text) {
+  const auto *const start = reinterpret_cast<const uint8_t*>(text.data()), *at = start;
+  const char32_t code = decode(at, start + text.size());
+  return text.remove_prefix(at - start), code;
+}
+
+void change_case(std::string_view text, bool upper, std::string& out) {
+  thread_local std::u32string codes;
+  for (codes.clear(); !text.empty();) codes.push_back(take_first(text));
+  const auto changes = upper ? std::span<const CaseChange>(kToUpper) : kToLower;
+  out.clear();
+  for (auto at = codes.begin(); at != codes.end(); ++at) {
+    CaseChange change{*at, {*at}};
+    if (!upper && ends_word_as_sigma(codes, at)) {
+      change.to[0] = kFinalSigma;
+    } else if (flags_of(*at) & kCased || *at == kIotaBelow) {
+      const auto found = std::ranges::lower_bound(changes, *at, {}, &CaseChange::code);
+      if (found != changes.end() && found->code == *at) change = *found;
+    }
+    char bytes[12], *end = encode(change.to[0], bytes);
+    for (int i = 1; i < 3 && change.to[i]; ++i) end = encode(change.to[i], end);
+    out.append(bytes, end);
+  }
+}
 
 void normalize(std::string_view text, bool lowercase, bool strip_accents, std::u32string& out) {
   out.clear();

@@ -21,6 +21,12 @@ uint8_t flags_of(char32_t code);
 // Replaces `out` with the text in normal form C. A byte that is not UTF-8 becomes U+FFFD.
 void normalize(std::string_view text, bool lowercase, bool strip_accents, std::u32string& out);
 
+// Replaces `out` with the text in lower or upper case, and changes nothing else in it.
+void change_case(std::string_view text, bool upper, std::string& out);
+
+// Removes the first character of a text that is not empty, and returns it.
+char32_t take_first(std::string_view& text);
+
 // Writes up to four bytes, and returns their end.
 inline char* encode(char32_t code, char* to) {
   if (code < 0x80) return *to = char(code), to + 1;

@@ -111,6 +111,14 @@ void gather(StepBuilder& b) {
     };
     return;
   }
+  if (b.line.has("reals")) {
+    b.step.type = kReals;
+    b.step.kernel = [=, table = b.line.array<double>("reals")](const Tile& tile) {
+      tile.out().shape_like(tile.in());
+      copy_rows(tile, table, slots, kOne, tile.out().new_reals(tile.rows));
+    };
+    return;
+  }
   const int64_t width = b.step.width = b.line.integer("width", 1, 1 << 30);
   b.step.type = kFloats;
   b.step.kernel = [=, table = b.line.array<float>("floats")](const Tile& tile) {

@@ -1,5 +1,6 @@
 // Steps on numbers. pdp/program/steps.py says what each one does.
 #include "base/spelling.h"
+#include "kernels/numbers/distance.h"
 #include "kernels/numbers/functions.h"
 #include "program/step.h"
 
@@ -29,6 +30,12 @@ void maps_reals(StepBuilder& b, Function function) {
   };
 }
 
+PDP_INLINE double natural_log1p(double x) {
+  const double sum = 1 + x;
+  // Adds back what rounding the sum lost.
+  return natural_log(sum) + (sum < 2 ? (x - (sum - 1)) / sum : 0);
+}
+
 #define PDP_FUNCTION(name, value) \
   if (function == name)           \
   return maps_reals(b, [](double x) __attribute__((always_inline)) { return value; })
@@ -36,17 +43,31 @@ void maps_reals(StepBuilder& b, Function function) {
 void unary(StepBuilder& b) {
   const std::string& function = b.line.text("function");
   PDP_FUNCTION("abs", std::abs(x));
+  PDP_FUNCTION("arccos", std::acos(x));
+  PDP_FUNCTION("arcsin", std::asin(x));
   PDP_FUNCTION("arcsinh", std::asinh(x));
+  PDP_FUNCTION("arctan", std::atan(x));
   PDP_FUNCTION("cbrt", std::cbrt(x));
+  PDP_FUNCTION("ceil", std::ceil(x));
   PDP_FUNCTION("cos", std::cos(x));
+  PDP_FUNCTION("cosh", std::cosh(x));
   PDP_FUNCTION("exp", std::exp(x));
   PDP_FUNCTION("expm1", std::expm1(x));
   PDP_FUNCTION("float32", double(float(x)));
+  PDP_FUNCTION("floor", std::floor(x));
   PDP_FUNCTION("log", natural_log(x));
+  PDP_FUNCTION("log10", std::log10(x));
+  PDP_FUNCTION("log1p", natural_log1p(x));
   PDP_FUNCTION("normal_quantile", normal_quantile(x));
+  PDP_FUNCTION("round", std::rint(x));
+  PDP_FUNCTION("sign", x > 0 ? 1 : x < 0 ? -1 : x);
   PDP_FUNCTION("signed_log1p", signed_log1p(x));
   PDP_FUNCTION("sin", std::sin(x));
+  PDP_FUNCTION("sinh", std::sinh(x));
   PDP_FUNCTION("sqrt", std::sqrt(x));
+  PDP_FUNCTION("tan", std::tan(x));
+  PDP_FUNCTION("tanh", std::tanh(x));
+  PDP_FUNCTION("trunc", std::trunc(x));
   require(false, "a step names an unknown function");
 }
 
@@ -71,14 +92,55 @@ void combines(StepBuilder& b, Function function) {
   };
 }
 
+PDP_INLINE double where_both(double x, double y, double value) {
+  return finite(x) & finite(y) ? value : kMissing;
+}
+
+#define PDP_FUNCTION(name, value) \
+  if (function == name)           \
+  return combines(b, [](double x, double y) __attribute__((always_inline)) { return value; })
+
 void binary(StepBuilder& b) {
   const std::string& function = b.line.text("function");
   if (function == "add") return combines(b, std::plus<double>());
   if (function == "subtract") return combines(b, std::minus<double>());
   if (function == "multiply") return combines(b, std::multiplies<double>());
   if (function == "divide") return combines(b, std::divides<double>());
-  require(function == "fmod", "a step names an unknown function");
-  combines(b, [](double x, double y) { return std::fmod(x, y); });
+  PDP_FUNCTION("fmod", std::fmod(x, y));
+  PDP_FUNCTION("power", where_both(x, y, y == 2 ? x * x : std::pow(x, y)));
+  PDP_FUNCTION("floor_divide", where_both(x, y, std::floor(x / y)));
+  PDP_FUNCTION("modulo", where_both(x, y, x - y * std::floor(x / y)));
+  PDP_FUNCTION("equal", where_both(x, y, x == y ? 1 : 0));
+  PDP_FUNCTION("not_equal", where_both(x, y, x != y ? 1 : 0));
+  PDP_FUNCTION("less", where_both(x, y, x < y ? 1 : 0));
+  PDP_FUNCTION("less_equal", where_both(x, y, x <= y ? 1 : 0));
+  PDP_FUNCTION("greater", where_both(x, y, x > y ? 1 : 0));
+  PDP_FUNCTION("greater_equal", where_both(x, y, x >= y ? 1 : 0));
+  PDP_FUNCTION("and", (x == 0) | (y == 0) ? 0 : x * y);
+  PDP_FUNCTION("or", (x == 1) | (y == 1) ? 1 : x + y);
+  require(false, "a step names an unknown function");
+}
+
+#undef PDP_FUNCTION
+
+void distance(StepBuilder& b) {
+  for (size_t i = 0; i < 4; ++i) b.input(i, kReals, kList);
+  b.step.type = kReals;
+  b.step.kernel = [](const Tile& tile) {
+    for (const size_t latitudes : {0, 2}) {
+      const double* const all = tile.in(latitudes).reals;
+      const auto beyond = [](double x) { return std::abs(x) > 90 && finite(x); };
+      if (const double* bad = std::find_if(all, all + tile.rows, beyond); bad != all + tile.rows) {
+        Spelling room;
+        throw CellError(bad - all, std::string(spell_real(*bad, room)) +
+                                       " is no latitude. pdp.distance takes a latitude and then a "
+                                       "longitude for each point, in degrees.");
+      }
+    }
+    tile.out().shape_like(tile.in());
+    great_circles(tile.in(0).reals, tile.in(1).reals, tile.in(2).reals, tile.in(3).reals, tile.rows,
+                  tile.out().new_reals(tile.rows));
+  };
 }
 
 void fill_missing(StepBuilder& b) {
@@ -161,9 +223,10 @@ void bucketize(StepBuilder& b) {
 }
 
 const RegisterSteps registered{
-    {"unary", unary}, {"binary", binary},           {"fill_missing", fill_missing},
-    {"clip", clip},   {"interpolate", interpolate}, {"is_missing", is_missing},
-    {"check", check}, {"to_integer", to_integer},   {"bucketize", bucketize},
+    {"unary", unary},       {"binary", binary},           {"fill_missing", fill_missing},
+    {"clip", clip},         {"interpolate", interpolate}, {"is_missing", is_missing},
+    {"check", check},       {"to_integer", to_integer},   {"bucketize", bucketize},
+    {"distance", distance},
 };
 
 }  // namespace

@@ -112,6 +112,8 @@ class Description:
             if column is not None:
                 options |= {"name": column.name, "subject": column.subject}
                 options |= {"separator": column.separator or "", "optional": column.optional}
+        elif step == "named":
+            options = {"subject": options["column"].subject}
         elif step == "returned":
             call, step = options.pop("call"), "read"
             options["tensor"] += self._places[call][0]

@@ -12,7 +12,7 @@ from pdp.backends.cpu import Program, located
 from pdp.backends.packing import Packer
 from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline, positions_from
-from pdp.errors import DataError, warn
+from pdp.errors import DataError, OptionError, warn
 from pdp.features.base import Feature
 from pdp.features.label import Label
 from pdp.features.scope import TEMPORARY, Fitted, Lowering
@@ -147,7 +147,8 @@ def fit(
     fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved))
     with safe_after_fork():
         # All columns are read at first, so that an absent one fails the fit and not a later call.
-        columns = Packer(draft(features, labels, fitted).labelled_blocks()).columns(dataset)
+        drafted = draft(features, labels, fitted)
+        columns = Packer([*drafted.labelled_blocks(), *drafted.fit_only]).columns(dataset)
         with closing(_with_rows(dataset, columns)) as chunks:  # type: ignore[type-var]
             first = next(chunks)
             settled = {name: label.settled(name, first.table) for name, label in labels.items()}
@@ -172,7 +173,11 @@ def fit(
                         summary, unread = _scan(rest or again, dataset, job), None
                 fitted.results |= job.finish(summary, earlier.results)
                 del summary
-        assert not lowering.lacking
+        if lowering.lacking:
+            raise OptionError(
+                f"The fit of {lowering.lacking[0]!r} waits for itself. A feature cannot share its "
+                "table with one that it reads through pdp.feature."
+            )
         refuse_label_as_feature(lowering)
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
         pipeline = Pipeline(lowering, notes)

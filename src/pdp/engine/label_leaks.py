@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from pdp.errors import OptionError
+from pdp.expressions.formula import raw_names
 from pdp.features.label import without_weight
 from pdp.features.scope import Lowering
 from pdp.program.linear import Linear
@@ -27,8 +28,11 @@ def refuse_label_as_feature(lowering: Lowering) -> None:
     for name, feature in lowering.specs["features"].items() if labels else ():
         if lowered := lowering.lowered["features"].get(name):
             readers |= dict.fromkeys(_own_row_columns(lowered.nodes), name)
+        elif not hasattr(feature, "sort_by"):
+            blocks = lowering.packed.get(("features", name), ())
+            readers |= {column.name: name for _, block in blocks for column in block.columns}
         if getattr(feature, "include_current", False):
-            readers[feature.column or name] = name
+            readers |= dict.fromkeys(raw_names(feature.column or name), name)
     for name in labels:
         blocks = lowering.packed.get(("labels", name), ())
         own = [column.name for _, block in blocks for column in block.columns]

@@ -10,15 +10,19 @@ import numpy as np
 from torch import Tensor
 
 from pdp.errors import OptionError, refuse_unknown
+from pdp.expressions.formula import to_formula, to_plain
+from pdp.features.derived import derived
 from pdp.features.options import check_text
-from pdp.features.scope import Lowered, Scope
+from pdp.features.scope import Lowered, Place, Scope
 from pdp.program.layout import Column, Form
+from pdp.program.nodes import Node
 
 REGISTERED: dict[str, type["Feature"]] = {}
 
 
 def _frozen(value: Any) -> Any:
-    """An option as built-in, hashable values."""
+    """An option as built-in, hashable values. An expression becomes its text."""
+    value = to_formula(value)
     if isinstance(value, np.ndarray | np.generic | Tensor):
         value = value.tolist()
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
@@ -32,7 +36,8 @@ class Feature(ABC):
     under the name that spec files and saved files use.
 
     Attributes:
-        column: The column to read. Defaults to the feature's name.
+        column: The column to read, or an expression such as ``pdp.col("a") / pdp.col("b")``.
+            Defaults to the feature's name.
     """
 
     kind: ClassVar[str]
@@ -70,7 +75,7 @@ class Feature(ABC):
 
     def saved_options(self) -> dict[str, Any]:
         """Every option as a JSON value, so that a saved file does not depend on the defaults."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {f.name: to_plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
@@ -82,6 +87,10 @@ class Feature(ABC):
 
     def _lower(self, scope: Scope) -> Lowered:
         return self.lower(scope)
+
+    def _derived(self, scope: Scope, form: Form, column: Column, place: Place) -> Node:
+        """Computes an expression for ``Scope.read``, whose module cannot import how."""
+        return derived(scope, form, column, place)
 
     def _columns_read(self, name: str) -> Sequence[Column]:
         """Its own column, and then any others that inference must not make features of."""

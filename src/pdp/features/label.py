@@ -18,6 +18,9 @@ from pdp.analyzers.moments import FindMoments
 from pdp.analyzers.vocabulary import Rule
 from pdp.backends.packing import pack_column
 from pdp.errors import DataError, OptionError, suggest
+from pdp.expressions import types
+from pdp.expressions.formula import Formula, to_formula
+from pdp.expressions.terms import Term
 from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.scope import Lowered, Scope
@@ -58,6 +61,8 @@ class Label(Feature):
 
 
 def _task_of(column: Column, sample: pa.Table) -> str:
+    if isinstance(column.name, Formula):
+        return _task_of_expression(column.name.term, column.feature, sample)
     field = sample.schema.field(column.name)
 
     def reads_as(form: Form) -> bool:
@@ -81,6 +86,19 @@ def _task_of(column: Column, sample: pa.Table) -> str:
         codes = pc.match_substring_regex(cells, r"^\s*(-?\d+|true|false)\s*$", ignore_case=True)
         return "class" if pc.all(codes, min_count=0).as_py() else "number"
     return "class"
+
+
+def _task_of_expression(term: Term, name: str, sample: pa.Table) -> str:
+    columns = [own.options["name"] for own in term.origins if own.op == "col"]
+    if columns and (types.NUMBER | types.TEXT) in term.types:
+        task = _task_of(Column(columns[0], name), sample)
+        if task == "classes" and term.op != "col":
+            items = sample.schema.field(columns[0])
+            return "number" if key_type(items) in NUMERIC else "class"
+        return task
+    if term.types & types.NUMBER:
+        return "number"
+    return "class" if term.types & types.SCALARS else "classes"
 
 
 def _report_missing(scope: Scope, missing: int, rows: int, stand_in: str) -> None:
@@ -282,8 +300,11 @@ LabelSpec = (
 
 
 def _to_label(name: str, spec: Any) -> Label:
+    if isinstance(spec := to_formula(spec), Formula):
+        return Label(spec)
     if isinstance(spec, Label):
-        return dataclasses.replace(spec, column=None) if spec.column == name else spec
+        own = spec.column == name and not isinstance(spec.column, Formula)
+        return dataclasses.replace(spec, column=None) if own else spec
     given = dict(spec) if isinstance(spec, Mapping) else {"task": spec}
     task = given.pop("task", "auto")
     if not isinstance(task, str) or task not in _BY_TASK:
@@ -300,11 +321,13 @@ def _to_label(name: str, spec: Any) -> Label:
 
 def to_labels(spec: LabelSpec, weight: str | None = None) -> dict[str, Label]:
     """Returns the labels by name, followed by the weight if there is one."""
+    spec = to_formula(spec)
     specs: Any = [spec] if isinstance(spec, str | Label) else () if spec is None else spec
     if isinstance(specs, list | tuple):
+        specs = [Label(own) if isinstance(to_formula(own), Formula) else own for own in specs]
         names = [own.column if isinstance(own, Label) else own for own in specs]
         if all(isinstance(name, str) for name in names):
-            pairs = zip(names, specs, strict=True)
+            pairs = zip(map(str, names), specs, strict=True)
             specs = {name: own if isinstance(own, Label) else "auto" for name, own in pairs}
             if len(specs) < len(names):
                 raise OptionError("label lists a column twice. Use a dict to give each a name.")

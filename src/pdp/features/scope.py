@@ -16,9 +16,12 @@ from pdp.analyzers.base import Analyzer, CheckRows
 from pdp.analyzers.histogram import Histogram
 from pdp.analyzers.vocabulary import Vocabulary
 from pdp.errors import OptionError
+from pdp.expressions.fields import field_of
+from pdp.expressions.formula import Formula
 from pdp.file_format.state import State
 from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
+from pdp.program.linear import awaited
 from pdp.program.nodes import Node
 from pdp.schema import Output
 
@@ -75,6 +78,7 @@ class Place(NamedTuple):
         rank: Orders the blocks of a slot.
         last: Whether the column follows the others of its block.
         once: Whether it is left out if its block has it already.
+        served: Whether it is packed at all. Otherwise only the fit reads it.
     """
 
     group: str | None = None
@@ -82,6 +86,7 @@ class Place(NamedTuple):
     rank: int = 0
     last: bool = False
     once: bool = False
+    served: bool = True
 
 
 @dataclass
@@ -129,6 +134,7 @@ class Lowering:
         lowered: The features and labels that got to their end, by section and name.
         lacking: What each of the others waits for.
         pending: The analyzers of the next pass, by name. Several that share a name merge.
+        fit_only: The columns that only the fit reads, such as those of an aggregate.
         warnings: What to tell the user if this is the last attempt of a fit.
     """
 
@@ -149,6 +155,8 @@ class Lowering:
         self.pending: dict[str, list[Analyzer[Any]]] = {}
         self.warnings: list[str] = []
         self.packed: dict[tuple[str, str], list[tuple[Place, PackedBlock]]] = {}
+        self.fit_only: list[PackedBlock] = []
+        self.has_expressions, self.postponed = False, set[str]()
         self._shared: dict[Hashable, Any] = {}
         self._under_way: list[str] = []
         for section, specs in self.specs.items():
@@ -157,6 +165,18 @@ class Lowering:
                     self.lowered[section][name] = self.lower(section, name)
                 except Pending as pending:
                     self.lacking.append(str(pending))
+        # Analyzers that share a name must all be in one pass.
+        for key in self.postponed:
+            self.pending.pop(key, None)
+
+    def awaited(self, nodes: Sequence[Node]) -> str | None:
+        """What an expression within these nodes waits for, if anything."""
+        return awaited(nodes) if self.has_expressions else None
+
+    def _finished(self, lowered: Lowered) -> Lowered:
+        if (analysis := self.awaited(lowered.nodes)) is not None:
+            raise Pending(analysis)
+        return lowered
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._shared:
@@ -173,11 +193,15 @@ class Lowering:
             circle = [
                 text.partition("/")[2] for text in self._under_way[self._under_way.index(own) :]
             ]
-            raise OptionError(f"Features read each other in a circle: {[*circle, name]}.")
+            cycle = " -> ".join(map(repr, [*circle, name]))
+            raise OptionError(
+                f"Features read each other in a cycle: {cycle}. Read a column instead."
+            )
         self._under_way.append(own)
         try:
             spec: Lowerable = self.specs[section][name]
-            return self.once((Lowering, own), lambda: spec._lower(Scope(self, section, name)))
+            scope = Scope(self, section, name)
+            return self.once((Lowering, own), lambda: self._finished(spec._lower(scope)))
         finally:
             self._under_way.pop()
 
@@ -217,6 +241,15 @@ class Scope:
         self.features, targets = lowering.specs["features"], lowering.specs["labels"]
         self.labels = {name: own for name, own in targets.items() if own.task != "weight"}
 
+    @property
+    def is_label(self) -> bool:
+        return self._section == "labels"
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"{'Label' if self.is_label else 'Feature'} {self.name!r}"
+
     def column(self, name: str | None = None, **options: Any) -> Column:
         """A raw column for this feature to read: by default, the one that its spec names."""
         spec = self._lowering.specs[self._section][self.name]
@@ -225,19 +258,32 @@ class Scope:
 
     def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008
         """Lists columns in the packed layout."""
+        if not place.served:
+            self._lowering.fit_only.append(PackedBlock(form, tuple(columns)))
+            return
         own = self._lowering.packed.setdefault((self._section, self.name), [])
         own.append((place, PackedBlock(form, tuple(columns))))
 
     def read(self, form: Form, column: Column | None = None, place: Place = Place()) -> Node:  # noqa: B008
-        """Returns the node of a raw column, by default of the feature's own."""
+        """Returns the node of a raw column or an expression, by default of the feature's own."""
         column = column or self.column()
+        if isinstance(column.name, Formula):
+            self._lowering.has_expressions = True
+            spec = self._lowering.specs[self._section][self.name]
+            return spec._derived(self, form, column, place)
         self.pack(form, [column], place)
         return steps.read(form, column)
 
     def field(self, column: str) -> pa.Field | None:
         """A column's type during a fit, and None at other times."""
         types = self._lowering.types
+        if types is not None and isinstance(column, Formula):
+            return field_of(column.term, self.field)  # type: ignore[arg-type]
         return None if types is None else types.field(column)
+
+    def field_of(self, node: Node) -> pa.Field | None:
+        """The same for a node that ``read`` returned."""
+        return self.field(node.options["column"].name)
 
     def feature(self, name: str) -> Lowered:
         """Another feature, so that this one can read its output."""
@@ -249,6 +295,10 @@ class Scope:
     def of(self, name: str) -> "Scope":
         """The scope of another feature, or of a vocabulary that features share."""
         return Scope(self._lowering, self._section, name)
+
+    def of_expression(self, text: str) -> "Scope":
+        """The scope of what is fitted for a part of an expression, whichever features have it."""
+        return Scope(self._lowering, "expressions", text)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Returns what the first feature to ask with this key has made."""
@@ -268,6 +318,8 @@ class Scope:
             results[key] = analyzer.restore((lowering.saved or {})[key])
         if key not in results:
             lowering.pending.setdefault(key, []).append(analyzer)
+            if lowering.awaited([n for own in analyzer.results for n in own.nodes]) is not None:
+                lowering.postponed.add(key)
         return Analysis(key, results.get(key))
 
     def update(self, name: str, result: T) -> T:

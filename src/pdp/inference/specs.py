@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pdp.errors import OptionError, PdpError, suggest
+from pdp.expressions.formula import to_plain
 from pdp.features.base import Feature
 from pdp.features.kinds import kind_named, to_feature
 from pdp.features.label import Label, LabelSpec, label_spec
@@ -101,6 +102,7 @@ def _toml_key(key: str) -> str:
 
 
 def _literal(value: Any, *, toml: bool) -> str:
+    value = to_plain(value)
     if isinstance(value, str) or (toml and value is None):
         return _quoted(_NONE if value is None else value)
     if value is None or isinstance(value, bool | int | float):

@@ -54,6 +54,11 @@ def calls_of(nodes: Sequence[Node]) -> list[Call]:
     return list(dict.fromkeys(n.options["call"] for n in _reached(nodes) if n.step == "returned"))
 
 
+def awaited(nodes: Sequence[Node]) -> str | None:
+    """Returns an analysis that the nodes cannot be computed without, if there is one."""
+    return next((n.options["analysis"] for n in _reached(nodes) if n.step == "waiting"), None)
+
+
 def blocks_of(nodes: Sequence[Node]) -> list[PackedBlock]:
     """Returns a block for each raw column that some nodes depend on."""
     reads = (node.options for node in _reached(nodes) if node.step == "read")

@@ -32,7 +32,7 @@ class Node:
     @property
     def subject(self) -> str:
         """What an error calls the raw column that it comes from."""
-        if self.inputs:
+        if self.inputs and "column" not in self.options:
             return self.inputs[0].subject
         origin = self.options.get("column") or self.options.get("call")
         return origin.subject if origin else ""

@@ -56,7 +56,8 @@ def unary(function: str, x: Node) -> Node:
 
     It is one of ``abs``, ``arcsinh``, ``cbrt``, ``cos``, ``exp``, ``expm1``, ``log``, ``sin``,
     ``sqrt``, ``signed_log1p``, ``float32`` (which rounds to that type) and ``normal_quantile``
-    (which keeps its argument 1e-7 away from 0 and 1).
+    (which keeps its argument 1e-7 away from 0 and 1); or ``trunc``, or a method of expressions
+    such as ``floor`` and ``tanh``.
     """
     return _node("unary", x, function=function)
 
@@ -154,10 +155,12 @@ def split_key(key: bytes) -> list[bytes | None]:
 
 
 def gather(table: NDArray[Any], ids: Node, slots: Node | None = None) -> Node:
-    """``table[ids]`` or ``table[ids, slots]``: an int64, or a vector of float32."""
+    """``table[ids]`` or ``table[ids, slots]``: an int64, a number, or a vector of float32."""
     inputs, count = ((ids,), 1) if slots is None else ((ids, slots), table.shape[1])
     if table.dtype == np.int64:
         return _node("gather", *inputs, integers=table, slots=count)
+    if table.dtype == np.float64:
+        return _node("gather", *inputs, reals=table, slots=count)
     return _node("gather", *inputs, floats=table, slots=count, width=table.shape[-1])
 
 

@@ -117,7 +117,7 @@ def join_keys(g: Graph, *parts: Operand) -> Operand:
 
 @step_of_nodes
 def gather(g: Translation, ids: Node, slots: Node | None = None, /, **options: Any) -> Operand:
-    table = options["floats" if "floats" in options else "integers"]
+    table = next(options[name] for name in ("floats", "reals", "integers") if name in options)
     if slots and slots.step == "fold":
         # A served row belongs to no fold, so the file needs neither positions nor the other slots.
         return Operand(g.constant(table[:, slots.options["folds"]])[g.operand(ids).values])

@@ -1,0 +1,1 @@
+"""Derived columns: ``pdp.col`` and friends, their text form, and how they become steps."""
