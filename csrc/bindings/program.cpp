@@ -22,13 +22,17 @@ ArrayView view_of(const Tensor& given, std::vector<Tensor>& held) {
   return view;
 }
 
-// A compiled program depends on nothing but its description and where its constants lie.
+// A compiled program depends on nothing but its description and where its arrays lie.
 const Program& compiled(std::string_view description, const std::vector<Constant>& constants) {
   struct Entry {
     Entry(std::string_view description, const std::vector<Constant>& constants)
-        : description(description), constants(constants), program(description, constants) {}
+        : description(description),
+          constants(constants),
+          replacements(current_replacements()),
+          program(description, constants, replacements ? *replacements : Replacements()) {}
     std::string description;
     std::vector<Constant> constants;
+    std::shared_ptr<const Replacements> replacements;
     Program program;
   };
   thread_local std::list<Entry> recent;
@@ -37,7 +41,7 @@ const Program& compiled(std::string_view description, const std::vector<Constant
   };
   const auto found = std::ranges::find_if(recent, [&](const Entry& entry) {
     return std::ranges::equal(entry.constants, constants, same_place) &&
-           entry.description == description;
+           entry.replacements == current_replacements() && entry.description == description;
   });
   found == recent.end() ? void(recent.emplace_front(description, constants))
                         : recent.splice(recent.begin(), recent, found);

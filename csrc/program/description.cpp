@@ -25,7 +25,9 @@ std::string decoded(std::string_view text) {
 
 }  // namespace
 
-Line::Line(std::string_view text, std::span<const Constant> constants) : constants_(constants) {
+Line::Line(std::string_view text, std::span<const Constant> constants,
+           const Replacements& replacements)
+    : constants_(constants), replacements_(replacements) {
   for_each_part(text, ' ', [&](std::string_view word) {
     const size_t sign = word.find('=');
     if (sign == word.npos) return void(name = word);
@@ -71,6 +73,13 @@ size_t Line::choice(std::string_view key, std::span<const std::string_view> name
 }
 
 Constant Line::constant(std::string_view key, size_t alignment) const {
+  if (has("table")) {
+    const auto found = replacements_.find(text("table") + "/" + std::string(key));
+    if (found != replacements_.end()) {
+      if (reinterpret_cast<uintptr_t>(found->second.data()) % alignment) refuse(key);
+      return found->second;
+    }
+  }
   const std::vector<int64_t> place = integers(key, ':');
   if (place.size() != 3 || size_t(place[0]) >= constants_.size()) refuse(key);
   const Constant whole = constants_[place[0]];

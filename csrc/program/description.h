@@ -16,11 +16,15 @@
 namespace pdp {
 
 using Constant = std::span<const char>;
+// Arrays that stand in for constants, by a line's `table` and the argument's name:
+// "products/slots".
+using Replacements = std::map<std::string, Constant>;
 
 // One line. Each getter throws if its argument is absent or malformed.
 class Line {
  public:
-  Line(std::string_view text, std::span<const Constant> constants);
+  Line(std::string_view text, std::span<const Constant> constants,
+       const Replacements& replacements);
 
   bool has(std::string_view key) const { return arguments_.contains(key); }
   // The text lives as long as the line.
@@ -50,6 +54,7 @@ class Line {
 
   std::map<std::string, std::string, std::less<>> arguments_;
   std::span<const Constant> constants_;
+  const Replacements& replacements_;
 };
 
 // Calls visit with each part of the text that is not empty.

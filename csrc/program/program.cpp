@@ -18,15 +18,21 @@ RegisterSteps::RegisterSteps(
   definitions().insert(steps.begin(), steps.end());
 }
 
-Program::Program(std::string_view description, std::vector<Constant> constants)
-    : constants_(std::move(constants)) {
+std::shared_ptr<const Replacements>& current_replacements() {
+  thread_local std::shared_ptr<const Replacements> current;
+  return current;
+}
+
+Program::Program(std::string_view description, std::vector<Constant> constants,
+                 Replacements replacements, const std::set<std::string>& context)
+    : constants_(std::move(constants)), replacements_(std::move(replacements)) {
   std::vector<const Line*> steps;
   for_each_part(description, '\n', [&](std::string_view text) {
-    const Line& line = lines_.emplace_back(text, constants_);
+    const Line& line = lines_.emplace_back(text, constants_, replacements_);
     line.name == "output" ? add_output(line) : steps.push_back(&line);
   });
   compile(steps);
-  form_groups();
+  form_groups(split_off_context(context));
 }
 
 void Program::add_output(const Line& line) {
@@ -65,7 +71,24 @@ void Program::compile(const std::vector<const Line*>& lines) {
   }
 }
 
-void Program::form_groups() {
+std::vector<bool> Program::split_off_context(const std::set<std::string>& context) {
+  std::vector<bool> in_context(steps_.size());
+  for (size_t i = 0; i < steps_.size() && !context.empty(); ++i) {
+    Step& step = steps_[i];
+    const Source* const source = step.source >= 0 ? &sources_[step.source] : nullptr;
+    // A step without a type writes a result, which it must do for every row.
+    in_context[i] = source ? !source->given && context.contains(source->name)
+                           : step.type && std::ranges::all_of(step.inputs, [&](size_t input) {
+                               return in_context[input];
+                             });
+    if (!in_context[i]) continue;
+    step.slot = context_.size(), context_.push_back(&step);
+    for (const size_t input : step.inputs) step.input_slots.push_back(steps_[input].slot);
+  }
+  return in_context;
+}
+
+void Program::form_groups(const std::vector<bool>& in_context) {
   std::vector<size_t> leader(steps_.size());
   std::iota(leader.begin(), leader.end(), 0);
   const auto find = [&](size_t i) {
@@ -73,15 +96,21 @@ void Program::form_groups() {
     return i;
   };
   for (size_t i = 0; i < steps_.size(); ++i) {
-    for (const size_t input : steps_[i].inputs) leader[find(input)] = find(i);
+    for (const size_t input : steps_[i].inputs) {
+      if (!in_context[input]) leader[find(input)] = find(i);
+    }
   }
   std::map<size_t, size_t> group_of;
   for (size_t i = 0; i < steps_.size(); ++i) {
+    if (in_context[i]) continue;
     const auto [found, is_new] = group_of.emplace(find(i), groups_.size());
     Group& group = is_new ? groups_.emplace_back() : groups_[found->second];
     Step& step = steps_[i];
-    step.slot = group.steps.size(), slots_ = std::max(slots_, step.slot + 1);
-    for (const size_t input : step.inputs) step.input_slots.push_back(steps_[input].slot);
+    for (const size_t input : step.inputs) {
+      step.input_slots.push_back(in_context[input] ? group.slots() : steps_[input].slot);
+      if (in_context[input]) group.repeated.emplace_back(group.slots(), &steps_[input]);
+    }
+    step.slot = group.slots(), slots_ = std::max(slots_, step.slot + 1);
     if (step.source >= 0) group.sources.push_back(step.source);
     group.steps.push_back(&step);
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "program/context.h"
 #include "program/program.h"
 
 namespace pdp {
@@ -15,7 +16,7 @@ namespace {
 constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kLeastTaskRows = 16, kMostTaskRows = 1 << 14;
 // A tile has fewer rows where its cells are long.
-constexpr int64_t kMostTileBytes = 1 << 17;
+constexpr int64_t kMostTileBytes = 1 << 17, kMostRepeatedBytes = 1 << 14;
 constexpr size_t kMostKeptBytes = 1 << 19;
 
 // A thread's columns, which it keeps from call to call unless they have grown large.
@@ -42,6 +43,16 @@ class Workspace {
   size_t slots_;
 };
 
+// Runs `work`, and says which column and row an error of the tile's step is about.
+template <class Work>
+void locating_errors(const Tile& tile, const int64_t& first_row, Work&& work) try {
+  work();
+} catch (const CellError& error) {
+  throw error.in(tile.step->subject, first_row);
+} catch (const BadCell& bad) {
+  throw CellError(0, bad.problem).in(tile.step->subject, first_row);
+}
+
 PDP_VECTORISED void widen(const uint32_t* __restrict values, int64_t count,
                           int64_t* __restrict out) {
   for (int64_t i = 0; i < count; ++i) out[i] = values[i];
@@ -51,8 +62,11 @@ PDP_VECTORISED void widen(const uint32_t* __restrict values, int64_t count,
 
 class Program::Run {
  public:
-  Run(const Program& program, const Reader& reader, const Reader& given)
-      : program_(program), reader_(reader), given_(given), rows_(reader.rows) {}
+  Run(const Program& program, const Reader& reader, const Reader& given,
+      std::span<const Column> context)
+      : program_(program), reader_(reader), given_(given), context_(context), rows_(reader.rows) {
+    require(context.size() == program.context_.size(), "a program lacks its context");
+  }
 
   std::vector<Array> operator()() {
     allocate();
@@ -123,6 +137,14 @@ class Program::Run {
     for (const size_t source : group.sources) {
       total += rows_ + (rows_ > 1 ? bytes(source, 0, sample) / 8 * (rows_ / sample) : 0);
     }
+    return total + rows_ * (int64_t(group.repeated.size()) + repeated_bytes(group) / 8) / 8;
+  }
+
+  // What each row takes to hold the context's text and lists.
+  int64_t repeated_bytes(const Group& group) const {
+    int64_t total = 0;
+    for (const auto& [slot, step] : group.repeated)
+      total += bytes_of_row(context_[step->slot], step->type);
     return total;
   }
 
@@ -165,6 +187,7 @@ class Program::Run {
     int64_t rows = std::min(end_row - first_row, kTile);
     if (rows == 1) return rows;
     rows = std::min(rows, reader_.run_end(first_row) - first_row);
+    rows = std::min(rows, kMostRepeatedBytes / (repeated_bytes(group) + 1) + 1);
     for (const size_t source : group.sources) {
       while (rows > 1 && bytes(source, first_row, rows) > kMostTileBytes) rows /= 2;
     }
@@ -174,10 +197,15 @@ class Program::Run {
   void run(const Task& task, Arena& arena) {
     Workspace workspace(program_.slots_);
     Tile tile{0, 0, rows_, reader_, given_, workspace.columns(), outputs_.data(), arena};
-    try {
+    locating_errors(tile, tile.first_row, [&] {
       for (const Group& group : task.groups) {
+        int64_t repeated = 0;
         for (int64_t row = task.first_row; row < task.end_row; row += tile.rows) {
           tile.first_row = row, tile.rows = tile_rows(group, row, task.end_row);
+          if (std::exchange(repeated, tile.rows) != tile.rows) {
+            for (const auto& [slot, step] : group.repeated)
+              repeat_row(context_[step->slot], step->type, tile.rows, tile.columns[slot]);
+          }
           for (const Step* step : group.steps) {
             tile.step = step;
             if (step->partial >= 0) tile.own_partial = &partials(*step)[task.range];
@@ -185,11 +213,7 @@ class Program::Run {
           }
         }
       }
-    } catch (const CellError& error) {
-      throw error.in(tile.step->subject, tile.first_row);
-    } catch (const BadCell& bad) {
-      throw CellError(0, bad.problem).in(tile.step->subject, tile.first_row);
-    }
+    });
   }
 
   // A ragged output holds what its first step appended, row by row, then what the next one did.
@@ -229,6 +253,7 @@ class Program::Run {
 
   const Program& program_;
   const Reader &reader_, &given_;
+  const std::span<const Column> context_;
   const int64_t rows_;
   int64_t work_ = 0;
   size_t ranges_ = 0;  // the most ranges of rows that any group is cut into
@@ -240,13 +265,26 @@ class Program::Run {
   std::vector<Array> outputs_;
 };
 
-std::vector<Array> Program::run(const Reader& reader, std::span<const ArrayView> given) const {
-  return Run(*this, reader, PackedReader(sources_, given, reader.rows))();
+std::vector<Column> Program::run_context(const Reader& context) const {
+  require(context.rows == 1, "a context has one row");
+  std::vector<Column> columns(context_.size());
+  Arena arena;
+  Tile tile{0, 1, 1, context, context, columns.data(), nullptr, arena};
+  constexpr int64_t kContextRow = -1;
+  locating_errors(tile, kContextRow, [&] {
+    for (const Step* step : context_) tile.step = step, step->kernel(tile);
+  });
+  return columns;
+}
+
+std::vector<Array> Program::run(const Reader& reader, std::span<const ArrayView> given,
+                                std::span<const Column> context) const {
+  return Run(*this, reader, PackedReader(sources_, given, reader.rows), context)();
 }
 
 std::vector<Array> Program::run(std::span<const ArrayView> packed) const {
   const PackedReader reader(sources_, packed, std::nullopt);
-  return Run(*this, reader, reader)();
+  return Run(*this, reader, reader, {})();
 }
 
 }  // namespace pdp

@@ -96,36 +96,93 @@ auto unlocked(Work&& work) {
   return work();
 }
 
+// Hands an object over to Python.
+template <class T>
+Reference capsule_of(std::unique_ptr<T> object) {
+  Reference capsule = own(PyCapsule_New(object.get(), T::kName, [](PyObject* self) {
+    delete static_cast<T*>(PyCapsule_GetPointer(self, T::kName));
+  }));
+  return object.release(), std::move(capsule);
+}
+
+std::string text_of(PyObject* string) {
+  Py_ssize_t size = 0;
+  const char* const text = PyUnicode_AsUTF8AndSize(string, &size);
+  return text ? std::string(text, size) : throw PythonError();
+}
+
+Constant hold(PyObject* array, std::deque<HeldBuffer>& held) {
+  const HeldBuffer& buffer = held.emplace_back(array, PyBUF_C_CONTIGUOUS);
+  return {static_cast<const char*>(buffer.buf), size_t(buffer.len)};
+}
+
+Replacements replacements_of(PyObject* arrays, std::deque<HeldBuffer>& held) {
+  require(PyDict_Check(arrays), "the replacements must come in a dict");
+  Replacements replacements;
+  PyObject *name, *array;
+  for (Py_ssize_t at = 0; PyDict_Next(arrays, &at, &name, &array);)
+    replacements[text_of(name)] = hold(array, held);
+  return replacements;
+}
+
+struct HeldReplacements {
+  static constexpr const char* kName = "pdp.replacements";
+  std::deque<HeldBuffer> arrays;
+  std::shared_ptr<const Replacements> replacements;
+};
+
 struct Compiled {
+  static constexpr const char* kName = "pdp.program";
   std::deque<HeldBuffer> constants;
   std::optional<Program> program;
   std::vector<Reference> names;
 };
-constexpr const char* kCompiled = "pdp.program";
+constexpr const char* kCompiled = Compiled::kName;
 
 using Arguments = PyObject* const*;
 
 Reference compile(Arguments arguments) {
   auto compiled = std::make_unique<Compiled>();
   const HeldBuffer description(arguments[0], PyBUF_SIMPLE);
+  require(PyTuple_Check(arguments[1]) && PyTuple_Check(arguments[3]),
+          "the constants and the context's names must come in tuples");
   std::vector<Constant> constants;
-  require(PyTuple_Check(arguments[1]), "the constants must come in a tuple");
-  for (Py_ssize_t i = 0; i < Py_SIZE(arguments[1]); ++i) {
-    const HeldBuffer& held =
-        compiled->constants.emplace_back(PyTuple_GetItem(arguments[1], i), PyBUF_C_CONTIGUOUS);
-    constants.emplace_back(static_cast<const char*>(held.buf), size_t(held.len));
-  }
+  for (Py_ssize_t i = 0; i < Py_SIZE(arguments[1]); ++i)
+    constants.push_back(hold(PyTuple_GetItem(arguments[1], i), compiled->constants));
+  std::set<std::string> context;
+  for (Py_ssize_t i = 0; i < Py_SIZE(arguments[3]); ++i)
+    context.insert(text_of(PyTuple_GetItem(arguments[3], i)));
   compiled->program.emplace(
-      std::string_view(static_cast<const char*>(description.buf), description.len), constants);
+      std::string_view(static_cast<const char*>(description.buf), description.len), constants,
+      replacements_of(arguments[2], compiled->constants), context);
   for (const Source& source : compiled->program->sources()) {
     // Interned names match a row's keys by their address.
     PyObject* name = string_of(source.name).release();
     PyUnicode_InternInPlace(&name), compiled->names.emplace_back(name);
   }
-  Reference capsule = own(PyCapsule_New(compiled.get(), kCompiled, [](PyObject* self) {
-    delete static_cast<Compiled*>(PyCapsule_GetPointer(self, kCompiled));
-  }));
-  return compiled.release(), std::move(capsule);
+  return capsule_of(std::move(compiled));
+}
+
+Reference step_types(Arguments arguments) {
+  const auto steps = contents<Compiled>(arguments[0], kCompiled).program->steps();
+  Reference list = own(PyList_New(Py_ssize_t(steps.size())));
+  for (size_t i = 0; i < steps.size(); ++i)
+    PyList_SetItem(list.get(), i, own(PyLong_FromLong(steps[i].type)).release());
+  return list;
+}
+
+Reference hold_replacements(Arguments arguments) {
+  auto held = std::make_unique<HeldReplacements>();
+  held->replacements = std::make_shared<Replacements>(replacements_of(arguments[0], held->arrays));
+  return capsule_of(std::move(held));
+}
+
+Reference call_replacing(Arguments arguments) {
+  require(PyTuple_Check(arguments[2]), "the arguments must come in a tuple");
+  const auto& held = contents<HeldReplacements>(arguments[0], HeldReplacements::kName);
+  auto before = std::exchange(current_replacements(), held.replacements);
+  PyObject* const result = PyObject_CallObject(arguments[1], arguments[2]);
+  return current_replacements() = std::move(before), own(result);
 }
 
 Reference run_row(Arguments arguments) try {
@@ -137,17 +194,31 @@ Reference run_row(Arguments arguments) try {
   return none();
 }
 
-Reference run_table(Arguments arguments) {
-  const Program& program = *contents<Compiled>(arguments[0], kCompiled).program;
-  ArrowArrayStream& stream = contents<ArrowArrayStream>(arguments[1], "arrow_array_stream");
-  require(stream.release, "the Arrow stream has been used");
+ArrowArrayStream& stream_of(PyObject* capsule) {
+  ArrowArrayStream& stream = contents<ArrowArrayStream>(capsule, "arrow_array_stream");
+  return require(stream.release, "the Arrow stream has been used"), stream;
+}
+
+Reference run_table(Arguments arguments) try {
+  const Compiled& compiled = contents<Compiled>(arguments[0], kCompiled);
+  const Program& program = *compiled.program;
+  ArrowArrayStream& stream = stream_of(arguments[1]);
+  std::unique_ptr<Reader> shared;
+  if (PyDict_Check(arguments[4])) {
+    shared = std::make_unique<RowReader>(program.sources(), compiled.names, arguments[4]);
+  } else if (arguments[4] != Py_None) {
+    shared = std::make_unique<ArrowReader>(program.sources(), stream_of(arguments[4]), nullptr);
+  }
+  const std::vector<Column> context = shared ? program.run_context(*shared) : std::vector<Column>();
   const std::vector<ArrayView> given = views_of(arguments[2]);
   const auto positions =
       arguments[3] == Py_None ? std::nullopt : std::optional(view_of(arguments[3]));
   return tensors_of(unlocked([&] {
     return program.run(ArrowReader(program.sources(), stream, positions ? &*positions : nullptr),
-                       given);
+                       given, context);
   }));
+} catch (const NeedsArrow&) {
+  return none();
 }
 
 Reference run_tasks(Arguments arguments) {
@@ -206,9 +277,12 @@ PyMethodDef method(const char* name) {
           nullptr};
 }
 
-PyMethodDef methods[] = {method<compile, 2>("compile"),
+PyMethodDef methods[] = {method<compile, 4>("compile"),
+                         method<step_types, 1>("step_types"),
+                         method<hold_replacements, 1>("hold_replacements"),
+                         method<call_replacing, 3>("call_replacing"),
                          method<run_row, 3>("run_row"),
-                         method<run_table, 4>("run_table"),
+                         method<run_table, 5>("run_table"),
                          method<run_tasks, 2>("run_tasks"),
                          method<take_cell_error, 0>("take_cell_error"),
                          method<capsule_contents, 1>("capsule_contents"),

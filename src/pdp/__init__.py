@@ -20,6 +20,7 @@ _HOMES = {
     "FeatureType": "pdp.features.kinds",
     "FileError": "pdp.errors",
     "JaggedTensor": "pdp.tensors.jagged",
+    "Join": "pdp.joins.spec",
     "KeyedJaggedTensor": "pdp.tensors.keyed_jagged",
     "KeyedTensor": "pdp.tensors.keyed",
     "ListFeature": "pdp.features.list",

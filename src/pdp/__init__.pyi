@@ -27,6 +27,7 @@ from pdp.features.vector import VectorFeature as VectorFeature
 from pdp.inspection.report import inspect as inspect
 from pdp.integrations.exporting import export as export
 from pdp.integrations.kdp import from_kdp as from_kdp
+from pdp.joins.spec import Join as Join
 from pdp.loading.loader import Loader as Loader
 from pdp.loading.map_dataset import MapDataset as MapDataset
 from pdp.loading.service import DataService as DataService

@@ -1,6 +1,8 @@
 """The fitted half: raw rows in, tensors out."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -10,9 +12,11 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from pdp import extra_state, file_format
 from pdp.backends.cpu import NeedsTableError
 from pdp.backends.packing import Packer
-from pdp.engine import fitting, inverting, reading
+from pdp.engine import fitting, inverting, reading, variants
+from pdp.engine.context import in_context
 from pdp.engine.display import pipeline_html
 from pdp.engine.excluding import to_excluded
+from pdp.engine.joining import JoinedData
 from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import restored, snapshot
@@ -27,6 +31,9 @@ from pdp.errors import (
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels, without_weight
+from pdp.features.scope import Fitted
+from pdp.joins.spec import Join, to_joins
+from pdp.joins.table import open_table
 from pdp.printing import printable
 from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
@@ -34,6 +41,8 @@ from pdp.tensors.batch import Batch
 from pdp.writing import FilePath, Input, local_inputs
 
 _CPU = torch.device("cpu")
+# Refreshes of two tables at once must both take effect. Calls take no lock.
+_REFRESHING = threading.Lock()
 
 FeatureSpecs = Mapping[str, Feature | str | Mapping[str, Any]]
 
@@ -56,6 +65,7 @@ class Preprocessor(torch.nn.Module):
         weight: A column of row weights, for ``batch.weights``. Only the fit requires it.
         infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
         exclude: A column, or a list of them, that inference makes no feature of.
+        joins: Side tables, whose columns features read as they do the data's own.
     """
 
     # The local files that it was fitted on, which saving must leave alone. They are not saved.
@@ -69,11 +79,14 @@ class Preprocessor(torch.nn.Module):
         weight: str | None = None,
         infer_rest: bool = False,
         exclude: str | Sequence[str] = (),
+        joins: Sequence[Join] = (),
         **unknown: object,
     ) -> None:
         super().__init__()
         refuse_unknown(
-            "Preprocessor", unknown, ["features", "label", "weight", "infer_rest", "exclude"]
+            "Preprocessor",
+            unknown,
+            ["features", "label", "weight", "infer_rest", "exclude", "joins"],
         )
         self._infers = features is None or infer_rest
         self._exclude = to_excluded(exclude, self._infers)
@@ -84,13 +97,15 @@ class Preprocessor(torch.nn.Module):
             )
         self._declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
         self._labels = to_labels(label, weight)
+        self._joins = to_joins(joins)
         self._device = _CPU
         self._pipeline: Pipeline | None = None
         if not self._infers:
             draft = fitting.draft(self._declared, self._labels)
             refuse_label_as_feature(draft)
             self._packer = Packer(draft.blocks("features"))
-            if not draft.lacking and all(label.task != "auto" for label in self._labels.values()):
+            settled = all(label.task != "auto" for label in self._labels.values())
+            if settled and not draft.lacking and not self._joins:
                 self._pipeline = Pipeline(draft)
 
     def _open(self, data: Any) -> Dataset:
@@ -106,17 +121,31 @@ class Preprocessor(torch.nn.Module):
             data: The rows. Files stream through in bounded memory.
             service: A ``DataService`` whose cluster does the work.
         """
-        dataset = self._open(data)
-        features = self._declared
+        dataset, old = self._open(data), self._pipeline
+        joined = JoinedData(dataset, self._joins, old.fitted.tables if old else {})
+        features, labels, earlier = self._declared, self._labels, None
+        if old is not None and old.fitted.selected:
+            (features, labels), earlier = old.specs.values(), Fitted(selected=old.fitted.selected)
         notes: dict[str, str] = {}
         if self._infers:
             from pdp.inference.advice import infer_features
 
             features, notes = infer_features(
-                dataset, self._declared, list(self._labels), self._exclude
+                joined if self._joins else dataset,
+                self._declared,
+                list(self._labels),
+                self._exclude,
             )
-        pipeline = fitting.fit(features, self._labels, dataset, _checked(service), notes=notes)
-        self._pipeline, self._fit_inputs = pipeline, local_inputs(dataset)
+        self._pipeline = fitting.fit(
+            features,
+            labels,
+            dataset,
+            _checked(service),
+            notes=notes,
+            earlier=earlier,
+            joined=joined,
+        )
+        self._fit_inputs = sum(map(local_inputs, (dataset, *joined.sources.values())), ())
         return self
 
     @suggesting_keywords
@@ -130,12 +159,13 @@ class Preprocessor(torch.nn.Module):
             return self.fit(data, service=service)
         dataset, old = self._open(data), self._pipeline
         self._pipeline = fitting.fit(
-            old.features,
-            old.targets,
+            old.specs["features"],
+            old.specs["labels"],
             dataset,
             _checked(service),
             notes=old.notes,
             earlier=old.fitted,
+            joined=JoinedData(dataset, self.joins, old.fitted.tables),
         )
         self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
         return self
@@ -146,9 +176,49 @@ class Preprocessor(torch.nn.Module):
         batch = reading.transform(pipeline_of(self.fit(dataset)), dataset, training=True)
         return self._placed(batch)
 
-    def forward(self, data: Any, *packed: Tensor) -> Batch:
-        """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned."""
+    def refresh(self, name: str, table: Any) -> Self:
+        """Replaces a side table. Ids and statistics stay. If it fails, nothing changes.
+
+        Other threads may go on calling the preprocessor. Each call sees one table or the other.
+
+        Args:
+            name: The name of the join.
+            table: Anything that ``fit`` takes, with the key and the columns that features read.
+        """
+        old = pipeline_of(self).table(name)
+        new = old.read(dataset := open_table(old.join, table))
+        with _REFRESHING:
+            self._pipeline = variants.with_table(pipeline_of(self), new)
+            self._joins = self._joins | {name: old.join._with_table(table)}
+            self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
+        return self
+
+    def select(self, names: str | Sequence[str]) -> "Preprocessor":
+        """A preprocessor of some of the features, with the same ids and statistics.
+
+        It needs only the columns of those features, and gives only the labels that are named.
+        """
+        pipeline = variants.selected(pipeline_of(self), names)
+        new = Preprocessor(label=pipeline.targets)
+        new._declared, new._infers, new._pipeline = pipeline.features, False, pipeline
+        new._joins = {name: self._joins.get(name, join) for name, join in new.joins.items()}
+        new._device, new._fit_inputs = self._device, self._fit_inputs
+        return new
+
+    def forward(
+        self, data: Any, *packed: Tensor, context: Mapping[str, Any] | None = None
+    ) -> Batch:
+        """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned.
+
+        Args:
+            context: One value for each further column. All the rows share these values, which are
+                processed only once.
+        """
         pipeline = self._pipeline or pipeline_of(self)
+        if context is not None:
+            if is_dynamo_compiling():
+                return self._outside_graph(partial(self.forward, data, context=context))
+            return self._from_raw(pipeline, in_context(data, context, pipeline.packer))
         if type(data) is dict and not is_dynamo_compiling():
             return self._from_raw(pipeline, data)
         if isinstance(data, Tensor):
@@ -228,6 +298,13 @@ class Preprocessor(torch.nn.Module):
         """The spec of each feature, inferred ones included once it is fitted."""
         return dict(self._declared if self._pipeline is None else self._pipeline.features)
 
+    @property
+    def joins(self) -> dict[str, Join]:
+        """The options of each join, by name, without its table."""
+        if self._pipeline is None:
+            return {name: join._with_table(None) for name, join in self._joins.items()}
+        return {name: table.join for name, table in self._pipeline.fitted.tables.items()}
+
     def vocabulary(self, name: str) -> dict[Any, int]:
         """The id of each value of a feature, or the index of each class of a label."""
         found = pipeline_of(self).lowered(name).ids
@@ -253,8 +330,11 @@ class Preprocessor(torch.nn.Module):
         return torch.from_numpy(found.counts_by_id())
 
     def statistics(self, name: str) -> dict[str, Any]:
-        """What the fit found out about a feature, such as its mean or its chosen transform."""
-        return pipeline_of(self).lowered(name).facts()
+        """What the fit found out about a feature, such as its mean, or about a join."""
+        pipeline = pipeline_of(self)
+        if name in pipeline.fitted.tables and name not in (*pipeline.features, *pipeline.labels):
+            return pipeline.join_facts(name)
+        return pipeline.lowered(name).facts()
 
     def save(self, path: FilePath) -> None:
         """Writes one file for ``pdp.load``. If that fails, any file already there stays whole."""
@@ -272,10 +352,12 @@ class Preprocessor(torch.nn.Module):
             new._infers = bool(saved.config["infers"])
             new._exclude = to_excluded(saved.config.get("exclude", ()), new._infers)
         new._pipeline = pipeline
+        new._joins = new.joins
         return new
 
     def extra_repr(self) -> str:
         lines = [f"{name}: {feature!r:.200}" for name, feature in self.features.items()]
+        lines += map(repr, self.joins.values())
         labels = without_weight(self._labels)
         lines += [f"label: {', '.join(labels)}"] * bool(labels)
         lines += [f"weight: {name}" for name in self._labels if name not in labels]

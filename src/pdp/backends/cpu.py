@@ -1,9 +1,11 @@
 """Runs a program in the native interpreter, on a table, on one row or on packed tensors."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ from pdp.program import nodes, steps
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.program.nodes import Call, Node, Result
 from pdp.sources.dataset import Chunk
+from pdp.sources.memory.frames import RowFrame
 
 # A table, one row, or the tensors of the packed layout.
 Rows = Chunk | dict[str, Any] | tuple[Tensor, ...]
@@ -27,6 +30,9 @@ Rows = Chunk | dict[str, Any] | tuple[Tensor, ...]
 Known = Mapping[Call, Sequence[Tensor]]
 
 _MOST_POOLED_BYTES = 1 << 16
+_MOST_CONTEXTS = 64
+# The row of an error in the context, as csrc/program/run.cpp gives it.
+_CONTEXT_ROW = -1
 _run = torch.ops.pdp.run.default
 
 
@@ -38,6 +44,8 @@ def located(error: Exception, rows: Rows | None, subject: str = "") -> Exception
     """Returns the error in the user's terms if it is about a cell, and else the error itself."""
     if (fault := cell_fault(error)) is None:
         return error
+    if fault.row == _CONTEXT_ROW:
+        return CellError(0, fault.problem, fault.subject, "the context", fault.cause)
     place = fault.place or (rows.place(fault.row) if isinstance(rows, Chunk) else "")
     return CellError(fault.row, fault.problem, fault.subject or subject, place, fault.cause)
 
@@ -62,6 +70,8 @@ class Program:
         described = Description(results, blocks, math.inf if exported else _MOST_POOLED_BYTES)
         self._text, self._arrays = described.text, described.constants
         self._tensors, self._shapes = list(map(torch.from_numpy, self._arrays)), described.shapes
+        self._replacements: dict[str, NDArray[Any]] = {}
+        self._in_context: dict[tuple[str, ...], object] = {}
         self._calls = [
             (call, Program(call.argument_results, blocks, exported=exported), _spans(call, blocks))
             for call in described.calls
@@ -81,7 +91,18 @@ class Program:
 
     @cached_property
     def _compiled(self) -> object:
-        return native.compile(self._text, self._arrays)
+        return native.compile(self._text, self._arrays, self._replacements, ())
+
+    def replacing(self, arrays: dict[str, NDArray[Any]]) -> "Program":
+        """The operator's program with other side tables, as ``SideTable.labelled_arrays``."""
+        new = self.of_operator(self._tensors, self._shapes)
+        new._replacements = arrays
+        return new
+
+    @classmethod
+    def types_of(cls, ordered: Sequence[Node]) -> list[int]:
+        """The native flags of the type of each of the nodes of a ``Linear``."""
+        return native.step_types(cls(list(map(nodes.only_checked, ordered)))._compiled)
 
     def __call__(
         self, rows: Rows, positions: Tensor | None = None, known: Known | None = None
@@ -103,9 +124,10 @@ class Program:
                 return _run(self._tensors, [*given, *rows], self._shapes)
             # The C interface carries no buffer sizes, so Arrow has to vouch for them.
             rows.table.validate()
-            return native.run_table(
-                self._compiled, rows.table.__arrow_c_stream__(), given, positions
-            )
+            if rows.context:
+                return self._run_in_context(rows, rows.context, given, positions)
+            stream = rows.table.__arrow_c_stream__()
+            return native.run_table(self._compiled, stream, given, positions, None) or []
         except RuntimeError as error:
             raise located(error, rows) from error.__cause__
         except pa.ArrowInvalid as error:
@@ -115,6 +137,31 @@ class Program:
                 "The outputs of these rows do not fit in memory. Pass fewer rows at a time, as a "
                 "Loader does, or use ids in place of wide dense outputs."
             ) from None
+
+    def _run_in_context(
+        self,
+        rows: Chunk,
+        context: dict[str, Any],
+        given: tuple[Tensor, ...],
+        positions: Tensor | None,
+    ) -> list[Tensor]:
+        if (compiled := self._in_context.get(names := tuple(context))) is None:
+            if len(self._in_context) >= _MOST_CONTEXTS:
+                self._in_context.clear()
+            compiled = native.compile(self._text, self._arrays, self._replacements, names)
+            self._in_context[names] = compiled
+        run, table = native.run_table, rows.table
+        found = run(compiled, table.__arrow_c_stream__(), given, positions, context)
+        if found is None:
+            read = [name for name in names if name in self._names]
+            shared = RowFrame([context]).table(read).__arrow_c_stream__()
+            found = run(compiled, table.__arrow_c_stream__(), given, positions, shared)
+        return found or []
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """The columns that it reads."""
+        return {unquote_to_bytes(n).decode() for n in re.findall(rb" name=(\S*)", self._text)}
 
     def _given(self, rows: Rows, positions: Tensor | None, known: Known) -> tuple[Tensor, ...]:
         given: list[Tensor] = []

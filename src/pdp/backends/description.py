@@ -118,6 +118,8 @@ class Description:
             call, step = options.pop("call"), "read"
             options["tensor"] += self._places[call][0]
             options |= {"given": True, "subject": call.subject}
+        elif "column" in options:
+            options["subject"] = options.pop("column").subject
         words = [f"{name}={self._spelled(value)}" for name, value in options.items()]
         return " ".join([step, *[f"in={','.join(map(str, inputs))}"] * bool(inputs), *words])
 

@@ -32,6 +32,7 @@ class Packer:
 
     Attributes:
         blocks: The packed layout.
+        names: The names of all columns.
         required: The columns that the data must have.
     """
 
@@ -43,6 +44,7 @@ class Packer:
         numbers = {column.name for column in scalars if not column.verbatim}
         names = {c.name: c.name if c.name in numbers else Verbatim(c.name) for c in self._columns}
         needed = {column.name for column in self._columns if not column.optional}
+        self.names = frozenset(names)
         self.required = [name for name in names.values() if name in needed]
         self._optional = [name for name in names.values() if name not in needed]
 

@@ -7,9 +7,8 @@ from pdp.sources.dataset import Chunk
 
 
 def slice_chunk(chunk: Chunk, start: int, rows: int) -> Chunk:
-    return _Slice(
-        chunk.table.slice(start, rows), chunk.origin, chunk.first_row + start, chunk, start
-    )
+    table, first_row = chunk.table.slice(start, rows), chunk.first_row + start
+    return _Slice(table, chunk.origin, first_row, chunk, start, context=chunk.context)
 
 
 @dataclass(frozen=True)

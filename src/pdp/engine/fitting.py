@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from pdp.analyzers.base import Analyzer, merged
 from pdp.backends.cpu import Program, located
 from pdp.backends.packing import Packer
+from pdp.engine.joining import JoinedData, join_warnings
 from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.errors import DataError, OptionError, warn
@@ -141,13 +142,16 @@ def fit(
     *,
     notes: Mapping[str, str] = {},
     earlier: Fitted | None = None,
+    joined: JoinedData | None = None,
 ) -> Pipeline:
     """Returns a new pipeline, which continues an earlier fit if it is given one."""
     earlier = earlier or Fitted()
-    fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved))
+    joined = joined or JoinedData(dataset, {})
+    tables, labels = dict(joined.tables), joined.settled(labels)
+    fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved), tables, earlier.selected)
     with safe_after_fork():
         # All columns are read at first, so that an absent one fails the fit and not a later call.
-        drafted = draft(features, labels, fitted)
+        joined.fetch(drafted := draft(features, labels, fitted))
         columns = Packer([*drafted.labelled_blocks(), *drafted.fit_only]).columns(dataset)
         with closing(_with_rows(dataset, columns)) as chunks:  # type: ignore[type-var]
             first = next(chunks)
@@ -163,7 +167,9 @@ def fit(
             # The first pass goes on from the chunk that is already read.
             unread: Iterable[Chunk] | None = chain([first], chunks)
             del first
-            while (lowering := lower()).pending:
+            while (fetched := joined.fetch(lowering := lower())) or lowering.pending:
+                if fetched:
+                    continue
                 job = FitPass(lowering.pending, columns)
                 if service is not None:
                     summary = service._scan(dataset, job)
@@ -182,6 +188,6 @@ def fit(
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None
-    for message in lowering.warnings:
+    for message in (*lowering.warnings, *join_warnings(lowering)):
         warn(message)
     return pipeline

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pdp.errors import OptionError
 from pdp.expressions.formula import raw_names
 from pdp.features.label import without_weight
-from pdp.features.scope import Lowering
+from pdp.features.scope import JOIN_KEYS, Lowering
 from pdp.program.linear import Linear
 from pdp.program.nodes import Node
 
@@ -16,7 +16,7 @@ def _own_row_columns(nodes: Iterable[Node]) -> Iterator[str]:
     for node in nodes:
         linear.number(node)
     for node in linear.nodes:
-        if node.step == "read" and "column" in node.options:
+        if node.step in ("read", "take") and "column" in node.options:
             yield node.options["column"].name
         elif node.step == "returned" and not (call := node.options["call"]).reads_other_rows:
             yield from _own_row_columns(own for _, group in call.arguments for own in group)
@@ -35,7 +35,8 @@ def refuse_label_as_feature(lowering: Lowering) -> None:
             readers |= dict.fromkeys(raw_names(feature.column or name), name)
     for name in labels:
         blocks = lowering.packed.get(("labels", name), ())
-        own = [column.name for _, block in blocks for column in block.columns]
+        own = [c.name for at, block in blocks if at.group != JOIN_KEYS for c in block.columns]
+        own += lowering.joined.get(("labels", name), ())
         if own and all(column in readers for column in own):
             raise OptionError(
                 f"Feature {readers[own[0]]!r} reads {own[0]!r}, which is the label, so a model "

@@ -1,6 +1,7 @@
 """Fitted features, and the programs that they lower to."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +15,11 @@ from pdp.errors import OptionError, suggest
 from pdp.features.base import Feature
 from pdp.features.label import Label, without_weight
 from pdp.features.scope import Fitted, Lowered, Lowering
-from pdp.program.layout import Form
-from pdp.program.linear import calls_of
+from pdp.joins.precomputing import precomputed
+from pdp.joins.table import SideTable
+from pdp.program.layout import Form, PackedBlock
+from pdp.program.linear import blocks_of, calls_of
+from pdp.program.nodes import Node
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.tensors.batch import Batch
@@ -32,6 +36,7 @@ class Pipeline:
         lowering: One in which every feature and label got to its end.
 
     Attributes:
+        specs: By section, all specs, even those that ``select`` has left out.
         features: The specs, by name, in the declared order.
         labels: The labels, with their tasks decided.
         targets: The labels and any weight, each of which is read only from data that has it.
@@ -46,20 +51,30 @@ class Pipeline:
     def __init__(
         self, lowering: Lowering, notes: Mapping[str, str] = {}, fitted_on: str | None = None
     ) -> None:
-        self.features: dict[str, Feature] = dict(lowering.specs["features"])
-        self.targets: dict[str, Label] = dict(lowering.specs["labels"])
-        self.labels = without_weight(self.targets)
+        self.specs = {section: dict(specs) for section, specs in lowering.specs.items()}
         self.fitted, self.notes, self.fitted_on = lowering.fitted, dict(notes), fitted_on
-        self.lowered_features = lowering.lowered["features"]
-        self._lowered_targets = lowering.lowered["labels"]
+        self.lowered_features, self._lowered_targets = (
+            {n: own[n] for n in self.fitted.selected.names if n in own}
+            if self.fitted.selected
+            else own
+            for own in lowering.lowered.values()
+        )
+        features, labels = self.specs.values()
+        self.features: dict[str, Feature] = {n: features[n] for n in self.lowered_features}
+        self.targets: dict[str, Label] = {name: labels[name] for name in self._lowered_targets}
+        self.labels = without_weight(self.targets)
         self.lowered_labels = {name: self._lowered_targets[name] for name in self.labels}
         self.schema = Schema(
             (own.output for own in self.lowered_features.values()),
             (own.output for own in self.lowered_labels.values()),
         )
-        self.packer = Packer(lowering.blocks("features"))
-        self.unlabelled = self.compiled({})
         nodes = [node for feature in self.lowered_features.values() for node in feature.nodes]
+        blocks = lowering.blocks("features")
+        self.packer = Packer(_read_by(nodes, blocks) if self.fitted.selected else blocks)
+        self._matches = {name: found.known for name, found in lowering.matches.items()}
+        of_targets = [node for own in self._lowered_targets.values() for node in own.nodes]
+        self._quicker = precomputed(lowering.joining, [*nodes, *of_targets])
+        self.unlabelled = self.compiled({})
         self.windows = [call for call in calls_of(nodes) if call.reads_other_rows]
         self.uses_positions = any(block.form == Form.POSITION for block in self.packer.blocks)
         self._target_packers = {
@@ -76,18 +91,30 @@ class Pipeline:
         self._packers: dict[tuple[str, ...], Packer] = {(): self.packer}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _lowered_again, (
-            self.features,
-            self.targets,
-            self.fitted,
-            self.notes,
-            self.fitted_on,
-        )
+        return _lowered_again, (*self.specs.values(), self.fitted, self.notes, self.fitted_on)
 
     def compiled(self, labels: Mapping[str, Lowered], *, exported: bool = False) -> BatchProgram:
-        return BatchProgram(
-            self.schema, self.lowered_features, labels, self.packer.blocks, exported=exported
-        )
+        """An exported program reads its side tables' own columns, so that they can be replaced."""
+        features = self.lowered_features
+        if self.fitted.tables and not exported:
+            features, labels = (
+                {
+                    n: replace(it, nodes=[self._quicker[x] for x in it.nodes])
+                    for n, it in own.items()
+                }
+                for own in (features, labels)
+            )
+        return BatchProgram(self.schema, features, labels, self.packer.blocks, exported=exported)
+
+    def table(self, name: str) -> SideTable:
+        if not isinstance(name, str) or name not in self.fitted.tables:
+            raise OptionError(f"There is no join {name!r:.80}. {suggest(name, self.fitted.tables)}")
+        return self.fitted.tables[name]
+
+    def join_facts(self, name: str) -> dict[str, Any]:
+        """The size of a side table, and how many of the fitted keys had a match."""
+        rows, found = self.table(name).rows, self._matches.get(name)
+        return {"rows": rows} | ({**found.state(), "match_rate": found.rate} if found else {})
 
     @property
     def reads_other_rows(self) -> bool:
@@ -144,6 +171,16 @@ class Pipeline:
         """The same for a chunk of the columns that ``columns()`` named, or else of these."""
         names = chunk.table.column_names if columns is None else columns
         return self.run(chunk, self.targets_in(names.__contains__), positions, known)
+
+
+def _read_by(nodes: Sequence[Node], blocks: Sequence[PackedBlock]) -> list[PackedBlock]:
+    """The blocks without the columns that these nodes do not read."""
+    read = set(blocks_of(nodes))
+    kept = (
+        PackedBlock(b.form, tuple(c for c in b.columns if PackedBlock(b.form, (c,)) in read))
+        for b in blocks
+    )
+    return [new for old, new in zip(blocks, kept, strict=True) if new.columns or old in read]
 
 
 def _remembered(cache: dict[tuple[str, ...], T], targets: tuple[str, ...], value: T) -> T:

@@ -38,7 +38,7 @@ def replayed(dataset: Dataset) -> Dataset:
 def whole_chunk(dataset: Dataset, columns: list[str]) -> Chunk:
     """All rows at once."""
     if isinstance(dataset, Frame):
-        return Chunk(dataset.table(columns))
+        return Chunk(dataset.table(columns), context=dataset.context)
     chunks = list(dataset.chunks(columns))
     if not chunks:
         return Chunk(pa.table({name: pa.nulls(0) for name in columns}))
@@ -85,7 +85,7 @@ def transform(pipeline: Pipeline, data: Any, *, training: bool = False) -> Batch
     dataset = open_rows(data, pipeline.packer)
     if isinstance(dataset, Frame) and not training:
         columns = pipeline.columns(dataset)
-        return pipeline.transform(Chunk(dataset.table(columns)), None, columns)
+        return pipeline.transform(whole_chunk(dataset, columns), None, columns)
     rows = dataset.kept_rows() if isinstance(dataset, Replayed) else None
     with safe_after_fork():
         return concatenate(batches(pipeline, dataset, training=training), rows)
@@ -122,7 +122,8 @@ class _Joined(Chunk):
                 lists = any(map(pa.types.is_nested, kinds))
                 text = pa.large_list(pa.large_string()) if lists else pa.large_string()
                 tables = [t.set_column(index, name, t.column(index).cast(text)) for t in tables]
-        return cls(pa.concat_tables(tables, promote_options="default"), parts=tuple(chunks))
+        table = pa.concat_tables(tables, promote_options="default")
+        return cls(table, parts=tuple(chunks), context=chunks[0].context)
 
     def place(self, row: int) -> str:
         for part in self.parts:

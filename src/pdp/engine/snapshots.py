@@ -15,9 +15,10 @@ from pdp.features.base import Feature
 from pdp.features.custom import CustomFeature
 from pdp.features.kinds import same_spec, to_dict, to_feature
 from pdp.features.label import label_spec, to_labels
-from pdp.features.scope import Fitted, Lowering
+from pdp.features.scope import Fitted, Lowering, Selection
 from pdp.file_format import version1
 from pdp.file_format.state import State
+from pdp.joins.table import SideTable
 from pdp.ops.threads import run_in_parallel, safe_after_fork
 
 
@@ -25,7 +26,9 @@ def snapshot(pipeline: Pipeline) -> dict[str, Tensor]:
     """Returns the tensor ``spec``, and each fitted array as ``features/NAME/ANALYSIS/ENTRY``."""
     facts: dict[str, dict[str, Any]] = {}
     tensors = {}
-    for key, found in sorted((pipeline.fitted.results | pipeline.fitted.decisions).items()):
+    fitted = pipeline.fitted
+    tables = {_table_key(name): table for name, table in fitted.tables.items()}
+    for key, found in sorted((fitted.results | fitted.decisions | tables).items()):
         facts[key] = {}
         for name, value in sorted(found.state().items()):
             if isinstance(value, np.ndarray):
@@ -34,13 +37,19 @@ def snapshot(pipeline: Pipeline) -> dict[str, Tensor]:
                 facts[key][name] = value
     spec = {
         "format_version": file_format.FORMAT_VERSION,
-        "features": {name: to_dict(feature) for name, feature in pipeline.features.items()},
-        "labels": {name: label_spec(own) for name, own in pipeline.targets.items()},
+        "features": {name: to_dict(own) for name, own in pipeline.specs["features"].items()},
+        "labels": {name: label_spec(own) for name, own in pipeline.specs["labels"].items()},
         "notes": pipeline.notes,
         "fitted_on": pipeline.fitted_on,
         "facts": facts,
     }
+    spec |= {"joins": list(fitted.tables)} if tables else {}
+    spec |= {"selected": fitted.selected._asdict()} if fitted.selected else {}
     return {"spec": file_format.json_tensor(spec), **tensors}
+
+
+def _table_key(join: str) -> str:
+    return f"joins/{join}/table"
 
 
 def fingerprint(pipeline: Pipeline) -> str:
@@ -77,8 +86,16 @@ def restored(
                 key, _, entry = name.rpartition("/")
                 entries.get(key, {})[entry] = tensor.contiguous().numpy()
         saved = {key: State(own, f"{key}/") for key, own in entries.items()}
-        lowering = Lowering(features, labels, Fitted(), saved=saved)
-        for key in lowering.lacking:
+        fitted = Fitted()
+        for name in spec.value("joins", list) if "joins" in spec else ():
+            fitted.tables[name] = SideTable.restored(saved[_table_key(name)])
+            spec.require(fitted.tables[name].join.name == name, "joins")
+        if "selected" in spec:
+            fitted.selected = Selection(
+                **{k: tuple(v) for k, v in spec.value("selected", dict).items()}
+            )
+        lowering = Lowering(features, labels, fitted, saved=saved)
+        for key in (*lowering.lacking, *map(_table_key, lowering.joining.lacking())):
             raise SavedFileError(f"its entry {key!r} is missing")
         run_in_parallel([check for state in saved.values() for check in state.slow_checks])
         return Pipeline(lowering, spec.value("notes", dict), spec.value("fitted_on", str | None))

@@ -7,6 +7,7 @@ result raises ``Pending``. So a fit takes as many passes as its analyses are dee
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
@@ -19,6 +20,9 @@ from pdp.errors import OptionError
 from pdp.expressions.fields import field_of
 from pdp.expressions.formula import Formula
 from pdp.file_format.state import State
+from pdp.joins.lowering import Joining
+from pdp.joins.matches import CountMatches
+from pdp.joins.table import SideTable
 from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
 from pdp.program.linear import awaited
@@ -29,6 +33,8 @@ T = TypeVar("T")
 
 # Ends the name of a result that is dropped at the end of the fit.
 TEMPORARY = " (temporary)"
+# The group of the packed layout that holds the keys of joins.
+JOIN_KEYS = "join"
 
 
 class Pending(Exception):
@@ -89,6 +95,18 @@ class Place(NamedTuple):
     served: bool = True
 
 
+class Selection(NamedTuple):
+    """What ``select`` has chosen.
+
+    Attributes:
+        names: The features and labels to put out.
+        needed: Those and all that they draw on, as "features/price", in the order of lowering.
+    """
+
+    names: tuple[str, ...]
+    needed: tuple[str, ...]
+
+
 @dataclass
 class Fitted:
     """All that a fit has found, by names such as ``features/price/moments``.
@@ -97,11 +115,15 @@ class Fitted:
         results: What every fit works out again, ``partial_fit`` too.
         decisions: What the first fit settles for good.
         unsaved: What is pickled but never saved, such as a user's function.
+        tables: The side tables, in the order of their joins.
+        selected: What to lower, if that is not everything.
     """
 
     results: dict[str, Any] = field(default_factory=dict)
     decisions: dict[str, State] = field(default_factory=dict)
     unsaved: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, SideTable] = field(default_factory=dict)
+    selected: Selection | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +158,10 @@ class Lowering:
         pending: The analyzers of the next pass, by name. Several that share a name merge.
         fit_only: The columns that only the fit reads, such as those of an aggregate.
         warnings: What to tell the user if this is the last attempt of a fit.
+        matches: How many rows each join that is read has found.
+        joined: The joined columns that each feature and label reads.
+        asked: The names of all that has been asked of ``fitted``.
+        needs: For each feature and label, as "features/price", the others that it draws on.
     """
 
     def __init__(
@@ -159,12 +185,23 @@ class Lowering:
         self.has_expressions, self.postponed = False, set[str]()
         self._shared: dict[Hashable, Any] = {}
         self._under_way: list[str] = []
-        for section, specs in self.specs.items():
-            for name in specs:
-                try:
-                    self.lowered[section][name] = self.lower(section, name)
-                except Pending as pending:
-                    self.lacking.append(str(pending))
+        self.joining, self.asked = Joining(dict(fitted.tables)), list[str]()
+        self.joined: dict[tuple[str, str], list[str]] = {}
+        self.needs: dict[str, set[str]] = {}
+        self._makers: dict[Hashable, str] = {}
+        everything = [f"{section}/{name}" for section, own in self.specs.items() for name in own]
+        for own in fitted.selected.needed if fitted.selected else everything:
+            section, _, name = own.partition("/")
+            try:
+                self.lowered[section][name] = self.lower(section, name)
+            except Pending as pending:
+                self.lacking.append(str(pending))
+        self.matches = {
+            name: Scope(self, "joins", name).analyze(
+                "matches", CountMatches(ids, fitted.tables[name].many)
+            )
+            for name, ids in self.joining.matches.items()
+        }
         # Analyzers that share a name must all be in one pass.
         for key in self.postponed:
             self.pending.pop(key, None)
@@ -180,10 +217,16 @@ class Lowering:
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._shared:
+            asked = len(self.asked)
             try:
                 self._shared[key] = make()
             except Pending as pending:
                 self._shared[key] = pending
+            # What was fitted for it lies under the name of the first feature to ask.
+            if len(self.asked) > asked:
+                self._makers[key] = self._under_way[-1]
+        if key in self._makers:
+            self.needs[self._under_way[-1]].add(self._makers[key])
         if isinstance(self._shared[key], Pending):
             raise self._shared[key]
         return self._shared[key]
@@ -197,6 +240,9 @@ class Lowering:
             raise OptionError(
                 f"Features read each other in a cycle: {cycle}. Read a column instead."
             )
+        self.needs.setdefault(own, set())
+        for reader in self._under_way[-1:]:
+            self.needs[reader].add(own)
         self._under_way.append(own)
         try:
             spec: Lowerable = self.specs[section][name]
@@ -257,7 +303,12 @@ class Scope:
         return replace(own, name=name or own.name, **options)
 
     def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008
-        """Lists columns in the packed layout."""
+        """Lists columns in the packed layout, other than those of side tables."""
+        kept = [column for column in columns if not self._lowering.joining.find(column.name)]
+        if kept or not columns:
+            self._pack(form, kept, place)
+
+    def _pack(self, form: Form, columns: Sequence[Column], place: Place) -> None:
         if not place.served:
             self._lowering.fit_only.append(PackedBlock(form, tuple(columns)))
             return
@@ -271,7 +322,16 @@ class Scope:
             self._lowering.has_expressions = True
             spec = self._lowering.specs[self._section][self.name]
             return spec._derived(self, form, column, place)
-        self.pack(form, [column], place)
+        read_key = partial(self._read_key, place.served)
+        if joined := self._lowering.joining.read(form, column, read_key):
+            own = self._lowering.joined.setdefault((self._section, self.name), [])
+            own += [column.name] * place.served
+            return joined
+        self._pack(form, [column], place)
+        return steps.read(form, column)
+
+    def _read_key(self, served: bool, form: Form, column: Column, join: str) -> Node:
+        self._pack(form, [column], Place(JOIN_KEYS, join, once=True, served=served))
         return steps.read(form, column)
 
     def field(self, column: str) -> pa.Field | None:
@@ -279,6 +339,8 @@ class Scope:
         types = self._lowering.types
         if types is not None and isinstance(column, Formula):
             return field_of(column.term, self.field)  # type: ignore[arg-type]
+        if types is not None and self._lowering.joining.find(column):
+            return self._lowering.joining.field(column)
         return None if types is None else types.field(column)
 
     def field_of(self, node: Node) -> pa.Field | None:
@@ -305,7 +367,8 @@ class Scope:
         return self._lowering.once(key, make)
 
     def _key(self, name: str) -> str:
-        return f"{self._section}/{self.name}/{name}"
+        self._lowering.asked.append(key := f"{self._section}/{self.name}/{name}")
+        return key
 
     def analyze(self, name: str, analyzer: Analyzer[T], *, saved: bool = True) -> Analysis[T]:
         """Asks for a reduction over all training rows. Ask for all before taking any result.

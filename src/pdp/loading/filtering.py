@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pdp.errors import DataError, OptionError
-from pdp.loading.raw import Indices, plain, span
+from pdp.loading.raw import Indices, span
+from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk, Dataset, is_untyped
 
 Condition: TypeAlias = pc.Expression | Callable[[pa.Table], Any]

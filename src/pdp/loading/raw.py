@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdp.loading.picking import PART
+from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk
 from pdp.sources.memory.frames import serialized
 
@@ -132,28 +133,3 @@ def gather(parts: Sequence[RawRows], picks: Indices) -> tuple[list[RawRows], Ind
 def span(chunk: Chunk) -> str:
     """Names all rows of a chunk in a message."""
     return f"the {len(chunk.table):,} rows from {chunk.place(0)}"
-
-
-def plain(table: pa.Table, *, decode: bool) -> pa.Table:
-    """Casts string views, which few Arrow functions accept. Optionally decodes dictionaries."""
-    for at, column in enumerate(table.schema):
-        kind = _plain_type(column.type)
-        if kind != column.type and (decode or not pa.types.is_dictionary(column.type)):
-            table = table.set_column(at, column.with_type(kind), _cast(table.column(at), kind))
-    return table
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = _plain_type(kind.value_type)
-        return kind if item == kind.value_type else pa.large_list(kind.value_field.with_type(item))
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return views[kind] if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind) else kind
-
-
-def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(pa.dictionary(column.type.index_type, kind))
-    return column.cast(kind)

@@ -3,8 +3,27 @@ from typing import Any
 
 from torch import Tensor
 
-def compile(description: bytes, constants: tuple[Any, ...], /) -> object:
-    """Compiles a program, which keeps its constants alive. They support the buffer protocol."""
+def compile(
+    description: bytes,
+    constants: tuple[Any, ...],
+    replacements: dict[str, Any],
+    context: tuple[str, ...],
+    /,
+) -> object:
+    """Compiles a program, which keeps its arrays alive. They support the buffer protocol.
+
+    ``replacements`` stand in for the arrays of side tables, and ``context`` names the columns
+    that have one value for all rows.
+    """
+
+def step_types(program: object, /) -> list[int]:
+    """Returns the flags of each step's ``Type``, as csrc/program/column.h has them."""
+
+def hold_replacements(replacements: dict[str, Any], /) -> object: ...
+def call_replacing(
+    held: object, function: Callable[..., Any], arguments: tuple[Any, ...], /
+) -> Any:
+    """Calls a function, within which the operator ``pdp::run`` reads the held replacements."""
 
 def run_row(
     program: object, row: dict[str, Any], given: tuple[Tensor, ...], /
@@ -12,9 +31,17 @@ def run_row(
     """Returns None if the row lacks a column or has a value that only Arrow can convert."""
 
 def run_table(
-    program: object, stream: object, given: tuple[Tensor, ...], positions: Tensor | None, /
-) -> list[Tensor]:
-    """Runs a program on the capsule of a validated Arrow stream."""
+    program: object,
+    stream: object,
+    given: tuple[Tensor, ...],
+    positions: Tensor | None,
+    context: object,
+    /,
+) -> list[Tensor] | None:
+    """Runs a program on the capsule of a validated Arrow stream.
+
+    The context is None, a stream of one row, or a dict, which gives None as in ``run_row``.
+    """
 
 def run_tasks(count: int, task: Callable[[int], None], /) -> None:
     """Calls a function that never raises with each index, on the library's threads."""

@@ -33,7 +33,7 @@ class Node:
     def subject(self) -> str:
         """What an error calls the raw column that it comes from."""
         if self.inputs and "column" not in self.options:
-            return self.inputs[0].subject
+            return self.options.get("subject") or self.inputs[0].subject
         origin = self.options.get("column") or self.options.get("call")
         return origin.subject if origin else ""
 
@@ -103,6 +103,11 @@ def lists(nodes: Sequence[Node], *parts: str) -> list[Result]:
         counts if p == "counts" else Result(ResultLayout.RAGGED, dtypes[p], nodes, (), p)
         for p in parts
     ]
+
+
+def integers(node: Node, is_list: bool) -> list[Result]:
+    """A node's integers as one flat tensor and, if they are lists, their counts."""
+    return lists([node], "integers", "counts") if is_list else [rows([node], torch.int64, ())]
 
 
 def packed(form: Form, nodes: Sequence[Node]) -> list[Result]:

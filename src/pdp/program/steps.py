@@ -6,7 +6,7 @@ item of a list. Options that are None are left out of a node.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -162,6 +162,17 @@ def gather(table: NDArray[Any], ids: Node, slots: Node | None = None) -> Node:
     if table.dtype == np.float64:
         return _node("gather", *inputs, reals=table, slots=count)
     return _node("gather", *inputs, floats=table, slots=count, width=table.shape[-1])
+
+
+def take(ids: Node, arrays: Mapping[str, Any], **options: Any) -> Node:
+    """A column of a side table at the row of each id. Missing and unknown ids take row 0.
+
+    ``arrays`` has the column's ``reals``, ``integers``, or ``bytes`` and ``byte_offsets``, in which
+    the end of a missing cell has its bits flipped. A column of lists has ``item_offsets`` too.
+    Reals and integers may lie in records of so many ``fields``, at ``reals_field`` and
+    ``integers_field``. The options are ``column`` or ``subject``, for messages, and ``table``.
+    """
+    return _node("take", ids, **arrays, **options)
 
 
 def fold(positions: Node, folds: int, seed: int, given: Node | None = None) -> Node:

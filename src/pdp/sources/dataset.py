@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -58,11 +59,13 @@ class Chunk:
         table: The rows.
         origin: The file's path, or None for data in memory.
         first_row: The index of the first row within its file or frame, from 0.
+        context: One value for each further column, which all the rows share.
     """
 
     table: pa.Table
     origin: str | None = None
     first_row: int = 0
+    context: dict[str, Any] | None = field(default=None, kw_only=True)
 
     def place(self, row: int) -> str:
         """Names a row of this chunk in a message."""
@@ -94,7 +97,13 @@ class Split(ABC):
 
 
 class Dataset(ABC):
-    """Files or a frame, readable any number of times in the same order."""
+    """Files or a frame, readable any number of times in the same order.
+
+    Attributes:
+        context: That of its chunks.
+    """
+
+    context: dict[str, Any] | None = None
 
     @property
     @abstractmethod
