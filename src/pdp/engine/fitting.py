@@ -186,6 +186,7 @@ def fit(
             )
         refuse_label_as_feature(lowering)
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
+        fitted.tables = {n: tables[n].holding(own) for n, own in lowering.joined_parts().items()}
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None
     for message in (*lowering.warnings, *join_warnings(lowering)):

@@ -45,6 +45,7 @@ class JoinedData(Dataset):
         self.sources: dict[str, Dataset] = {}
         self.matches: dict[str, Matches] = {}
         self._joining = Joining({})
+        self._read: dict[str, list[Chunk]] = {}
         for name, join in joins.items():
             if join.table is None and name in held:
                 self.tables[name] = held[name]
@@ -138,11 +139,20 @@ class JoinedData(Dataset):
         """Adds to a fit what a lowering lacked of its tables. Returns whether it lacked any."""
         joining, tables = lowering.joining, lowering.fitted.tables
         self._refuse_twins(joining.names)
-        lacking = [name for name in tables if name in joining.lacking() or not tables[name].rows]
-        for name in lacking:
-            parts = {**tables[name].columns, **joining.parts.get(name, {})}
-            tables[name] = tables[name].read(self._source(tables[name]), parts)
-        return bool(lacking)
+        before = dict(tables)
+        for name, parts in lowering.joined_parts().items():
+            table = tables[name]
+            columns = table.to_read([*table.columns, *joining.parts.get(name, ())])
+            if set(columns) <= set(table.types.names) and set(parts) <= set(table.columns):
+                continue
+            source, held = self._source(table), table.columns
+            with naming(table.join):
+                if not set(columns) <= set(table.types.names) or name not in self._read:
+                    # A query may order its rows anew at each run, so nothing is kept.
+                    self._read[name], held = list(source.chunks(columns)), {}
+                new, _ = table.filled(self._read[name], [p for p in parts if p not in held])
+            tables[name] = replace(new, columns={**held, **new.columns})
+        return tables != before
 
 
 def _holds_lists(dataset: Dataset, name: str) -> bool:

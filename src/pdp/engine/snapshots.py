@@ -95,7 +95,9 @@ def restored(
                 **{k: tuple(v) for k, v in spec.value("selected", dict).items()}
             )
         lowering = Lowering(features, labels, fitted, saved=saved)
-        for key in (*lowering.lacking, *map(_table_key, lowering.joining.lacking())):
+        for key in lowering.lacking:
             raise SavedFileError(f"its entry {key!r} is missing")
+        for name, parts in lowering.joined_parts().items():
+            saved[_table_key(name)].require(set(parts) <= set(fitted.tables[name].columns), "parts")
         run_in_parallel([check for state in saved.values() for check in state.slow_checks])
         return Pipeline(lowering, spec.value("notes", dict), spec.value("fitted_on", str | None))

@@ -53,12 +53,8 @@ def selected(old: Pipeline, names: str | Iterable[str]) -> Pipeline:
             {key: value for key, value in found.items() if key in asked}
             for found in (whole.results, whole.decisions, whole.unsaved)
         )
-        parts = used.joining.parts
-        tables = {
-            name: replace(table, columns={part: table.columns[part] for part in parts[name]})
-            for name, table in whole.tables.items()
-            if name in parts
-        }
+        parts = used.joined_parts()
+        tables = {n: own.holding(parts[n]) for n, own in whole.tables.items() if n in used.matches}
         fitted = replace(
             whole, results=results, decisions=decisions, unsaved=unsaved, tables=tables
         )

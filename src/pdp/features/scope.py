@@ -22,7 +22,7 @@ from pdp.expressions.formula import Formula
 from pdp.file_format.state import State
 from pdp.joins.lowering import Joining
 from pdp.joins.matches import CountMatches
-from pdp.joins.table import SideTable
+from pdp.joins.table import Part, SideTable
 from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
 from pdp.program.linear import awaited
@@ -161,6 +161,7 @@ class Lowering:
         matches: How many rows each join that is read has found.
         joined: The joined columns that each feature and label reads.
         asked: The names of all that has been asked of ``fitted``.
+        analyzed: The nodes of all analyses, even of those whose results are known.
         needs: For each feature and label, as "features/price", the others that it draws on.
     """
 
@@ -188,6 +189,7 @@ class Lowering:
         self.joining, self.asked = Joining(dict(fitted.tables)), list[str]()
         self.joined: dict[tuple[str, str], list[str]] = {}
         self.needs: dict[str, set[str]] = {}
+        self.analyzed: list[Node] = []
         self._makers: dict[Hashable, str] = {}
         everything = [f"{section}/{name}" for section, own in self.specs.items() for name in own]
         for own in fitted.selected.needed if fitted.selected else everything:
@@ -205,6 +207,11 @@ class Lowering:
         # Analyzers that share a name must all be in one pass.
         for key in self.postponed:
             self.pending.pop(key, None)
+
+    def joined_parts(self) -> dict[str, list[Part]]:
+        """For each side table, the columns that the features or their fit depend on."""
+        lowered = (own for section in self.lowered.values() for own in section.values())
+        return self.joining.used_by([*(n for own in lowered for n in own.nodes), *self.analyzed])
 
     def awaited(self, nodes: Sequence[Node]) -> str | None:
         """What an expression within these nodes waits for, if anything."""
@@ -377,6 +384,7 @@ class Scope:
         """
         lowering, key = self._lowering, self._key(name if saved else name + TEMPORARY)
         results = lowering.fitted.results
+        lowering.analyzed += [node for own in analyzer.results for node in own.nodes]
         if key not in results and key in (lowering.saved or ()):
             results[key] = analyzer.restore((lowering.saved or {})[key])
         if key not in results:

@@ -1,6 +1,6 @@
 """The nodes that read joined columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from pdp.joins.columns import addressable, missing_row
 from pdp.joins.table import Part, SideTable
 from pdp.program import steps
 from pdp.program.layout import Column, Form
+from pdp.program.linear import reached
 from pdp.program.nodes import Node
 from pdp.sources.names import fold
 
@@ -27,7 +28,7 @@ class Joining:
 
     Attributes:
         tables: The side tables by name, in the order of their joins.
-        parts: The columns that have been read of each table.
+        parts: The columns that have been read of each table, some perhaps only on trial.
         matches: For each table that has been read, the id of each row's match.
         names: The joined columns that have been read, under the names that features gave.
     """
@@ -37,6 +38,7 @@ class Joining:
         self.parts: dict[str, dict[Part, None]] = {}
         self.matches: dict[str, Node] = {}
         self.names: dict[str, str] = {}
+        self._takes: dict[Node, tuple[str, Part]] = {}
         self._owners: dict[str, list[tuple[str, SideTable, str]]] = {}
         for table in tables.values():
             for name, own in table.names.items():
@@ -58,9 +60,11 @@ class Joining:
             )
         return found[0][1:] if found else None
 
-    def lacking(self) -> list[str]:
-        """The tables that do not hold all that has been read of them."""
-        return [n for n, parts in self.parts.items() if parts.keys() - self.tables[n].columns]
+    def used_by(self, nodes: Sequence[Node]) -> dict[str, list[Part]]:
+        """For each table, the columns that these nodes depend on."""
+        found = reached(nodes) if self._takes else ()
+        used = dict.fromkeys(self._takes[node] for node in found if node.step == "take")
+        return {name: [part for own, part in used if own == name] for name in self.tables}
 
     def field(self, name: str) -> pa.Field | None:
         """Returns the type of a joined column, once its table holds it."""
@@ -88,9 +92,10 @@ class Joining:
         ids, part = self.match(table, read_key), Part(form, held)
         self.parts.setdefault(table.join.name, {})[part] = None
         self.names[column.name] = table.join.name
-        if part not in table.columns:
-            return steps.take(ids, addressable(missing_row(form)), column=column)
-        return steps.take(ids, table.columns[part], column=column, table=table.label(part))
+        arrays = table.columns.get(part) or addressable(missing_row(form))
+        node = steps.take(ids, arrays, column=column, table=table.label(part))
+        self._takes[node] = table.join.name, part
+        return node
 
     def match(self, table: SideTable, read_key: ReadKey) -> Node:
         """Returns the id of each row's match in a table."""

@@ -1,6 +1,7 @@
 """A side table as a preprocessor holds it: an index of its keys, and the columns that are read."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
@@ -111,7 +112,7 @@ class SideTable:
 
     def label(self, part: Part | None = None) -> str:
         """What a program calls the index or a column, so that an export's can be replaced."""
-        return f"{self.join.name}/{'index' if part is None else list(self.columns).index(part)}"
+        return f"{self.join.name}/{json.dumps(list(part.to_dict().values())) if part else 'index'}"
 
     def labelled_arrays(self) -> Arrays:
         groups = {None: self.index, **self.columns}
@@ -121,13 +122,21 @@ class SideTable:
             for name, array in arrays.items()
         }
 
-    def read(self, dataset: Dataset, parts: Collection[Part] | None = None) -> "SideTable":
-        """Returns the table with a dataset's rows. By default it holds the same columns."""
-        parts = list(self.columns if parts is None else parts)
-        blocks = [PackedBlock(form, (column,)) for form, column in (*self._key_parts, *parts)]
-        columns = Packer(blocks).required
+    def holding(self, parts: Iterable[Part]) -> "SideTable":
+        """Returns the table with only these of its columns."""
+        return replace(self, columns={part: self.columns[part] for part in parts})
+
+    def to_read(self, parts: Iterable[Part]) -> list[str]:
+        """What to read of a dataset, for the key and these columns."""
+        return Packer(
+            [PackedBlock(f, (column,)) for f, column in (*self._key_parts, *parts)]
+        ).required
+
+    def read(self, dataset: Dataset) -> "SideTable":
+        """Returns a table that holds the same columns of a dataset's rows."""
+        columns = self.to_read(self.columns)
         with naming(self.join), closing(dataset.chunks(columns)) as chunks:  # type: ignore[type-var]
-            return self.filled(chunks, parts)[0]
+            return self.filled(chunks, list(self.columns))[0]
 
     @property
     def _key_parts(self) -> list[Part]:

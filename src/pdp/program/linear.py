@@ -36,14 +36,14 @@ class Linear:
         return self._numbers[node]
 
 
-def _reached(nodes: Sequence[Node]) -> Iterator[Node]:
+def reached(nodes: Sequence[Node]) -> Iterator[Node]:
     """Yields the nodes that these depend on, through any call."""
     linear = Linear()
     for node in nodes:
         linear.number(node)
     for node in linear.nodes:
         if node.step == "returned":
-            yield from _reached(
+            yield from reached(
                 [own for _, group in node.options["call"].arguments for own in group]
             )
         yield node
@@ -51,16 +51,16 @@ def _reached(nodes: Sequence[Node]) -> Iterator[Node]:
 
 def calls_of(nodes: Sequence[Node]) -> list[Call]:
     """Returns the calls that some nodes depend on, in the order in which they are first needed."""
-    return list(dict.fromkeys(n.options["call"] for n in _reached(nodes) if n.step == "returned"))
+    return list(dict.fromkeys(n.options["call"] for n in reached(nodes) if n.step == "returned"))
 
 
 def awaited(nodes: Sequence[Node]) -> str | None:
     """Returns an analysis that the nodes cannot be computed without, if there is one."""
-    return next((n.options["analysis"] for n in _reached(nodes) if n.step == "waiting"), None)
+    return next((n.options["analysis"] for n in reached(nodes) if n.step == "waiting"), None)
 
 
 def blocks_of(nodes: Sequence[Node]) -> list[PackedBlock]:
     """Returns a block for each raw column that some nodes depend on."""
-    reads = (node.options for node in _reached(nodes) if node.step == "read")
+    reads = (node.options for node in reached(nodes) if node.step == "read")
     blocks = (PackedBlock(o["form"], (o["column"],) if "column" in o else ()) for o in reads)
     return list(dict.fromkeys(blocks))
