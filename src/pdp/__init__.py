@@ -32,6 +32,7 @@ _HOMES = {
     "OrdinalFeature": "pdp.features.ordinal",
     "PassthroughFeature": "pdp.features.passthrough",
     "PdpError": "pdp.errors",
+    "Predictor": "pdp.training.predictor",
     "PreprocessingModel": "pdp.model",
     "Preprocessor": "pdp.preprocessor",
     "Schema": "pdp.schema",
@@ -52,6 +53,7 @@ _HOMES = {
     "load": "pdp.persistence",
     "when": "pdp.expressions.expr",
     "split": "pdp.training.splitting",
+    "train": "pdp.training.trainer",
 }
 
 __all__ = sorted([*_HOMES, "nn"])

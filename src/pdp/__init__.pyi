@@ -41,7 +41,9 @@ from pdp.tensors.dlpack import from_dlpack as from_dlpack
 from pdp.tensors.jagged import JaggedTensor as JaggedTensor
 from pdp.tensors.keyed import KeyedTensor as KeyedTensor
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor as KeyedJaggedTensor
+from pdp.training.predictor import Predictor as Predictor
 from pdp.training.splitting import folds as folds
 from pdp.training.splitting import split as split
+from pdp.training.trainer import train as train
 
 __version__: str

@@ -12,7 +12,7 @@ from pdp.writing import FilePath
 
 
 def load(path: FilePath) -> Any:
-    """Loads what ``Preprocessor.save``, ``PreprocessingModel.save`` or ``pdp.export`` wrote.
+    """Loads a saved ``Preprocessor``, ``PreprocessingModel`` or ``Predictor``, or an export.
 
     A saved file runs no pickle. The result does not depend on the file, which may then change.
 
@@ -33,6 +33,11 @@ def load(path: FilePath) -> Any:
 
             with file_format.refusing_damage():
                 return PreprocessingModel._from_saved(saved)
+        if saved.kind == "Predictor":
+            from pdp.training.predictor import Predictor
+
+            with file_format.refusing_damage():
+                return Predictor._from_saved(saved)
         if saved.kind == "ConvertedKdpModel":
             from pdp.integrations.kdp.model import ConvertedModel
 

@@ -1,7 +1,8 @@
 """A progress bar, shown only on a terminal."""
 
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pdp.sources.dataset import Dataset
@@ -35,3 +36,22 @@ def tracked(
         for item in items:
             yield item
             bar.advance(task, rows_in(item))
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows its text beside the time so far, on a terminal or a notebook."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        disable=not (console.is_terminal or console.is_jupyter),
+    ) as line:
+        task = line.add_task("Training", total=None)
+        yield lambda text: line.update(task, description=text)

@@ -46,10 +46,15 @@ def whole_chunk(dataset: Dataset, columns: list[str]) -> Chunk:
 
 
 def batches(
-    pipeline: Pipeline, dataset: Dataset, *, training: bool = False, most_rows: int | None = None
+    pipeline: Pipeline,
+    dataset: Dataset,
+    *,
+    training: bool = False,
+    most_rows: int | None = None,
+    labelled: bool = True,
 ) -> Iterator[Batch]:
     """Yields at least one batch: one per chunk, or several if it has more than ``most_rows``."""
-    columns, position = pipeline.columns(dataset), 0
+    columns, position = (pipeline if labelled else pipeline.packer).columns(dataset), 0
 
     def transform(chunk: Chunk) -> Iterator[Batch]:
         nonlocal position

@@ -8,7 +8,9 @@ from pdp.errors import OptionError, warn
 from pdp.tensors.batch import Batch
 
 
-def checked_device(device: torch.device | str | int | None) -> torch.device | None:
+def checked_device(
+    device: torch.device | str | int | None, owner: str = "Loader"
+) -> torch.device | None:
     """Returns the device, or None for the CPU. Raises if tensors cannot be put there."""
     if device is None:
         return None
@@ -20,7 +22,7 @@ def checked_device(device: torch.device | str | int | None) -> torch.device | No
             raise RuntimeError(f"torch finds {torch.cuda.device_count()} CUDA devices")
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         said = str(error).partition("\n")[0]
-        raise OptionError(f"Loader: device={device!r} cannot be used: {said}.") from error
+        raise OptionError(f"{owner}: device={device!r} cannot be used: {said}.") from error
     return None if found.type == "cpu" else found
 
 

@@ -365,7 +365,7 @@ class Encoder(PlacedModule):
 
         rows = 0
         with contextlib.ExitStack() as stack:
-            stack.enter_context(_evaluating(self))
+            stack.enter_context(evaluating(self))
             for block in sums:
                 stack.callback(block.register_forward_pre_hook(record).remove)
             for batch in [data] if isinstance(data, Batch) else data:
@@ -406,7 +406,7 @@ def _kind(output: Output) -> str:
 
 
 @contextlib.contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     modes = {each: each.training for each in module.modules()}
     module.eval()
     try:

@@ -1,0 +1,231 @@
+"""``pdp.train``: chooses features, holds out rows, and trains networks while that pays."""
+
+import itertools
+import math
+import time as clock
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from pdp.errors import DataError, OptionError, suggesting_keywords, warn
+from pdp.features.base import Feature
+from pdp.features.label import ClassLabel, Label, LabelSpec
+from pdp.features.options import is_number
+from pdp.features.target_encoded import TargetEncodedFeature
+from pdp.inference.advice import infer_features
+from pdp.loading.devices import checked_device
+from pdp.ops.threads import safe_after_fork
+from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
+from pdp.progress import status_line
+from pdp.sources.dataset import Dataset
+from pdp.sources.opening import open_data
+from pdp.sources.subset import Subset
+from pdp.tensors.batch import Batch
+from pdp.training import rows
+from pdp.training.choosing import choose_label, with_helpers
+from pdp.training.loop import Limits, Trained, train_network
+from pdp.training.network import Ensemble, Network
+from pdp.training.predictor import Predictor
+from pdp.training.row_keys import Columns, RowKeys, column_list
+from pdp.training.splitting import Masks, fold_masks, held_out
+
+_NETWORKS = 8
+_LEAST_ROWS = 2 * _NETWORKS
+# Fine bins find single values that matter, and coarse ones resist noise. The networks take turns.
+_BINS = (128, 32)
+# The work for a table of 20,000 rows, in about the seconds of one core. Work is counted and not
+# timed, so that the result does not depend on the machine's speed.
+_WORK, _FOR_ROWS = 75, 20_000
+
+
+@suggesting_keywords
+def train(
+    data: Any,
+    *,
+    label: LabelSpec,
+    features: FeatureSpecs | None = None,
+    infer_rest: bool = False,
+    exclude: str | Sequence[str] = (),
+    validation: Any = None,
+    by: Columns = None,
+    time: str | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+) -> Predictor:
+    """Trains a model that predicts one column from the others.
+
+    Args:
+        data: Anything that ``Preprocessor.fit`` takes. Large tables are streamed.
+        label: The column to predict. A `NumberLabel` or a `ClassLabel` of it sets the task.
+        features: As for `Preprocessor`. By default they are inferred.
+        infer_rest: As for `Preprocessor`.
+        exclude: As for `Preprocessor`.
+        validation: The rows that decide when to stop: other data, or a share of ``data``. By
+            default each network holds out another eighth.
+        by: Holds out whole groups of these columns, as `split` does. They become no features.
+        time: Holds out the latest rows by this column, as `split` does.
+        time_limit: The seconds after which training stops, counted from the call.
+        seed: Fixes every random choice.
+        device: Where to train. By default on CUDA if it is available, or else on the CPU.
+    """
+    if time_limit is not None and not (is_number(time_limit) and time_limit > 0):
+        raise OptionError(f"train: time_limit must be seconds above 0; got {time_limit!r:.80}.")
+    deadline = clock.monotonic() + (time_limit or math.inf)
+    if device is None and torch.cuda.is_available():
+        device = "cuda"
+    device = checked_device(device, "train") or torch.device("cpu")
+    wanted = Preprocessor(features, label=label, infer_rest=infer_rest, exclude=exclude)
+    if len(wanted._labels) != 1:
+        raise OptionError(f"train predicts one label; got {label!r:.80}. Call it once for each.")
+    dataset = open_data(data)
+    keys = RowKeys("train", dataset, by, time, seed)
+    is_random = by is None and time is None
+    given = None if validation is None or is_number(validation) else open_data(validation)
+    if given is not None and not is_random:
+        raise OptionError("train: by and time choose validation rows, but validation gives them.")
+    if (count := sum(split.rows for split in dataset.splits())) < _LEAST_ROWS:
+        raise DataError(f"train needs at least {_LEAST_ROWS} rows, and the data has {count}.")
+
+    specs, labels, sources = _choose(wanted, dataset, column_list("train", "by", by))
+    preprocessor = _fitted(specs, labels, dataset)
+    ordered = pipeline_of(preprocessor).reads_other_rows
+    if ordered and is_random and given is None:
+        raise OptionError(
+            "A feature reads earlier rows, so random validation rows would leak. Pass time= to "
+            "hold out the latest rows, by= to hold out whole series, or validation= with rows."
+        )
+    held = rows.rows_held(preprocessor)
+    streams = count > held and not ordered
+
+    parts: Iterator[Masks | None]
+    if given is not None:
+        parts = itertools.repeat(None)
+    elif is_random and validation is None and not streams:
+        parts = fold_masks(keys, _NETWORKS)
+    else:
+        share = min(held / count, 1) / _NETWORKS if validation is None else validation
+        masks = held_out("train", keys, share)
+        parts = itertools.repeat(masks)
+        if not ordered and any(map(_reads_labels, specs.values())):
+            preprocessor = _without_validation(preprocessor, Subset(dataset, masks[0]))
+
+    size = 128 if count < 6000 else 256 if count < 100_000 else 1024
+    whole = None if streams else preprocessor(dataset).to(device)
+
+    def fold(masks: Masks | None) -> rows.Fold:
+        if whole is None:
+            own = dataset if masks is None else Subset(dataset, masks[0])
+            batches = rows.from_files(preprocessor, own, size, device)
+        else:
+            kept = whole if masks is None else rows.taken(whole, masks[0])
+            batches = rows.from_memory(rows.some_labelled(kept, "to train on"), size)
+        if whole is not None and masks is not None:
+            checked = rows.taken(whole, masks[1])
+        else:
+            other: Any = given if masks is None else Subset(dataset, masks[1])
+            checked = rows.sample(preprocessor, other, held // _NETWORKS, seed).to(device)
+        return rows.Fold(batches, rows.some_labelled(checked, "to validate on"))
+
+    with _seeded(seed, device), torch.enable_grad(), status_line() as show:
+        trained = _train_networks(map(fold, parts), count, size, deadline, show)
+    return Predictor(preprocessor, Ensemble(own.network for own in trained), sources).cpu().eval()
+
+
+def _choose(
+    wanted: Preprocessor, dataset: Dataset, groups: list[str]
+) -> tuple[dict[str, Feature], dict[str, Label], dict[str, str]]:
+    """The features, the label, and for each feature the name under which the user knows it."""
+    labels = {name: choose_label(dataset, name, own) for name, own in wanted._labels.items()}
+    features = wanted.features
+    sources = {name: name for name in features}
+    if wanted._infers:
+        columns = [own.column or name for name, own in labels.items()]
+        found, _ = infer_features(dataset, features, columns, [*wanted._exclude, *groups])
+        inferred = {name: own for name, own in found.items() if name not in features}
+        for name, views in with_helpers(dataset, inferred).items():
+            for suffix, feature in views.items():
+                if not suffix or not (name + suffix in found or dataset.has_column(name + suffix)):
+                    features[name + suffix], sources[name + suffix] = feature, name
+    return features, labels, sources
+
+
+def _fitted(features: dict[str, Feature], labels: dict[str, Label], data: Dataset) -> Preprocessor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The label .* is missing in")  # It advises a loop.
+        preprocessor = Preprocessor(features, label=labels).fit(data)
+    (label,) = preprocessor.schema.labels
+    facts = preprocessor.statistics(label.name)
+    if label.cardinality == 1 or (label.cardinality is None and facts["min"] == facts["max"]):
+        raise DataError(f"The label {label.name!r} has one value, so there is nothing to learn.")
+    if facts["missing"]:
+        warn(
+            f"The label {label.name!r} is missing in {facts['missing']:,} rows, which are left out."
+        )
+    return preprocessor
+
+
+def _reads_labels(feature: Feature) -> bool:
+    return isinstance(feature, TargetEncodedFeature) and feature.output == "mean"
+
+
+def _without_validation(preprocessor: Preprocessor, training: Dataset) -> Preprocessor:
+    """Fits again, so that no target encoding has seen a validation row's label."""
+    ((name, label),) = pipeline_of(preprocessor).labels.items()
+    if isinstance(label, ClassLabel):
+        label = replace(label, classes=list(preprocessor.vocabulary(name)))
+    with warnings.catch_warnings(action="ignore"):
+        return Preprocessor(preprocessor.features, label={name: label}).fit(training)
+
+
+def _train_networks(
+    folds: Iterator[rows.Fold], count: int, size: int, deadline: float, show: Callable[[str], None]
+) -> list[Trained]:
+    """Trains a network on each fold, as long as the work and the time suffice for another."""
+    growth = math.sqrt(count / _FOR_ROWS)
+    work, spent, per_epoch = _WORK * growth, 0.0, math.ceil(count / size)
+    trained: list[Trained] = []
+
+    def report(step: int, loss: float) -> None:
+        epoch = math.ceil(step / per_epoch)
+        show(f"Training network {len(trained) + 1}, epoch {epoch}, validation loss {loss:.4f}")
+
+    for bins, fold in zip(itertools.cycle(_BINS), itertools.islice(folds, _NETWORKS)):
+        with closing(fold.batches) as batches:
+            sample = Batch.cat_rows(list(itertools.islice(batches, 8)))
+            network = Network(sample.schema, width=128 if count < 50_000 else 256, bins=bins)
+            network.to(sample.device).start_from(sample)
+            cost = _step_cost(network, sample, min(size, count))
+            limits = Limits(math.ceil(work * max(growth, 1) / 2 / cost), per_epoch, deadline)
+            latest = train_network(network, batches, fold.validation, limits, report)
+        # A network that had no time to finish would only spoil the mean.
+        if not (latest.cut_short and trained):
+            trained.append(latest)
+        spent += latest.steps * cost
+        if latest.cut_short or spent + spent / len(trained) > work:
+            break
+    return trained
+
+
+def _step_cost(network: Network, sample: Batch, size: int) -> float:
+    """About the seconds that one core takes for a step."""
+    items = len(sample.jagged.values()) / len(sample)
+    width = network.options["width"] / 128
+    per_row = 1.3e-7 * (network.encoder.output_dim + 2 * items + 50 * width**2)
+    return 2.5e-3 + size * per_row + 5e-9 * sum(p.numel() for p in network.parameters())
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch, and afterwards gives the caller's random numbers back."""
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type), safe_after_fork():
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
