@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import pdp
 from pdp import DateFeature
-from pdp.analyzers.dates import CANDIDATES, EPOCHS, guess_dates
+from pdp.analyzers.date_formats import CANDIDATES, COUNTS
+from pdp.analyzers.dates import guess_dates
 from pdp.errors import DataError, OptionError
 from pdp.features import zones
 from tests.helpers import fitted
@@ -97,13 +98,13 @@ def test_outputs_and_scales():
     assert ids.inverse_transform(ids({"x": values})) == {"x": [1, 7, None]}
 
 
-@pytest.mark.parametrize("pattern", [p for p in CANDIDATES if p not in EPOCHS])
+@pytest.mark.parametrize("pattern", [p for p in CANDIDATES if p not in COUNTS and "%q" not in p])
 def test_each_tried_pattern_is_found_and_agrees_with_strptime(pattern):
     times = [
         datetime(1999, 12, 31, 23, 59, 58, tzinfo=UTC),
         datetime(2000, 1, 25, 1, 2, 3, tzinfo=UTC),
     ]
-    times.append(datetime(2045, 2, 3, tzinfo=UTC))
+    times.append(datetime(2013, 2, 3, tzinfo=UTC))
     texts = [time.strftime(pattern) for time in times]
     # These could as well be numbers since 1970.
     given = pattern if pattern in ("%Y%m%d%H", "%Y%m%d%H%M") else None
@@ -143,7 +144,7 @@ def test_every_type_and_unit_gives_the_same():
     seconds = [int((time - EPOCH).total_seconds()) for time in times]
     columns = [times, pd.Series(times), pl.Series(times), np.array(times, "M8[ms]")]
     columns += [pa.array(times, pa.timestamp(unit)) for unit in ("s", "ms", "us", "ns")]
-    columns += [pd.Series(times).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")]
+    columns += [pd.Series(times).dt.tz_localize("Asia/Tokyo")]
     columns += [[s * 1000**power for s in seconds] for power in range(4)]
     columns += [[s + 0.25 for s in seconds], [str(s) for s in seconds]]
     for column in columns:

@@ -1,6 +1,7 @@
 #include "kernels/time/date_text.h"
 
 #include <array>
+#include <charconv>
 #include <cmath>
 
 #include "base/errors.h"
@@ -15,6 +16,14 @@ constexpr std::array<std::string_view, 12> kMonths = {
     "july",    "august",   "september", "october", "november", "december"};
 constexpr std::array<std::string_view, 7> kWeekdays = {
     "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"};
+constexpr std::string_view kMissingWords[] = {"",    "na",       "n/a",      "#n/a", "<na>",
+                                              "nan", "nat",      "null",     "none", "?",
+                                              "\\n", "infinity", "-infinity"};
+// What MySQL and SAP write for no date. A time of zeros may follow.
+constexpr std::string_view kZeroDates[] = {"0000-00-00", "0000/00/00", "0000:00:00", "00/00/0000",
+                                           "00.00.0000", "00-00-0000", "00000000"};
+// Excel's serial number of 1970-01-01.
+constexpr int64_t kExcel1970 = 25569;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 char lower(char c) { return c >= 'A' && c <= 'Z' ? char(c + ('a' - 'A')) : c; }
@@ -87,6 +96,7 @@ class Scanner {
     }
     return false;
   }
+  bool ordinal_ending() { return take("st") || take("nd") || take("rd") || take("th"); }
   bool half(Fields& fields) {
     if (take("am") || take("a.m.")) return fields.half = 0, true;
     if (take("pm") || take("p.m.")) return fields.half = 1, true;
@@ -118,11 +128,19 @@ class Scanner {
         if (!number(2, 2, fields.second)) return false;
         if ((take('.') || take(',')) && !fraction(fields.nanos)) return false;
       }
+    } else if (take('.')) {  // as Oracle and Finnish write it
+      if (!number(2, 2, fields.minute) || !take('.') || !number(2, 2, fields.second)) return false;
+      if (take('.') && !fraction(fields.nanos)) return false;
     }
     if (done()) return true;
     spaces();
     if (half(fields)) spaces();
-    return done() || (zone(fields) && done());
+    if (done()) return true;
+    if (!zone(fields)) return false;
+    // Go and JavaScript name the zone after its offset.
+    if (done() || (take(" (") && end_[-1] == ')')) return true;
+    return take(' ') && std::all_of(at_, end_, [](char c) { return c >= 'A' && c <= 'Z'; }) &&
+           !half(fields);
   }
 
  private:
@@ -148,11 +166,31 @@ PDP_INLINE bool read_eight(const char* text, const char (&layout)[9], uint64_t& 
   return (((digits + slack) | digits) & 0x8080808080808080) == 0;
 }
 
+// What follows "2024-W": a week, and perhaps its day. Week 1 holds the 4th of January.
+Reading read_week(Scanner& scanner, int32_t year, Moment& out) {
+  int32_t week, day = 1;
+  if (!scanner.number(2, 2, week) || (scanner.take('-') && !scanner.number(1, 1, day)) ||
+      !scanner.done()) {
+    return Reading::kOtherFormat;
+  }
+  const int32_t fourth = days_from_civil({std::max(year, 1), 1, 4});
+  const int32_t monday = fourth - weekday_of(fourth) + 7 * (week - 1);
+  if (day < 1 || day > 7 || year < 1 || civil_from_days(monday + 3).year != year) {
+    return Reading::kNoSuchDate;
+  }
+  return out = {(monday + day - 1) * kDaySeconds}, Reading::kDate;
+}
+
 Reading read_loose_iso(std::string_view text, Moment& out) {
+  // A span of days, as pandas prints a week, stands for its start.
+  if (text.size() == 21 && text[10] == '/' && read_iso(text.substr(11), out) == Reading::kDate) {
+    text = text.substr(0, 10);
+  }
   Scanner scanner(text);
   Fields fields;
-  const bool matches = scanner.number(4, 4, fields.year) && scanner.take('-') &&
-                       scanner.number(1, 2, fields.month) &&
+  if (!scanner.number(4, 4, fields.year) || !scanner.take('-')) return Reading::kOtherFormat;
+  if (scanner.take('W')) return read_week(scanner, fields.year, out);
+  const bool matches = scanner.number(1, 2, fields.month) &&
                        (scanner.done() || (scanner.take('-') && scanner.number(1, 2, fields.day) &&
                                            scanner.tail(fields)));
   return matches ? fields.finish(out) : Reading::kOtherFormat;
@@ -163,7 +201,8 @@ bool is_numeric_code(std::string_view pattern, size_t at) {
          std::string_view("YymdjHIMS").find(pattern[at + 1]) != pattern.npos;
 }
 
-Reading read_pattern(std::string_view pattern, std::string_view text, Moment& out) {
+Reading read_pattern(std::string_view pattern, int32_t first_year, std::string_view text,
+                     Moment& out) {
   Scanner scanner(text);
   Fields fields;
   bool timed = false, dated = false;
@@ -173,7 +212,7 @@ Reading read_pattern(std::string_view pattern, std::string_view text, Moment& ou
       bool more_date = false;
       for (size_t j = i; j + 1 < pattern.size(); ++j) {
         if (pattern[j] == '%')
-          more_date |= std::string_view("YymbBdj").find(pattern[++j]) != text.npos;
+          more_date |= std::string_view("YymbBdjq").find(pattern[++j]) != text.npos;
       }
       if (!more_date) break;
     }
@@ -190,6 +229,9 @@ Reading read_pattern(std::string_view pattern, std::string_view text, Moment& ou
       const auto number = [&](int width, int32_t& value) {
         return scanner.number(touches() ? width : 1, width, value);
       };
+      const auto followed_by = [&](std::string_view marks) {
+        return i + 1 < pattern.size() && marks.find(pattern[i + 1]) != marks.npos;
+      };
       int32_t unused;
       switch (pattern[++i]) {
         case 'Y':
@@ -197,7 +239,7 @@ Reading read_pattern(std::string_view pattern, std::string_view text, Moment& ou
           break;
         case 'y':
           found = dated = scanner.number(2, 2, fields.year);
-          fields.year += fields.year < 69 ? 2000 : 1900;
+          fields.year = first_year + (fields.year + 100 - first_year % 100) % 100;
           break;
         case 'm':
           found = number(2, fields.month);
@@ -205,9 +247,15 @@ Reading read_pattern(std::string_view pattern, std::string_view text, Moment& ou
         case 'b':
         case 'B':
           found = scanner.name(kMonths, fields.month);
+          if (followed_by(" ")) scanner.take('.');
+          break;
+        case 'q':
+          found = scanner.number(1, 1, fields.month);
+          fields.month = 3 * fields.month - 2;
           break;
         case 'd':
           found = number(2, fields.day);
+          if (followed_by(" ,")) scanner.ordinal_ending();
           break;
         case 'j':
           found = number(3, fields.day_of_year);
@@ -270,6 +318,24 @@ Reading read_epoch(std::string_view text, int64_t unit_nanos, Moment& out) {
   return Reading::kDate;
 }
 
+Reading read_excel(std::string_view text, Moment& out) {
+  char pointed[32];
+  if (text.size() > sizeof pointed || !is_digit(text[0])) return Reading::kOtherFormat;
+  std::ranges::replace_copy(text, pointed, ',', '.');
+  double days;
+  const auto [stop, error] = std::from_chars(pointed, pointed + text.size(), days);
+  // "45,376" is no day of February 1900 with a fraction.
+  if (stop != pointed + text.size() || error != std::errc() || text.find(',') < 4) {
+    return Reading::kOtherFormat;
+  }
+  // Excel counts a 29 February 1900, its day 60.
+  if (!(days >= 1 && days < 1e7) || (days >= 60 && days < 61)) return Reading::kNoSuchDate;
+  // Sheets print about five decimals, which would make 08:00 into 07:59:59.7.
+  const int64_t seconds = std::llround((days + (days < 60) - kExcel1970) * kDaySeconds);
+  if (seconds > kLastSecond) return Reading::kNoSuchDate;
+  return out = {seconds}, Reading::kDate;
+}
+
 }  // namespace
 
 Reading read_iso(std::string_view text, Moment& out) {
@@ -293,15 +359,25 @@ Reading read_iso(std::string_view text, Moment& out) {
 }
 
 bool marks_missing_date(std::string_view text) {
-  if (text.size() > 4 || (!text.empty() && is_digit(text[0]))) return false;
-  for (const std::string_view marker :
-       {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?"}) {
-    if (std::ranges::equal(text, marker, {}, lower)) return true;
+  if (text.starts_with("00")) {
+    const auto starts = [&](std::string_view zeros) { return text.starts_with(zeros); };
+    return std::ranges::any_of(kZeroDates, starts) &&
+           text.find_first_not_of("0-/:. TZ") == text.npos;
   }
-  return false;
+  if (text.size() > 9 || (!text.empty() && is_digit(text[0]))) return false;
+  return std::ranges::any_of(kMissingWords, [&](std::string_view word) {
+    return std::ranges::equal(text, word, {}, lower);
+  });
 }
 
 DateFormat::DateFormat(std::string_view format) : format_(format) {
+  if (format.size() > 6 && format.substr(format.size() - 6, 2) == "%>") {
+    int32_t year;
+    if (Scanner(format.substr(format.size() - 4)).number(4, 4, year)) {
+      first_year_ = year, format_.remove_suffix(6);
+    }
+  }
+  excel_ = format == "excel";
   if (format == "epoch_d") unit_nanos_ = kDaySeconds * kBillion;
   if (format == "epoch_s") unit_nanos_ = kBillion;
   if (format == "epoch_ms") unit_nanos_ = 1'000'000;
@@ -309,24 +385,31 @@ DateFormat::DateFormat(std::string_view format) : format_(format) {
   if (format == "epoch_ns") unit_nanos_ = 1;
 }
 
-Reading DateFormat::read_other(std::string_view text, Moment& out) const {
+Reading DateFormat::read_other(std::string_view text, Reading as_iso, Moment& out) const {
   const std::string_view core = trimmed(text);
   if (marks_missing_date(core)) return Reading::kMissing;
+  if (as_iso != Reading::kOtherFormat) return as_iso;
   return core.size() < text.size() ? read(core, out) : read_own(core, out);
 }
 
 Reading DateFormat::read_own(std::string_view text, Moment& out) const {
   if (text.empty() || format_ == "iso") return Reading::kOtherFormat;
   if (unit_nanos_) return read_epoch(text, unit_nanos_, out);
-  const Reading reading = read_pattern(format_, text, out);
+  if (excel_) return read_excel(text, out);
+  const Reading reading = read_pattern(format_, first_year_, text, out);
   // A column of 20210325 with a gap in it is often written out as floats.
   if (reading == Reading::kOtherFormat && text.ends_with(".0")) {
-    return read_pattern(format_, text.substr(0, text.size() - 2), out);
+    return read_pattern(format_, first_year_, text.substr(0, text.size() - 2), out);
   }
   return reading;
 }
 
 bool DateFormat::is_evidence(std::string_view text, const Moment& moment) const {
+  // Serial numbers of five digits run from 1927. Those before 1970 are also today's days since
+  // 1970.
+  const int64_t days = moment.seconds / kDaySeconds;
+  if (excel_) return days >= 10'000 - kExcel1970 && days < 47'482;
+  if (unit_nanos_ > kBillion) return days >= 10'000 && days < kExcel1970;
   // From 1973 to 2286 the units do not overlap.
   if (unit_nanos_) {
     const int64_t size = std::abs(moment.seconds);

@@ -1,4 +1,4 @@
-// Reads dates from text: ISO 8601, patterns like strptime's, and numbers since 1970.
+// Reads dates from text: ISO 8601, patterns like strptime's, and counts of days or seconds.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,11 @@ struct Moment {
 
 enum class Reading { kDate, kMissing, kNoSuchDate, kOtherFormat };
 
-// 2021-03, 2021-03-25, or that with a time of day and perhaps an offset.
+// 2021-03, 2021-W12, 2021-03-25, or the last with a time of day and perhaps an offset.
 Reading read_iso(std::string_view text, Moment& out);
 
-// A format is "iso", "epoch_" with one of d, s, ms, us, ns, or a pattern. Any text is safe to give.
+// A format is "iso", "excel", "epoch_" with one of d, s, ms, us, ns, or a pattern. A pattern may
+// end in the first year that %y stands for, as in "%d.%m.%y%>1927". Any text is safe to give.
 class DateFormat {
  public:
   explicit DateFormat(std::string_view format);
@@ -28,7 +29,7 @@ class DateFormat {
   // Reads ISO 8601, a marker of a missing value, or this format.
   Reading read(std::string_view text, Moment& out) const {
     const Reading reading = read_iso(text, out);
-    return reading == Reading::kOtherFormat ? read_other(text, out) : reading;
+    return reading == Reading::kDate ? reading : read_other(text, reading, out);
   }
   // Reads trimmed text in this format alone.
   Reading read_own(std::string_view text, Moment& out) const;
@@ -38,11 +39,17 @@ class DateFormat {
   // Why the text gave this reading, and what to do.
   std::string problem(std::string_view text, Reading reading) const;
 
+  std::string_view name() const { return format_; }
+  // Whether it counts days or seconds, and so reads any number.
+  bool counts() const { return unit_nanos_ || excel_; }
+
  private:
-  Reading read_other(std::string_view text, Moment& out) const;
+  Reading read_other(std::string_view text, Reading as_iso, Moment& out) const;
 
   std::string_view format_;
   int64_t unit_nanos_ = 0;  // of an epoch format
+  int32_t first_year_ = 1969;
+  bool excel_ = false;
 };
 
 bool marks_missing_date(std::string_view trimmed_text);

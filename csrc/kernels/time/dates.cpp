@@ -1,6 +1,9 @@
 #include "kernels/time/dates.h"
 
+#include <bitset>
 #include <cmath>
+#include <functional>
+#include <memory>
 
 #include "base/errors.h"
 #include "base/spelling.h"
@@ -21,11 +24,48 @@ PDP_INLINE int32_t week_index(int32_t days) {
   return (thursday - days_from_civil({civil_from_days(thursday).year, 1, 1})) / 7;
 }
 
+using FormatSet = std::bitset<kMostFormats>;
+
+// What some formats make of one cell.
+struct Readings {
+  Readings(std::span<const DateFormat> formats, const FormatSet& among, std::string_view text) {
+    for (size_t i = 1; i < formats.size(); ++i) {
+      Moment own;
+      if (!among[i] || formats[i].read_own(text, own) != Reading::kDate ||
+          !formats[i].is_evidence(text, own)) {
+        continue;
+      }
+      if (!first) first = &formats[i], moment = own;
+      if (own.seconds != moment.seconds) rival = &formats[i];
+      readers.set(i);
+    }
+  }
+
+  FormatSet readers;
+  Moment moment;
+  const DateFormat *first = nullptr, *rival = nullptr;
+};
+
+std::string problem(const DateFormat& own, std::string_view text, Reading reading,
+                    const Readings& others) {
+  if (!others.first) return own.problem(text, reading);
+  const std::string fitted = own.name() == "iso" ? "ISO 8601" : quoted(own.name());
+  const std::string remedy = ". Write the dates as ISO 8601, or fit again with their format=";
+  if (others.rival) {
+    return quoted(text) + " is ambiguous: the fitted dates were written as " + fitted +
+           ", and it could be " + quoted(others.first->name()) + " or " +
+           quoted(others.rival->name()) + remedy;
+  }
+  return quoted(text) + ", read as " + fitted + " as in the fit, is not a date that exists. It " +
+         "would be one as " + quoted(others.first->name()) + remedy;
+}
+
 }  // namespace
 
 std::vector<DateFormat> date_formats(std::string_view rest) {
   std::vector<DateFormat> formats;
   for (size_t end; (end = rest.find('\0')) != rest.npos; rest.remove_prefix(end + 1)) {
+    if (formats.size() == kMostFormats) break;
     formats.emplace_back(rest.substr(0, end));
   }
   return formats;
@@ -36,49 +76,92 @@ inline int64_t DateParser::local(const Moment& moment) const {
   return moves ? zone.to_local(source.to_utc(moment.seconds)) : moment.seconds;
 }
 
-void DateParser::refuse(std::string_view text, Reading reading, int64_t row) const {
-  throw CellError(row, formats[0].problem(text, reading) + ", or set errors='missing'.");
+PDP_INLINE void DateParser::put(const Moment& moment, bool present, int64_t row,
+                                DateTile& out) const {
+  const int64_t seconds = local(moment);
+  out.present[row] = present;
+  out.utc[row] = moment.zoned ? moment.seconds : source.to_utc(moment.seconds);
+  out.nanos[row] = moment.nanos;
+  out.days[row] = day_of(seconds);
+  out.clock[row] = int32_t(seconds - out.days[row] * kDaySeconds);
 }
 
 void DateParser::read(const Cells& cells, DateTile& out) const {
+  const DateFormat& own = formats[0];
+  // A count reads any number, so one that is far from today may be in another unit.
+  const bool doubts = own.counts() && std::any_of(formats.begin() + 1, formats.end(),
+                                                  std::mem_fn(&DateFormat::counts));
+  std::vector<Stray> strays;
   out.count = cells.count;
   cells.for_each([&](int64_t i, std::string_view text, bool) {
     Moment moment;
-    const Reading reading = formats[0].read(text, moment);
-    if (reading > Reading::kMissing && !lenient) refuse(text, reading, i);
-    const int64_t seconds = local(moment);
-    out.present[i] = reading == Reading::kDate;
-    out.utc[i] = moment.zoned ? moment.seconds : source.to_utc(moment.seconds);
-    out.nanos[i] = moment.nanos;
-    out.days[i] = day_of(seconds);
-    out.clock[i] = int32_t(seconds - out.days[i] * kDaySeconds);
+    const Reading reading = own.read(text, moment);
+    const bool present = reading == Reading::kDate;
+    if (reading > Reading::kMissing || (doubts && present && !own.is_evidence(text, moment)))
+        [[unlikely]] {
+      strays.push_back({i, trimmed(text)});
+    }
+    put(moment, present, i, out);
   });
+  if (!strays.empty()) read_strays(strays, out);
   split_days(out);
+}
+
+void DateParser::read_strays(std::span<const Stray> strays, DateTile& out) const {
+  const FormatSet all = FormatSet().set();
+  // 25/03/2024 settles its neighbour 03/04/2024. Where doubt would make a cell missing and raise no
+  // error, that would make its value depend on the batch.
+  FormatSet viable = all;
+  for (size_t i = 0; i < strays.size() && !lenient; ++i) {
+    if (const Readings found(formats, viable, strays[i].text); found.first) {
+      viable = found.readers;
+    } else if (Readings(formats, all, strays[i].text).first) {
+      viable = all;
+      break;
+    }
+  }
+  for (const auto& [row, text] : strays) {
+    Moment moment;
+    const Reading reading = formats[0].read(text, moment);
+    const Readings others(formats, viable, text);
+    if (reading == Reading::kDate && !others.first) continue;
+    // 03/25/2024 after a fit on days first casts doubt on all that the fitted format did read.
+    const bool contradicts = reading == Reading::kNoSuchDate && !formats[0].counts();
+    const bool settled = others.first && !others.rival && !contradicts;
+    if (!settled && !lenient) {
+      throw CellError(row,
+                      problem(formats[0], text, reading, others) + ", or set errors='missing'.");
+    }
+    put(settled ? others.moment : Moment(), settled, row, out);
+  }
 }
 
 void DateParser::survey(const Cells& cells, std::span<Tally> tallies) const {
   Moment moment;
   const auto year = [&] { return civil_from_days(day_of(local(moment))).year; };
-  cells.for_each([&](int64_t row, std::string_view text, bool) {
+  cells.for_each([&](int64_t, std::string_view text, bool) {
     Reading reading = read_iso(text, moment);
-    if (reading == Reading::kOtherFormat) {
+    if (reading != Reading::kDate) {
       text = trimmed(text);
       if (marks_missing_date(text)) return;
       reading = read_iso(text, moment);
     }
     ++tallies[0].count;
     if (reading == Reading::kDate) return tallies[1].add(year());
-    const bool is_iso = reading != Reading::kOtherFormat;
-    for (int64_t i = 0; i < int64_t(formats.size()) && !is_iso; ++i) {
-      reading = formats[i].read_own(text, moment);
-      if (reading == Reading::kDate &&
-          (int64_t(formats.size()) == 1 || formats[i].is_evidence(text, moment))) {
-        tallies[2 + i].add(year());
+    for (size_t i = 0; i < formats.size() && reading == Reading::kOtherFormat; ++i) {
+      if (formats[i].read_own(text, moment) == Reading::kDate) {
+        tallies[2 + i].add(year(), formats[i].is_evidence(text, moment));
       }
     }
-    if (reading != Reading::kDate && int64_t(formats.size()) == 1 && !lenient) {
-      refuse(text, reading, row);
-    }
+  });
+}
+
+void DateParser::survey_settled(const Cells& cells, std::span<Tally> tallies) const {
+  const auto dates = std::make_unique_for_overwrite<DateTile>();
+  read(cells, *dates);
+  cells.for_each([&](int64_t i, std::string_view text, bool) {
+    tallies[0].count += !marks_missing_date(trimmed(text));
+    if (dates->present[i]) tallies[1].add(dates->year[i]);
   });
 }
 

@@ -26,30 +26,47 @@ struct DateTile {
 struct Tally {
   int64_t count = 0, sum = 0, squares = 0;
   int64_t least = std::numeric_limits<int32_t>::max(), most = std::numeric_limits<int32_t>::min();
+  int64_t evidence = 0;       // how many speak for their format
+  int64_t endings[100] = {};  // how many have each year of a century
 
-  void add(int64_t year) { merge({1, year, year * year, year, year}); }
+  void add(int64_t year, bool is_evidence = true) {
+    ++count, sum += year, squares += year * year, evidence += is_evidence;
+    least = std::min(least, year), most = std::max(most, year), ++endings[uint64_t(year) % 100];
+  }
   void merge(const Tally& other) {
-    count += other.count, sum += other.sum, squares += other.squares;
+    count += other.count, sum += other.sum, squares += other.squares, evidence += other.evidence;
     least = std::min(least, other.least), most = std::max(most, other.most);
+    for (int i = 0; i < 100; ++i) endings[i] += other.endings[i];
   }
 };
 
+constexpr size_t kMostFormats = 128;
+
 struct DateParser {
-  // Reads cells in the first format. Throws CellError, unless it is lenient.
+  // Reads cells in the first format. Another spelling is read if the other formats agree on its
+  // date, or those of them that fit the whole tile do. Throws CellError, unless it is lenient.
   void read(const Cells& cells, DateTile& out) const;
   // Adds to tallies[0] the cells that are not missing, to tallies[1] those that need no format, and
-  // to tallies[2 + i] the others that format i reads. With one format, it throws as `read` does.
+  // to tallies[2 + i] the others that format i reads.
   void survey(const Cells& cells, std::span<Tally> tallies) const;
+  // The same with tallies[0] and tallies[1] alone, of which the second gets all that `read` reads.
+  void survey_settled(const Cells& cells, std::span<Tally> tallies) const;
 
-  std::vector<DateFormat> formats;
-  Zone zone;     // where the parts are read off the clock
-  Zone source;   // where a time without an offset was written
-  bool moves;    // whether the two differ
-  bool lenient;  // whether a bad cell is missing, and not an error
+  std::vector<DateFormat> formats;  // from 1 to kMostFormats
+  Zone zone;                        // where the parts are read off the clock
+  Zone source;                      // where a time without an offset was written
+  bool moves;                       // whether the two differ
+  bool lenient;                     // whether a bad cell is missing, and not an error
 
  private:
+  struct Stray {
+    int64_t row;
+    std::string_view text;
+  };
+
   int64_t local(const Moment& moment) const;
-  [[noreturn]] void refuse(std::string_view text, Reading reading, int64_t row) const;
+  void put(const Moment& moment, bool present, int64_t row, DateTile& out) const;
+  void read_strays(std::span<const Stray> strays, DateTile& out) const;
 };
 
 enum class Part {

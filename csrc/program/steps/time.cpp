@@ -45,10 +45,13 @@ void survey_dates(StepBuilder& b) {
   };
   b.input(0, kText, kList);
   const DateParser parser = parser_of(b.line);
-  const int64_t size = 2 + int64_t(parser.formats.size());
+  const bool settled = b.line.flag("settled");
+  const int64_t size = 2 + (settled ? 0 : int64_t(parser.formats.size()));
   b.step.kernel = [=](const Tile& tile) {
     Tallies& tallies = tile.partial<Tallies>();
-    tallies.resize(size), parser.survey(tile.in().text, tallies);
+    tallies.resize(size);
+    settled ? parser.survey_settled(tile.in().text, tallies)
+            : parser.survey(tile.in().text, tallies);
     tile.in().text.for_each([&](int64_t, std::string_view text, bool) {
       if (std::min<size_t>(text.size(), 60) > tallies.example.size())
         tallies.example = text.substr(0, 60);

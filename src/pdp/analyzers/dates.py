@@ -1,6 +1,5 @@
-"""The formats of dates, and settling one from the data."""
+"""Settles the format and the century of a column of dates."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,6 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdp.analyzers.base import Analyzer, Integers
+from pdp.analyzers.date_formats import (
+    CANDIDATES,
+    EPOCHS,
+    ISO,
+    first_year_of,
+    format_list,
+    other_spellings,
+    settle_century,
+    with_century,
+    without_century,
+)
 from pdp.backends.cpu import array_program
 from pdp.backends.packing import pack_values
 from pdp.errors import DataError
@@ -18,38 +28,16 @@ from pdp.program.layout import Form
 from pdp.program.nodes import Node, Result
 from pdp.program.steps import TimeRules
 
-ISO = "iso"
-EPOCHS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
-# What a fit tries. A time of day may follow any pattern that has none.
-CANDIDATES = (
-    *(f"%d{mark}%m{mark}%{year}" for year in "Yy" for mark in "/-."),
-    *(f"%m{mark}%d{mark}%{year}" for year in "Yy" for mark in "/-."),
-    *(f"%{year}{mark}%m{mark}%d" for year in "Yy" for mark in "/."),
-    *("%y-%m-%d", "%Y/%m", "%m/%Y", "%b %Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
-    *("%b %d, %Y", "%b %d %Y", "%a, %d %b %Y", "%a, %b %d, %Y", "%d/%b/%Y:%H:%M:%S %z"),
-    *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z"),
-    *("%Y", "%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", *EPOCHS),
-)
-CODES = "YymbBdjaAHIMSfpzZ%"
-SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y", "%e": "%d"}
+# The columns of a tally after its ``Years``.
+_EVIDENCE, _ENDINGS = 5, slice(6, None)
 
 
-def expanded(pattern: str) -> str:
-    """The pattern without shorthands, as the kernel takes it."""
-    return re.sub("%.", lambda code: SHORTHANDS.get(code[0], code[0]), pattern).strip()
-
-
-def format_list(format: str | None) -> str:
-    """The ``formats`` of ``TimeRules``: this one, or all candidates for None."""
-    return "".join(f"{text}\0" for text in ([expanded(format)] if format else CANDIDATES))
-
-
-def _survey_results(text: Node, rules: TimeRules) -> list[Result]:
+def _survey_results(text: Node, rules: TimeRules, *, settled: bool = False) -> list[Result]:
     options = {name: value for name, value in rules._asdict().items() if value is not None}
-    return [nodes.reduction("survey_dates", text, 2, **options)]
+    return [nodes.reduction("survey_dates", text, 2, **options, settled=settled)]
 
 
-_survey = array_program(Form.TEXT, lambda text: _survey_results(text, TimeRules(format_list(None))))
+_survey = array_program(Form.TEXT, lambda text: _survey_results(text, TimeRules(format_list())))
 
 
 class Years(NamedTuple):
@@ -60,6 +48,14 @@ class Years(NamedTuple):
     squares: int = 0
     least: int = 2**31 - 1
     most: int = -(2**31)
+
+    @classmethod
+    def of_endings(cls, endings: Integers, first_year: int) -> "Years":
+        """Of dates with these counts of the two-digit years 00 to 99."""
+        years = first_year + (np.arange(100) - first_year) % 100
+        seen = years[endings > 0].tolist()
+        sums = (int(endings @ years**power) for power in range(3))
+        return cls._make((*sums, min(seen), max(seen))) if seen else cls()
 
     def merge(self, other: "Years") -> "Years":
         sums = (a + b for a, b in zip(self[:3], other[:3], strict=True))
@@ -72,7 +68,8 @@ class Survey:
 
     Attributes:
         tallies: The ``Years`` of all cells that are not missing, of which only the count is set;
-            of those in ISO 8601; and then of the other cells that each format reads.
+            of those in ISO 8601; and then of the other cells that each format reads. Each
+            goes on with how many speak for the format, and how many have each two-digit year.
         example: The start of the longest cell, to show in messages.
     """
 
@@ -89,8 +86,10 @@ class Survey:
         return cls(tallies, example.tobytes().decode(errors="replace"))
 
     def merge(self, other: "Survey") -> "Survey":
-        pairs = zip(self.tallies.tolist(), other.tallies.tolist(), strict=True)
-        tallies = np.array([Years(*mine).merge(Years(*theirs)) for mine, theirs in pairs])
+        mine, theirs = self.tallies, other.tallies
+        tallies = mine + theirs
+        tallies[:, 3] = np.minimum(mine[:, 3], theirs[:, 3])
+        tallies[:, 4] = np.maximum(mine[:, 4], theirs[:, 4])
         return Survey(tallies, max(self.example, other.example, key=len))
 
     @property
@@ -100,17 +99,41 @@ class Survey:
 
     def years(self, index: int | None) -> Years:
         """Of the cells that ISO 8601 or the format of this index reads."""
-        _, iso, *own = self.tallies.tolist()
-        return Years(*iso).merge(Years() if index is None else Years(*own[index]))
+        iso, *own = (Years(*row) for row in self.tallies[1:, :_EVIDENCE].tolist())
+        return iso if index is None else iso.merge(own[index])
+
+    def evidence(self, format: str) -> int:
+        """How many cells are in ISO 8601, or are likely dates in this candidate."""
+        rows = [1] if format == ISO else [1, 2 + CANDIDATES.index(format)]
+        return int(self.tallies[rows, _EVIDENCE].sum())
 
     def best(self) -> list[str]:
         """The candidates that read the most cells; none if ISO 8601 reads all that any does."""
-        counts = self.tallies[2:, 0]
+        counts = self.tallies[2:, _EVIDENCE]
         best = [CANDIDATES[i] for i in np.flatnonzero((counts == counts.max()) & (counts > 0))]
         # A pattern also reads cells that stop before its time of day, and then adds nothing.
-        return [text for text in best if not any(text != b and text.startswith(b) for b in best)]
+        best = [text for text in best if not any(text != b and text.startswith(b) for b in best)]
+        if len(best) < 2 or not best[-1].startswith("%y"):
+            return best
+        # 25.03.24 has its year last, unless the first number keeps to a few values as years do and
+        # the last one ranges over the days. A first number that is mostly 01 is a month's start.
+        last, first = (self.tallies[2 + CANDIDATES.index(best[at]), _ENDINGS] for at in (0, -1))
+        few, many = np.count_nonzero(first), np.count_nonzero(last)
+        if 2 * few >= many or first[1] > first.sum() / 2:
+            return best[:-1]
+        return best[-1:] if many > 28 and not last[0] else best
 
-    def settle(self, who: str) -> tuple[str, Years]:
+    def dated(self, format: str, index: int | None, *, past: bool = False) -> tuple[str, Years]:
+        """The format of this index with its century settled, and the dates that it reads."""
+        first_year = first_year_of(format)
+        if index is None or first_year is None:
+            return format, self.years(index)
+        endings = self.tallies[2 + index, _ENDINGS]
+        if format == without_century(format):
+            format = with_century(format, first_year := settle_century(endings, past=past))
+        return format, self.years(None).merge(Years.of_endings(endings, first_year))
+
+    def settle(self, who: str, *, past: bool = False) -> tuple[str, Years]:
         """The format of a column that was tried with all candidates, and the dates it reads."""
         best, example = self.best(), self.example
         if len(best) > 1:
@@ -118,19 +141,18 @@ class Survey:
                 f"{who} holds dates such as {example!r}, which fit {' and '.join(map(repr, best))} "
                 f"equally well. Say which is meant, as in format={best[0]!r}."
             )
-        counts = dict(zip(CANDIDATES, self.tallies[2:, 0], strict=True))
-        if best and best[0] in EPOCHS and any(counts[unit] for unit in EPOCHS if unit != best[0]):
+        format = best[0] if best else ISO
+        if format in EPOCHS and sum(self.evidence(u) > self.evidence(ISO) for u in EPOCHS) > 1:
             raise DataError(
                 f"{who} holds numbers since 1970 that seem to be in more than one unit. Convert "
-                f"them, or if they are all in one, say which, as in format={best[0]!r}."
+                f"them, or if they are all in one, say which, as in format={format!r}."
             )
-        years = self.years(CANDIDATES.index(best[0]) if best else None)
-        if self.cells and not years.dates:
+        if self.cells and not self.evidence(format):
             raise DataError(
                 f"{who} holds values such as {example!r}, which are not dates in any format that "
                 f"is tried. Give theirs, as in format='%d/%m/%Y %H:%M' or format='epoch_s'."
             )
-        return best[0] if best else ISO, years
+        return self.dated(format, CANDIDATES.index(format) if best else None, past=past)
 
 
 @dataclass(frozen=True)
@@ -138,6 +160,7 @@ class Dates:
     """The format of a column and the years of its dates.
 
     Attributes:
+        format: With the century, if its years have two digits.
         cells: How many cells of this fit were not missing.
         unread: How many of those are no dates in the format.
     """
@@ -147,22 +170,42 @@ class Dates:
     cells: int = field(default=0, compare=False)
     unread: int = field(default=0, compare=False)
 
+    @property
+    def formats(self) -> str:
+        """Its format and the other spellings that are read, for ``TimeRules``."""
+        others = other_spellings(self.format, self.years.least, self.years.most)
+        return format_list(self.format, *others)
+
     def state(self) -> dict[str, Any]:
         return {"format": self.format, "years": np.array(self.years)}
 
 
 class SurveyDates(Analyzer[Dates]):
-    """Finds the years, and the format if it is None. ``who`` names the column in errors."""
+    """Finds the years, and the format and the century if they are open.
 
-    def __init__(self, text: Node, rules: TimeRules, format: str | None, who: str) -> None:
+    Args:
+        who: Names the column in errors.
+        past: Whether the dates cannot lie in the future.
+    """
+
+    def __init__(
+        self, text: Node, rules: TimeRules, format: str | None, who: str, *, past: bool = False
+    ) -> None:
         self.results = _survey_results(text, rules._replace(formats=format_list(format)))
-        self._format, self._who = format, who
+        self._format, self._who, self._past = format, who, past
 
     def summarize(self, *arrays: NDArray[Any]) -> Survey:
         return Survey.of_results(*arrays)
 
     def finish(self, total: Survey, earlier: Dates | None) -> Dates:
-        format, years = (self._format, total.years(0)) if self._format else total.settle(self._who)
+        if self._format:
+            # A continued fit keeps its century, also if that is the default of an old file.
+            first_year = earlier and first_year_of(self._format)
+            format = without_century(self._format)
+            format = with_century(format, first_year) if first_year else self._format
+            format, years = total.dated(format, 0, past=self._past)
+        else:
+            format, years = total.settle(self._who, past=self._past)
         seen = years.merge(earlier.years) if earlier else years
         return Dates(format, seen, total.cells, total.cells - years.dates)
 
@@ -170,6 +213,16 @@ class SurveyDates(Analyzer[Dates]):
         format: str = state.value("format", str)
         state.require(format and "\0" not in format, "format")
         return Dates(format, Years(*state.array("years", np.int64, len(Years())).tolist()))
+
+
+class ReadDates(Analyzer[Survey]):
+    """Reads every cell as a transform would, and so fails on the first bad one."""
+
+    def __init__(self, text: Node, rules: TimeRules) -> None:
+        self.results = _survey_results(text, rules, settled=True)
+
+    def summarize(self, *arrays: NDArray[Any]) -> Survey:
+        return Survey.of_results(*arrays)
 
 
 class DateGuess(NamedTuple):
@@ -188,5 +241,5 @@ def guess_dates(values: Sequence[Any]) -> DateGuess:
     """What a fit would make of these values. Numbers such as 2021 or 1.6e9 count as dates."""
     survey = Survey.of(*pack_values(values, Form.TEXT, "dates"))
     best = survey.best()
-    dates = survey.years(CANDIDATES.index(best[0]) if best else None).dates
+    dates = survey.evidence(best[0] if best else ISO)
     return DateGuess(tuple(best or [ISO] * bool(dates)), dates / max(survey.cells, 1))

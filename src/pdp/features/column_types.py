@@ -4,7 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pdp.analyzers.dates import CANDIDATES, Survey, SurveyDates
+from pdp.analyzers.date_formats import COUNTS, EPOCHS, ISO
+from pdp.analyzers.dates import Survey, SurveyDates
 from pdp.analyzers.keys import NUMERIC, OPEN, key_type
 from pdp.analyzers.moments import FindMoments
 from pdp.expressions import types
@@ -33,8 +34,9 @@ class _CountDates(SurveyDates):
     """Finds whether one format reads every cell."""
 
     def finish(self, total: Survey, earlier: Any) -> Any:
-        best = total.best()
-        return [0 < total.cells == total.years(CANDIDATES.index(best[0]) if best else None).dates]
+        best = next(iter(total.best()), ISO)
+        # Any number of five digits could be a count of days.
+        return [best not in set(COUNTS) - set(EPOCHS) and 0 < total.cells == total.evidence(best)]
 
 
 def field_type(field: pa.Field) -> str | None:

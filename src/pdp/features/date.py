@@ -1,12 +1,13 @@
 """Dates and times, as calendar parts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pdp.analyzers.base import Floats
+from pdp.analyzers.date_formats import first_year_of, without_century
 from pdp.analyzers.dates import Dates
 from pdp.analyzers.moments import FindMoments, Moments
 from pdp.errors import OptionError, suggest
@@ -61,10 +62,11 @@ class DateFeature(Feature, kind="date"):
         scale: For plain numbers: ``"standard"``, ``"minmax"`` or None.
         since: Another column of dates. Adds the days from that date to this one.
         indicator: Whether to add a column that is 1 where the date is missing.
-        format: A pattern such as ``"%d/%m/%Y"``, ``"iso"``, or ``"epoch_"`` with one of ``d``,
-            ``s``, ``ms``, ``us``, ``ns``. By default the fit settles it. ISO 8601 is always read.
+        format: A pattern such as ``"%d/%m/%Y"``, ``"iso"``, ``"excel"``, or ``"epoch_"`` with
+            one of ``d``, ``s``, ``ms``, ``us``, ``ns``. By default the fit settles it. ISO 8601 and
+            other spellings that leave no doubt are always read.
         timezone: The zone whose clock gives the parts, such as ``"Europe/Oslo"`` or ``"+03:00"``.
-            Defaults to ``source_timezone``, or else UTC.
+            Defaults to ``source_timezone``, or the zone of the fitted column's type, or UTC.
         source_timezone: The zone of values that have no offset. Defaults to ``timezone``, which
             leaves them as written.
         errors: What a value that is no date gives: ``"raise"`` or ``"missing"``.
@@ -127,18 +129,23 @@ class DateFeature(Feature, kind="date"):
         name = scope.name
         how = TimeOptions(self.format, self.timezone, self.source_timezone, self.errors)
         columns = [self.column or name, *filter(None, [self.since])]
-        fitted = [
-            fitted_times(scope, column, role, how)
-            for column, role in zip(columns, ("dates", "since_dates"), strict=False)
-        ]
+        fitted = [fitted_times(scope, columns[0], "dates", how)]
+        if self.since:
+            # A time without an offset is on the clock of the first column.
+            zone = self.timezone or (None if fitted[0].zone == "UTC" else fitted[0].zone)
+            fitted.append(
+                fitted_times(scope, self.since, "since_dates", replace(how, timezone=zone))
+            )
         found, zone = [times.found for times in fitted], fitted[0].zone
         time, *since = (times.node for times in fitted)
 
         def facts() -> dict[str, Any]:
-            years = found[0].years
-            known = {"format": found[0].format, "timezone": zone, "dates": years.dates}
+            years, formats = found[0].years, [without_century(own.format) for own in found]
+            known = {"format": formats[0], "timezone": zone, "dates": years.dates}
             known |= {"first_year": years.least, "last_year": years.most} if years.dates else {}
-            return known | ({"since_format": found[1].format} if len(set(columns)) > 1 else {})
+            if first := first_year_of(found[0].format):
+                known["two_digit_years"] = (first, first + 99)
+            return known | ({"since_format": formats[1]} if len(set(columns)) > 1 else {})
 
         if self.output == "id":
             least, size = PARTS[self.parts[0]]

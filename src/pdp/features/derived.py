@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from pdp.analyzers.dates import ISO
+from pdp.analyzers.date_formats import ISO
 from pdp.analyzers.groups import AggregateGroups
 from pdp.analyzers.keys import key_type
 from pdp.analyzers.vocabulary import FindVocabulary, Rule

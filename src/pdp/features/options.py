@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeGuard
 
-from pdp.analyzers.dates import CODES, EPOCHS, ISO, SHORTHANDS, expanded
+from pdp.analyzers.date_formats import CODES, COUNTS, ISO, SHORTHANDS, expanded, without_century
 from pdp.errors import OptionError, suggest
 
 # The most dense or padded columns of one feature.
@@ -68,12 +68,12 @@ def check_unset(spec: object, options: Iterable[str], because: str) -> None:
 def check_date_format(spec: object, option: str) -> None:
     check_text(spec, option, optional=True)
     given = getattr(spec, option)
-    if given in (None, ISO, "epoch_d", *EPOCHS):
+    if given in (None, ISO, *COUNTS):
         return
-    pattern = expanded(given)
+    pattern = without_century(expanded(given))
     codes = re.findall("%(.?)", pattern)
     if "\0" in pattern or not set(codes) - {"%"} or not set(codes) <= set(CODES):
-        wanted = f"'iso', 'epoch_d', {', '.join(map(repr, EPOCHS))}, or a pattern of "
+        wanted = f"'iso', {', '.join(map(repr, COUNTS))}, or a pattern of "
         codes = [*(f"%{code}" for code in CODES), *SHORTHANDS]
         refuse(spec, option, wanted + " ".join(codes), "An example: '%d/%m/%Y'.")
     if ("I" in codes) != ("p" in codes):

@@ -6,7 +6,8 @@ import torch
 
 from pdp.analyzers.base import Floats
 from pdp.analyzers.counts import Bytes, Lengths
-from pdp.analyzers.dates import CANDIDATES, EPOCHS, ISO, Survey, format_list, guess_dates
+from pdp.analyzers.date_formats import CANDIDATES, EPOCHS, EXCEL, ISO, format_list
+from pdp.analyzers.dates import Survey, guess_dates
 from pdp.backends.cpu import array_program
 from pdp.inference import names
 from pdp.inference.tallies import NumberTally, TextTally
@@ -14,6 +15,7 @@ from pdp.program import nodes, steps
 from pdp.program.layout import Form
 
 _FIRST_SECOND, _LAST_SECOND = 631_152_000, 4_102_444_800  # 1990 and 2100
+_FIRST_SERIAL, _SERIAL_OF_1970, _LAST_SERIAL = 10_000, 25_569, 58_440  # Excel's 1927 and 2060
 _TRIED_VALUES = 256
 
 
@@ -28,6 +30,9 @@ def may_be_dates(name: str, tally: NumberTally | TextTally) -> bool:
     named = names.names_a_time(name)
     scales = (1, 10**3, 10**6, 10**9) if named else ()
     if any(_FIRST_SECOND * s <= tally.low and tally.high < _LAST_SECOND * s for s in scales):
+        return True
+    serial = tally.low >= _FIRST_SERIAL and _SERIAL_OF_1970 <= tally.high < _LAST_SERIAL
+    if serial and names.names_a_date(name):
         return True
     # Few numbers of eight digits are dates such as 20210131 by chance.
     telling = named or (tally.distinct >= 20 and not names.names_a_code(name))
@@ -49,8 +54,13 @@ class DateFormats:
     @property
     def count(self) -> int:
         """The number of cells that the best format reads."""
+        return self.survey.evidence(self.formats[0])
+
+    @property
+    def settled(self) -> str:
+        """The best format, with its century."""
         best = self.formats[0]
-        return self.survey.years(None if best == ISO else CANDIDATES.index(best)).dates
+        return self.survey.dated(best, None if best == ISO else CANDIDATES.index(best))[0]
 
     @property
     def others(self) -> int:
@@ -59,7 +69,11 @@ class DateFormats:
 
     def has_times(self, tally: NumberTally | TextTally) -> bool:
         if isinstance(tally, TextTally):
-            return tally.share(r"\d:\d\d|T\d{4}") > tally.share(r"[T ]00:?00(:?00)?(\.0*)?Z?$")
+            return tally.share(r"\d:\d\d|T\d{4}| \d\d?\.\d\d\.\d\d") > tally.share(
+                r"[T ]00:?00(:?00)?(\.0*)?Z?$"
+            )
+        if self.formats[0] == EXCEL:
+            return not tally.whole
         return self.formats[0] in EPOCHS or "%H" in self.formats[0]
 
 

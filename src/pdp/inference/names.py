@@ -57,3 +57,11 @@ def names_a_time(name: str) -> bool:
     """Whether the name suggests a point in time."""
     words = r"\b(ts|dt|epoch|unix|day|year|created|updated|modified|dob|born|birthday)\b"
     return bool(re.search(rf"{words}|time|date| (at|on)$", _words(name)))
+
+
+def names_a_date(name: str) -> bool:
+    """Whether the name leaves no room for a duration or an amount, as "time" and "day" do."""
+    words = r"\b((?<!to )date|datetime|timestamp|dob|birthdate|birthday|born)\b|ed (at|on)$"
+    return bool(re.search(words, _words(name))) and not (
+        names_a_code(name) or names_a_quantity(name)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from pdp.analyzers.dates import ISO
+from pdp.analyzers.date_formats import ISO
 from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
 from pdp.features.date import DateFeature
@@ -145,8 +145,10 @@ def _for_dates(profile: Profile, dates: DateFormats) -> Choice | None:
     tally, (best, *rivals), others = profile.tally, dates.formats, dates.others
     if others > (dates.count / 4 if isinstance(tally, TextTally) else 0):
         return None
-    if best.startswith("%d.%m.%y") and rivals and not names.names_a_time(profile.name):
-        return None  # More likely versions, such as 1.2.10.
+    if re.fullmatch(r"%.\.%.\.%y", best) and not names.names_a_time(profile.name):
+        padded = isinstance(tally, TextTally) and tally.share(r"^\s*\d\.|\.\d\.") == 0
+        if rivals or not (padded or (best.startswith("%d") and tally.distinct > 100)):
+            return None  # More likely versions, such as 1.2.10.
     feature = DateFeature(
         indicator=dates.count < profile.rows,
         format=None if rivals or best == ISO else best,

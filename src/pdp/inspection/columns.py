@@ -221,7 +221,7 @@ def _sample(
     labels: Mapping[str, Label],
 ) -> RowSample:
     dated = {n: p.dates for n, p in profiles.items() if choices[n].kind == "date"}
-    formats = {name: DateFormats(dates).formats[0] for name, dates in dated.items() if dates}
+    formats = {name: DateFormats(dates).settled for name, dates in dated.items() if dates}
     plain = {n: p for n, p in profiles.items() if not p.is_list and not p.unreadable}
     wanted = {n: p for n, p in plain.items() if n in formats or (labels and n in used)}
     return RowSample.of(dataset, wanted, formats)

@@ -217,7 +217,8 @@ class TimeRules(NamedTuple):
     """How text is read as a time. A zone is rows of a second in UTC and the offset from then on.
 
     Attributes:
-        formats: Each format, followed by a zero byte. A parse uses the first.
+        formats: Each format, followed by a zero byte. A parse uses the first, and the others for
+            a cell that it does not read and on which they agree.
         zone: Whose clock gives the parts.
         source_zone: The zone of times without an offset, if that is another one.
         lenient: Whether text that is no date is missing, and not an error.

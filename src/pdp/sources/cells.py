@@ -128,6 +128,8 @@ def _from_numpy(array: np.ndarray) -> TypedValues:
         array = array.astype(np.float32 if array.itemsize < 4 else np.float64)
     elif array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M", "W", "h", "m"):
         array = array.astype("datetime64[s]")
+    elif array.dtype.kind == "m" and np.datetime_data(array.dtype)[0] in ("W", "D", "h", "m"):
+        array = array.astype("timedelta64[s]")
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     return TypedValues(pa.array(array))

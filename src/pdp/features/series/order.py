@@ -13,7 +13,8 @@ from torch import Tensor
 
 from pdp.analyzers.autocorrelation import Runs
 from pdp.analyzers.base import Analyzer
-from pdp.analyzers.dates import Survey, expanded
+from pdp.analyzers.date_formats import expanded
+from pdp.analyzers.dates import Survey
 from pdp.errors import DataError
 from pdp.features.series.kernel import clock_tensor, place_rows, series_keys
 from pdp.ops.faults import Cause, cell_fault

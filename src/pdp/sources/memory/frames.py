@@ -15,6 +15,7 @@ from pdp.errors import DataError
 from pdp.sources.cells import TypedValues, sized, table_of, to_column
 from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
 from pdp.sources.names import Names
+from pdp.sources.periods import has_periods, with_period_starts
 from pdp.sources.sizes import in_chunks
 
 _SPLIT_ROWS = 65_536
@@ -111,15 +112,15 @@ def _revive_split(table: pa.Buffer, rows: int, first_row: int) -> FrameSplit:
 
 class ArrowFrame(Frame):
     # Successive batches share a schema, and comparing it is quicker than listing its names.
-    _recent: tuple[pa.Schema, Names] = (pa.schema([]), Names(()))
+    _recent: tuple[pa.Schema, Names, bool] = (pa.schema([]), Names(()), False)
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
-        self._table = table
         self.rows = table.num_rows
         schema, recent = table.schema, ArrowFrame._recent
-        if not schema.equals(recent[0]):
-            recent = ArrowFrame._recent = (schema, Names(schema.names))
+        if not schema.equals(recent[0], check_metadata=True):
+            recent = ArrowFrame._recent = (schema, Names(schema.names), has_periods(schema))
         self._names = recent[1]
+        self._table = with_period_starts(table) if recent[2] else table
 
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         found = self._names.resolve(columns)
