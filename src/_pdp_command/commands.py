@@ -94,7 +94,7 @@ def transform(
     output: Annotated[Path, _option("--output", "-o", text="A .parquet, .arrow or .csv file.")],
     out_of_fold: Annotated[
         bool,
-        typer.Option("--out-of-fold", help="DATA is the fitted data: encode targets out of fold."),
+        typer.Option("--out-of-fold", help="Encode every row's targets out of fold."),
     ] = False,
     service: _Service = None,
 ) -> None:

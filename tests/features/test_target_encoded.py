@@ -20,10 +20,21 @@ def table(target="continuous", seed=0):
         "multiclass": rng.choice(["a", "b", "c"], ROWS),
     }
     shop = rng.choice([None, *map(str, range(60))], ROWS)
-    return pd.DataFrame({"shop": shop, "y": labels[target], "fold": rng.integers(0, 3, ROWS)})
+    columns = {"shop": shop, "y": labels[target], "fold": rng.integers(0, 3, ROWS)}
+    return pd.DataFrame(columns | {"id": np.arange(ROWS) + seed * ROWS})
+
+
+def numbered(data, first=0):
+    return data | {"id": range(first, first + len(data["shop"]))}
+
+
+def new(*shops):
+    return {"shop": list(shops), "id": [None] * len(shops)}
 
 
 def encoder(label="y", **options):
+    if not {"fold_column", "output"} & set(options):
+        options["row_id"] = "id"
     return pdp.Preprocessor({"shop": TargetEncodedFeature(**options)}, label=label)
 
 
@@ -49,17 +60,15 @@ def test_new_rows_and_each_fold_agree_with_scikit_learn(target, smoothing):
 
 def test_columns_are_named_by_class():
     assert encoder().fit(table("binary")).schema.dense_columns == ("shop=yes",)
-    pre = encoder(smoothing=0).fit({"shop": ["p", "p"], "y": ["b", "c"]})
-    pre.partial_fit({"shop": ["p", "q"], "y": ["a", "a"]})
+    pre = encoder(smoothing=0).fit(numbered({"shop": ["p", "p"], "y": ["b", "c"]}))
+    pre.partial_fit(numbered({"shop": ["p", "q"], "y": ["a", "a"]}, 2))
     assert pre.schema.dense_columns == ("shop=b", "shop=c", "shop=a")
-    torch.testing.assert_close(
-        pre({"shop": ["p", "q"]}).dense, torch.tensor([[1 / 3] * 3, [0, 0, 1]])
-    )
+    torch.testing.assert_close(pre(new("p", "q")).dense, torch.tensor([[1 / 3] * 3, [0, 0, 1]]))
 
 
 def test_lists_of_classes_give_the_share_of_each():
-    pre = encoder(smoothing=0).fit({"shop": ["p", "p", "q"], "y": [["a", "b"], ["a"], []]})
-    assert pre({"shop": ["p", "q"]}).dense.tolist() == [[1, 0.5], [0, 0]]
+    pre = encoder(smoothing=0).fit(numbered({"shop": list("ppq"), "y": [["a", "b"], ["a"], []]}))
+    assert pre(new("p", "q")).dense.tolist() == [[1, 0.5], [0, 0]]
 
 
 @pytest.mark.parametrize("options", [{}, {"fold_column": "fold"}, {"scale": "standard"}], ids=str)
@@ -67,7 +76,7 @@ def test_lists_of_classes_give_the_share_of_each():
 def test_a_row_never_sees_its_own_label(options, shops):
     def encoded(third):
         data = {"shop": list(shops), "y": [0, 1, third, 1, 0.3, 0], "fold": [0, 1, 2] * 2}
-        return encoder(folds=3, **options).fit_transform(data).dense[:, 0]
+        return encoder(folds=3, **options).fit_transform(numbered(data)).dense[:, 0]
 
     assert encoded(0)[2] == encoded(1)[2] == encoded(1e30)[2]
     # On the standard scale, a category that the other folds lack is 0 whatever the prior is.
@@ -76,16 +85,16 @@ def test_a_row_never_sees_its_own_label(options, shops):
 
 def test_folds_are_even_and_do_not_follow_a_period():
     data = {"shop": list("abcde") * 200, "y": [0, 0, 0, 0, 1] * 200}
-    found = encoder(smoothing=0).fit_transform(data).dense[:, 0]
+    found = encoder(smoothing=0).fit_transform(numbered(data)).dense[:, 0]
     assert found.tolist() == data["y"]
-    distinct = {"shop": range(1000), "y": np.arange(1000) ** 2}
+    distinct = numbered({"shop": range(1000), "y": np.arange(1000) ** 2})
     first, second = (encoder(seed=seed).fit_transform(distinct).dense for seed in (0, 1))
-    assert first.unique(return_counts=True)[1].tolist() == [200] * 5
+    assert first.unique(return_counts=True)[1].tolist() == pytest.approx([200] * 5, abs=40)
     assert not torch.equal(first, second)
 
 
 def test_training_rows_that_stream_from_files_are_out_of_fold(tmp_path):
-    train = table().assign(row=range(ROWS))
+    train = table().rename(columns={"id": "row"})
     for start in range(0, ROWS, 70):
         train[start : start + 70].to_parquet(tmp_path / f"{start:03}.parquet", row_group_size=32)
     files = str(tmp_path / "*.parquet")
@@ -94,7 +103,9 @@ def test_training_rows_that_stream_from_files_are_out_of_fold(tmp_path):
     torch.testing.assert_close(pre.fit_transform(files).dense, expected)
     epoch = pdp.Batch.cat_rows(list(pdp.Loader(files, pre, 64, shuffle=True)))
     torch.testing.assert_close(epoch.dense, expected[epoch["row"]])
-    assert (pre(files).dense - expected).abs().mean() > 0.1
+    torch.testing.assert_close(pre(files).dense, expected)
+    (batch,) = pdp.Loader(train, pre, ROWS, out_of_fold=False)
+    np.testing.assert_allclose(batch.dense, reference(train, train), rtol=1e-6)
 
 
 def test_partial_fit_adds_to_every_fold():
@@ -111,7 +122,7 @@ def test_many_chunks_merge(monkeypatch, tmp_path):
     monkeypatch.setattr("pdp.analyzers.sums._LEAST_WAITING_KEYS", 1)
     for start in range(0, ROWS, 50):
         table()[start : start + 50].to_parquet(tmp_path / f"{start:03}.parquet")
-    found = encoder().fit(tmp_path)(table()).dense
+    found = encoder().fit(tmp_path)(table().assign(id=-1)).dense
     np.testing.assert_allclose(found, reference(table(), table()), rtol=1e-6)
 
 
@@ -119,13 +130,15 @@ def test_standard_scale_keeps_the_precision_of_large_labels():
     train = table()
     expected = (reference(train, train) - train["y"].mean()) / train["y"].std(ddof=0)
     pre = encoder(scale="standard").fit(train.assign(y=train["y"] + 1e9))
-    np.testing.assert_allclose(pre(train).dense, expected, atol=1e-5)
-    pre = encoder(scale="standard", smoothing=0).fit({"shop": ["p", "q"], "y": ["no", "yes"]})
-    assert pre({"shop": ["p", "q"]}).dense.tolist() == [[-1], [1]]
+    np.testing.assert_allclose(pre(train.assign(id=-1)).dense, expected, atol=1e-5)
+    pre = encoder(scale="standard", smoothing=0).fit(
+        numbered({"shop": list("pq"), "y": ["no", "yes"]})
+    )
+    assert pre(new("p", "q")).dense.tolist() == [[-1], [1]]
 
 
 def test_one_row_has_no_other_fold():
-    assert encoder().fit_transform({"shop": ["p"], "y": [5]}).dense.tolist() == [[0]]
+    assert encoder().fit_transform(numbered({"shop": ["p"], "y": [5]})).dense.tolist() == [[0]]
 
 
 @pytest.mark.parametrize(
@@ -142,15 +155,21 @@ def test_counts_need_no_label(output, expected):
 
 
 def test_keys_may_be_combinations_and_bins():
-    data = {"a": list("ppqq"), "b": [1, 2, 1, 9], "y": [1, 2, 4, 8], "z": [0, 0, 1, 1]}
+    data = {
+        "a": list("ppqq"),
+        "b": [1, 2, 1, 9],
+        "y": [1, 2, 4, 8],
+        "z": [0, 0, 1, 1],
+        "id": range(4),
+    }
     features = {
         "band": pdp.NumericalFeature(column="b", bins=[5]),
         "pair": pdp.CrossFeature(columns=["a", "band"]),
-        "by_band": TargetEncodedFeature(column="band", label="z", smoothing=0),
+        "by_band": TargetEncodedFeature(column="band", label="z", smoothing=0, row_id="id"),
         "by_cross": TargetEncodedFeature(column="pair", label="y", smoothing=0),
         "by_both": TargetEncodedFeature(columns=["a", "b"], label="y", smoothing=0),
     }
-    found = pdp.Preprocessor(features, label=["y", "z"]).fit(data)(data).dense.T
+    found = pdp.Preprocessor(features, label=["y", "z"]).fit(data)(data | {"id": [9] * 4}).dense.T
     np.testing.assert_allclose(found, [[1 / 3, 1 / 3, 1 / 3, 1], [1.5, 1.5, 4, 8], [1, 2, 4, 8]])
 
 

@@ -1,6 +1,5 @@
 // Steps from text to ids, and from ids to fitted values. pdp/program/steps.py says what each does.
 #include "base/spelling.h"
-#include "base/xxh64.h"
 #include "kernels/numbers/functions.h"
 #include "program/step.h"
 #include "program/steps/tables.h"
@@ -130,42 +129,11 @@ void gather(StepBuilder& b) {
   };
 }
 
-// Each run of `folds` rows is dealt to all folds, starting at a random one. So the folds are equal
-// in size, and do not follow any period of the data.
-int64_t random_fold(uint64_t position, uint64_t folds, int64_t seed) {
-  const auto run = std::bit_cast<std::array<char, 8>>(position / folds);
-  return int64_t((position + xxh64({run.data(), run.size()}, seed) % folds) % folds);
-}
-
-int64_t given_fold(double fold, int64_t folds, int64_t row) {
-  if (fold >= 0 && fold < double(folds) && fold == std::floor(fold)) return int64_t(fold);
-  Spelling room;
-  const std::string found(finite(fold) ? spell_real(fold, room) : "missing");
-  throw CellError(row, "the fold of a training row must be a whole number from 0 to " +
-                           std::to_string(folds - 1) + ", but is " + found +
-                           ". Correct it, or set folds=.");
-}
-
-void fold(StepBuilder& b) {
-  b.input(0, kIntegers, kList), b.step.type = kIntegers;
-  const bool given = b.step.inputs.size() > 1;
-  if (given) b.step.subject = b.input(1, kReals, kList).subject;
-  const int64_t folds = b.line.integer("folds", 1), seed = b.line.integer("seed");
-  b.step.kernel = [=](const Tile& tile) {
-    const int64_t* const positions = tile.in().integers;
-    tile.out().shape_like(tile.in());
-    int64_t* const out = tile.out().new_integers(tile.rows);
-    for (int64_t i = 0; i < tile.rows; ++i) {
-      out[i] = positions[i] < 0 ? folds
-               : given          ? given_fold(tile.in(1).reals[i], folds, i)
-                                : random_fold(positions[i], folds, seed);
-    }
-  };
-}
-
-const RegisterSteps registered{{"lookup", lookup},       {"respell", respell},
-                               {"spell_bin", spell_bin}, {"join_keys", join_keys},
-                               {"gather", gather},       {"fold", fold}};
+const RegisterSteps registered{{"lookup", lookup},
+                               {"respell", respell},
+                               {"spell_bin", spell_bin},
+                               {"join_keys", join_keys},
+                               {"gather", gather}};
 
 }  // namespace
 }  // namespace pdp

@@ -40,7 +40,7 @@ def transformed(
     width = sum(max(output.width, 1) for output in (*schema, *schema.labels))
     rows = min(max(_MOST_VALUES_PER_BATCH // width, 1), CHUNK_ROWS)
     try:
-        if out_of_fold and pipeline.uses_positions and pipeline.fitted_on != dataset.fingerprint():
+        if out_of_fold and pipeline.fitted_on and pipeline.fitted_on != dataset.fingerprint():
             raise OptionError(
                 "--out-of-fold needs the data and reading options of the fit. Leave it out for "
                 "others."
@@ -53,7 +53,7 @@ def transformed(
                 dataset,
                 preprocessor,
                 rows,
-                out_of_fold=out_of_fold,
+                out_of_fold=out_of_fold or None,
                 shard=False,
                 prefetch=2,
                 service=service,

@@ -15,6 +15,7 @@ from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.errors import DataError, OptionError, warn
 from pdp.features.base import Feature
+from pdp.features.folds import settle_row_columns
 from pdp.features.label import Label
 from pdp.features.scope import TEMPORARY, Fitted, Lowering
 from pdp.ops.faults import CellError
@@ -167,9 +168,11 @@ def fit(
             # The first pass goes on from the chunk that is already read.
             unread: Iterable[Chunk] | None = chain([first], chunks)
             del first
-            while (fetched := joined.fetch(lowering := lower())) or lowering.pending:
-                if fetched:
+            while True:
+                if joined.fetch(lowering := lower()) or settle_row_columns(lowering):
                     continue
+                if not lowering.pending:
+                    break
                 job = FitPass(lowering.pending, columns)
                 if service is not None:
                     summary = service._scan(dataset, job)
@@ -188,7 +191,7 @@ def fit(
         fitted.results = {k: v for k, v in fitted.results.items() if not k.endswith(TEMPORARY)}
         fitted.tables = {n: tables[n].holding(own) for n, own in lowering.joined_parts().items()}
         pipeline = Pipeline(lowering, notes)
-        pipeline.fitted_on = dataset.fingerprint() if pipeline.uses_positions else None
+        pipeline.fitted_on = dataset.fingerprint() if pipeline.folds_by_position else None
     for message in (*lowering.warnings, *join_warnings(lowering)):
         warn(message)
     return pipeline

@@ -18,7 +18,7 @@ from pdp.features.scope import Fitted, Lowered, Lowering
 from pdp.joins.precomputing import precomputed
 from pdp.joins.table import SideTable
 from pdp.program.layout import Form, PackedBlock
-from pdp.program.linear import blocks_of, calls_of
+from pdp.program.linear import blocks_of, calls_of, reached
 from pdp.program.nodes import Node
 from pdp.schema import Schema
 from pdp.sources.dataset import Chunk, Dataset
@@ -42,7 +42,7 @@ class Pipeline:
         targets: The labels and any weight, each of which is read only from data that has it.
         fitted: All that the fit has found.
         notes: Why inference chose or dropped each column, by name.
-        fitted_on: The fingerprint of the fitted data, if a feature uses the positions of its rows.
+        fitted_on: The fingerprint of the fitted data, if folds follow positions, as in format 1.
         schema: The outputs.
         packer: The columns of the features.
         unlabelled: The program of the features alone.
@@ -77,6 +77,7 @@ class Pipeline:
         self.unlabelled = self.compiled({})
         self.windows = [call for call in calls_of(nodes) if call.reads_other_rows]
         self.uses_positions = any(block.form == Form.POSITION for block in self.packer.blocks)
+        self.folds_by_position = any(node.step == "fold" for node in reached(nodes))
         self._target_packers = {
             name: Packer([block for _, block in lowering.packed.get(("labels", name), ())])
             for name in self.targets

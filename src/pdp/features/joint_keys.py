@@ -60,9 +60,14 @@ class JointKey:
         names = (part for part in self._parts if isinstance(part, str))
         return [self._scope.feature(name).output.transform_digest for name in names]
 
+    @property
+    def texts(self) -> list[Node]:
+        """The parts that are no bins."""
+        return [part for part in self._parts if isinstance(part, Node)]
+
     def lookup(self, rule: Rule) -> tuple[Node, Vocabulary]:
         """Returns the key's id, and its vocabulary."""
-        scope, texts = self._scope, [part for part in self._parts if isinstance(part, Node)]
+        scope, texts = self._scope, self.texts
         # As in any hashed vocabulary, "3.0" must land where 3 does.
         types, respell = [OPEN] * len(texts), [not rule.learns] * len(texts)
         if rule.learns and self._parts[1:]:

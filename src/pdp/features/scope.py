@@ -85,6 +85,7 @@ class Place(NamedTuple):
         last: Whether the column follows the others of its block.
         once: Whether it is left out if its block has it already.
         served: Whether it is packed at all. Otherwise only the fit reads it.
+        spare: Whether it is left out if any other feature has it.
     """
 
     group: str | None = None
@@ -93,6 +94,7 @@ class Place(NamedTuple):
     last: bool = False
     once: bool = False
     served: bool = True
+    spare: bool = False
 
 
 class Selection(NamedTuple):
@@ -261,8 +263,14 @@ class Lowering:
     def blocks(self, section: str) -> list[PackedBlock]:
         """Returns the packed layout of the features or of the labels."""
         groups: dict[Any, dict[Hashable, dict[tuple[int, Form], list[Any]]]] = {}
+        own = [
+            pair for name in self.specs[section] for pair in self.packed.get((section, name), ())
+        ]
+        taken = {(b.form, column) for place, b in own if not place.spare for column in b.columns}
         for name, spec in self.specs[section].items():
             for place, block in self.packed.get((section, name), ()):
+                if place.spare and all((block.form, c) in taken for c in block.columns):
+                    continue
                 slot = groups.setdefault(place.group or spec.kind, {}).setdefault(place.slot, {})
                 slot.setdefault((place.rank, block.form), []).extend(
                     (place, c) for c in block.columns
@@ -353,6 +361,10 @@ class Scope:
     def field_of(self, node: Node) -> pa.Field | None:
         """The same for a node that ``read`` returned."""
         return self.field(node.options["column"].name)
+
+    @property
+    def is_fitting(self) -> bool:
+        return self._lowering.types is not None
 
     def feature(self, name: str) -> Lowered:
         """Another feature, so that this one can read its output."""

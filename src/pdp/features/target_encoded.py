@@ -1,7 +1,7 @@
 """Categories as the mean of a label, or as their own counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,15 @@ from pdp.analyzers.vocabulary import Rule, Vocabulary
 from pdp.errors import DataError, OptionError, suggest
 from pdp.features import options
 from pdp.features.base import Feature
+from pdp.features.folds import Folds
 from pdp.features.joint_keys import JointKey, check_columns
 from pdp.features.outputs import dense_output
 from pdp.features.scope import Lowered, Place, Scope
 from pdp.program import steps
-from pdp.program.layout import Form
+from pdp.program.layout import Column, Form
 from pdp.schema import MISSING_ID
 
-_MEAN_OPTIONS = ("label", "smoothing", "folds", "fold_column", "seed", "scale")
+_MEAN_OPTIONS = ("label", "smoothing", "folds", "fold_column", "seed", "scale", "row_id")
 # Few, so that a model cannot tell the folds of one category apart.
 _MOST_KNOTS = 17
 _LARGEST = float(np.finfo(np.float32).max)
@@ -37,8 +38,8 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
     The mean of ``n`` rows is ``(sum + smoothing * prior) / (n + smoothing)``, where the prior is
     the mean of all rows. A new category gets the prior, and a missing value is a category.
 
-    Training rows, as ``fit_transform`` and a ``Loader`` give them, are encoded from the other
-    folds alone. Any other row is encoded from all folds, and needs no label.
+    A training row is encoded from the other folds alone, wherever it turns up. It is recognised by
+    the columns that all features read. Any other row is encoded from all folds.
 
     Attributes:
         columns: Two or more names, as in ``CrossFeature``, whose combination is the category.
@@ -50,6 +51,8 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
         fold_column: A column with each training row's fold, from 0, in place of random folds.
         seed: Of the random folds.
         scale: None, or ``"standard"`` to subtract the prior and divide by the label's deviation.
+        row_id: A column that tells rows apart where the features' own columns do not, such as an
+            order number. It is no feature, and a new row can leave it blank.
     """
 
     columns: Sequence[str] | None = None
@@ -60,6 +63,7 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
     fold_column: str | None = None
     seed: int = 0
     scale: str | None = None
+    row_id: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,12 +75,17 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
             options.refuse(self, "smoothing", "a number from 0 to 1e18")
         options.check_integer(self, "folds", 2, 100)
         options.check_text(self, "fold_column", optional=True)
+        options.check_text(self, "row_id", optional=True)
         options.check_integer(self, "seed", 0, 2**63 - 1)
         options.check_choice(self, "scale", ("standard", None))
         if self.output != "mean":
             options.check_unset(self, _MEAN_OPTIONS, f"with output={self.output!r}")
         if self.fold_column is not None:
             options.check_unset(self, ["seed"], "with fold_column")
+
+    def _columns_read(self, name: str) -> list[Column]:
+        others = [Column(own, name) for own in (self.fold_column, self.row_id) if own]
+        return [*super()._columns_read(name), *others]
 
     def lower(self, scope: Scope) -> Lowered:
         name, column = scope.name, self.column or scope.name
@@ -89,19 +98,15 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
             return Lowered(output=output, nodes=[steps.gather(table, ids)], facts=vocabulary.facts)
 
         chosen = self._label_name(scope)
-        scope.pack(Form.POSITION, [], Place(rank=2))
-        given = scope.column(self.fold_column, optional=True) if self.fold_column else None
-        node = scope.read(Form.NUMBER, given, Place(rank=3)) if given else None
-        folds = steps.fold(steps.read(Form.POSITION), self.folds, self.seed, node)
+        if self.row_id is not None:
+            scope.read(Form.TEXT, scope.column(self.row_id), Place(rank=4))
+        folds = Folds(scope, self.folds, self.seed, self.fold_column, key.texts)
         ids, vocabulary = key.lookup(Rule())
         label, task = scope.label(chosen), scope.labels[chosen].task
         classes = list(label.ids()) if label.ids else []
         shape = (vocabulary.cardinality, self.folds, 1 + (1 if task == "number" else len(classes)))
         assert label.value is not None
-        # Only a fit needs the column of folds.
-        node = steps.read(Form.NUMBER, replace(given, optional=False)) if given else None
-        fitted_folds = steps.fold(steps.read(Form.POSITION), self.folds, self.seed, node)
-        found = scope.analyze("sums", SumLabel(ids, fitted_folds, label.value, task, shape))
+        found = scope.analyze("sums", SumLabel(ids, folds.in_fit, label.value, task, shape))
         if not found.known and len(classes) > 2 and np.prod(shape, dtype=float) > _MOST_CLASS_MEANS:
             raise DataError(
                 f"Feature {name!r} would keep a mean for each of {vocabulary.size:,} keys, "
@@ -115,13 +120,14 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
                 f"Feature {name!r}: the label {chosen!r} is too large to add up in float64. Scale "
                 "it down."
             )
+        folds.check(found.result.sums[..., 0])
         # Of two classes, the first says nothing that the second does not.
         skipped = int(task == "class" and len(classes) == 2)
         table = self._means(found.result, 1 + skipped)
         columns = [name] if task == "number" else [f"{name}={own}" for own in classes[skipped:]]
         return Lowered(
             output=dense_output(name, columns, knots=_knots(table[:, -1])),
-            nodes=[steps.gather(table, ids, folds)] if columns else [],
+            nodes=[steps.gather(table, ids, folds.in_use)] if columns else [],
             facts=lambda: (
                 vocabulary.facts() | {"prior": (totals[1 + skipped :] / totals[0]).tolist()}
             ),

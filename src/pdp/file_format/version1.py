@@ -38,6 +38,8 @@ _OWN_STAGE = (
     "kdp_hash",
     "kdp_text",
 )
+# In place of a feature's name, this holds how a fit recognises its training rows.
+ROWS = "(training rows)"
 
 
 def migrated(spec: Spec, tensors: Mapping[str, Tensor], fitting: Sequence[str]) -> dict[str, Spec]:
@@ -250,6 +252,7 @@ class _Stage:
         self._joint_keys(keys)
         for index, (name, spec) in enumerate(specs.items()):
             if spec["output"] == "mean":
+                self._put(ROWS, "columns", by_position=True)
                 numeric = f"{self._prefix}means{index}.moments" in self._saved
                 rows = self[f"means{index}.moments"] if numeric else np.empty((0, 6))
                 self._put(

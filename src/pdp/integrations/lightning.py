@@ -61,7 +61,7 @@ class DataModule(pl.LightningDataModule):
             raise OptionError(f"DataModule: leave {name} out; the Trainer decides it.")
         self._options: dict[str, Any] = {"shuffle": True} | options
         if options.get("weights") is not None:
-            # A fit remembers only the last of several sources as its own.
+            # A fit of format 1 remembers only the last of several sources as its own.
             self._options.setdefault("out_of_fold", True)
         self._shared = False
         self._training = _TrainingBatches(self)

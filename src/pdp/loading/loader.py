@@ -63,8 +63,8 @@ class Loader(IterableDataset[Batch]):
             names, or for a function, those that the preprocessor reads.
         postprocessors: Functions from ``Batch`` to ``Batch``, each treating rows one by one. They
             are applied to whole splits, or with wide outputs to the rows of a few batches.
-        out_of_fold: Whether target encodings treat these rows as the training rows. By default,
-            exactly if the preprocessor was fitted on this data.
+        out_of_fold: Whether target encodings treat all these rows as training rows, or none. By
+            default each row is recognised.
         rank: This trainer's number. By default from ``torch.distributed``.
         world_size: The number of trainers. By default from ``torch.distributed``.
         shard: If False, every rank gets all rows.

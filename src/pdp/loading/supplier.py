@@ -27,6 +27,7 @@ from pdp.loading.series import ContextStore, row_bytes, series_contexts
 from pdp.loading.service import DataService
 from pdp.loading.work import Postprocessor, Reading, Task, Work
 from pdp.ops.threads import single_threaded
+from pdp.program.steps import NEW_ROW
 
 # Whole splits are preprocessed at once if their rows are this narrow, or all data is this small.
 _NARROW_ROW_BYTES = 384
@@ -85,7 +86,7 @@ class Supplier:
     """Reads and processes splits for one fit of the preprocessor, and caches the results.
 
     Attributes:
-        out_of_fold: For each source, whether its rows are the preprocessor's training rows.
+        out_of_fold: For each source, whether all its rows are taken for training rows.
         row_bytes: The approximate size of one preprocessed row.
     """
 
@@ -97,6 +98,7 @@ class Supplier:
         ]
         self._tasks: list[Task] = []
         filters = []
+        unplaced = NEW_ROW if recipe.out_of_fold is False and pipeline.uses_positions else None
         for source, dataset in enumerate(catalog.datasets):
             columns = tuple(pipeline.columns(dataset))
             if recipe.filter is not None:
@@ -106,7 +108,7 @@ class Supplier:
                     split=catalog.splits[split],
                     source=source,
                     columns=columns,
-                    position=catalog.positions[split] if self.out_of_fold[source] else None,
+                    position=catalog.positions[split] if self.out_of_fold[source] else unplaced,
                 )
                 for split in catalog.sources[source]
             ]
@@ -145,7 +147,8 @@ class Supplier:
         if not self.pipeline.uses_positions:
             return False
         if self._recipe.out_of_fold is None:
-            return catalog.fingerprints[source] == self.pipeline.fitted_on
+            fitted_on = self.pipeline.fitted_on
+            return fitted_on is not None and catalog.fingerprints[source] == fitted_on
         return self._recipe.out_of_fold
 
     def _on_service(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:

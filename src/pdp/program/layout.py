@@ -16,7 +16,7 @@ class Form(IntEnum):
         TEXT: Bytes. Numbers, truth values and dates are spelled out.
         TEXT_LIST: A list of text. A missing list is empty.
         NUMBER_LIST: A list of numbers.
-        POSITION: No column, but a training row's index in the fitted data, and -1 for other rows.
+        POSITION: No column, but the index of a row that is said to be a training row, or else -1.
     """
 
     NUMBER = 0

@@ -175,8 +175,29 @@ def take(ids: Node, arrays: Mapping[str, Any], **options: Any) -> Node:
     return _node("take", ids, **arrays, **options)
 
 
+# Folds
+
+# The position of a row that must be encoded as a new one. Adding a row's index leaves it below -1.
+NEW_ROW = -(2**62)
+
+
+def row_hash(parts: Sequence[Node]) -> Node:
+    """An int64 hash of some numbers, texts, times and lists, whatever file they came from."""
+    return _node("row_hash", *parts)
+
+
+def row_fold(hashes: Node, positions: Node, given: Node | None, **options: Any) -> Node:
+    """The fold of a training row, by its hash and ``seed`` or as given. Other rows get ``folds``.
+
+    A row with a position is a training row. One whose position is -1 is a training row if the
+    filters ``words`` and ``sizes`` hold its hash or, with given folds, its hash and fold. With
+    ``search``, each fold is tried if the given one is not found.
+    """
+    return _node("row_fold", hashes, positions, *[given] if given else [], **options)
+
+
 def fold(positions: Node, folds: int, seed: int, given: Node | None = None) -> Node:
-    """The fold of a training row, by its position or as given. Any other row gets ``folds``."""
+    """The same for a fit of format 1, which knows a training row by its position alone."""
     return _node("fold", positions, *[given] if given else [], folds=folds, seed=seed)
 
 

@@ -4,6 +4,7 @@ from tests.contract.case import ROWS, Case, numbers, with_gaps, words
 COLUMNS = {
     "shop": with_gaps(words()),
     "size": with_gaps([(1.0, 2.5, 30.0)[i % 3] for i in range(ROWS)], 5),
+    "id": [f"order {i}" for i in range(ROWS)],
     "open": [i % 4 == 0 for i in range(ROWS)],
     "price": with_gaps(numbers(), 11),
 }
@@ -24,7 +25,7 @@ CASES = [
     Case(
         "target_numbers",
         {
-            "shop": TargetEncodedFeature(smoothing=2),
+            "shop": TargetEncodedFeature(smoothing=2, row_id="id"),
             "band": BANDS,
             "pair": TargetEncodedFeature(columns=["size", "band"], folds=3, scale="standard"),
             "seen": TargetEncodedFeature(column="shop", output="log_count"),

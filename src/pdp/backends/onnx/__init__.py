@@ -1,3 +1,4 @@
 """Writes a program as standard ONNX operators, with one function per step."""
 
-from pdp.backends.onnx import keys, lists, numbers, text, time  # noqa: F401 (They register steps.)
+# They register steps.
+from pdp.backends.onnx import folds, keys, lists, numbers, text, time  # noqa: F401

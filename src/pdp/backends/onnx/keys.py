@@ -119,7 +119,7 @@ def join_keys(g: Graph, *parts: Operand) -> Operand:
 def gather(g: Translation, ids: Node, slots: Node | None = None, /, **options: Any) -> Operand:
     table = next(options[name] for name in ("floats", "reals", "integers") if name in options)
     if slots and slots.step == "fold":
-        # A served row belongs to no fold, so the file needs neither positions nor the other slots.
+        # Without its position, a row belongs to no fold, so the file needs no other slots.
         return Operand(g.constant(table[:, slots.options["folds"]])[g.operand(ids).values])
     places = [g.operand(own).values.column() for own in (ids, slots) if own]
     return Operand(g("GatherND", table, g("Concat", *places, axis=1)))

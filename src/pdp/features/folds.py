@@ -1,0 +1,224 @@
+"""The fold of each training row, for any statistic of the label that a feature reads.
+
+A row is known by a hash of the raw columns that the features read, without the label. The hash
+gives its fold, so equal rows share one. A Bloom filter of the training rows' hashes tells them from
+new rows. When it errs, a new row is encoded without one of the folds, which leaks nothing.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pdp.analyzers.base import CheckRows, Floats
+from pdp.analyzers.seen_rows import NO_ROWS, FindSeenRows, SeenRows
+from pdp.errors import DataError
+from pdp.features.label import without_weight
+from pdp.features.scope import Analysis, Lowering, Pending, Place, Scope
+from pdp.file_format.state import State
+from pdp.file_format.version1 import ROWS
+from pdp.program import steps
+from pdp.program.layout import Column, Form
+from pdp.program.linear import blocks_of, reached
+from pdp.program.nodes import Node
+
+_COLUMNS = f"features/{ROWS}/columns"
+# Of several readings of one column, the earliest here depends least on how a file spells it.
+_READINGS = ("parse_time", "to_integer", "NUMBER", "EXACT", "NUMBER_LIST", "TEXT_LIST", "TEXT")
+_REMEDY = (
+    "Declare a feature that differs between them, such as a date or an id that passes through, or "
+    "name such a column in a TargetEncodedFeature's row_id=."
+)
+
+
+class Folds:
+    """Make it before taking any result. Its properties raise ``Pending`` until they are known.
+
+    Args:
+        count: The number of folds.
+        column: A column with each training row's fold, in place of random folds.
+        keys: The nodes of the raw keys that the label is grouped by.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        count: int = 5,
+        seed: int = 0,
+        column: str | None = None,
+        keys: Sequence[Node] = (),
+    ) -> None:
+        self._scope, self.count, self._seed, self._keys = scope, count, seed, keys
+        self._positions = steps.read(Form.POSITION)
+        scope.pack(Form.POSITION, [], Place(rank=2))
+        self._given = self._fitted_given = None
+        if column is not None:
+            optional = scope.column(column, optional=True)
+            self._given = scope.read(Form.NUMBER, optional, Place(rank=3))
+            # Only a fit needs the column.
+            self._fitted_given = steps.read(
+                Form.NUMBER, dataclasses.replace(optional, optional=False)
+            )
+        self._name = "seen" if column is None else f"seen in {count} folds by {column}"
+        with suppress(Pending):
+            self._seen()
+
+    def _hashes(self) -> Node | None:
+        return self._scope.shared(Folds, lambda: _row_hashes(self._scope))
+
+    def _seen(self) -> Analysis[SeenRows] | None:
+        if (hashes := self._hashes()) is None:
+            return None
+        pairs = (self.in_fit, self.count) if self._given else ()
+        analyzer, scope = FindSeenRows(hashes, *pairs), self._scope.of(ROWS)
+        return scope.shared((Folds, self._name), lambda: scope.analyze(self._name, analyzer))
+
+    def _node(self, given: Node | None, seen: SeenRows) -> Node:
+        if (hashes := self._hashes()) is None:
+            return steps.fold(self._positions, self.count, self._seed, given)
+        return steps.row_fold(
+            hashes,
+            self._positions,
+            given,
+            folds=self.count,
+            seed=self._seed,
+            words=seen.words,
+            sizes=seen.sizes,
+            # With nothing but the key to go by, only a fold of its own marks a training row.
+            search=not self._knows_only_keys(hashes),
+        )
+
+    def _knows_only_keys(self, hashes: Node) -> bool:
+        def names(nodes: Sequence[Node]) -> set[str]:
+            return {column.name for block in blocks_of(nodes) for column in block.columns}
+
+        return names([hashes]) <= names([key for key in self._keys if key.step == "read"])
+
+    @property
+    def in_fit(self) -> Node:
+        """For analyzers: each row's fold, from 0."""
+        return self._node(self._fitted_given, NO_ROWS)
+
+    @property
+    def in_use(self) -> Node:
+        """For outputs: a training row's fold, and ``count`` for any other row."""
+        seen = self._seen()
+        return self._node(self._given, seen.result if seen else NO_ROWS)
+
+    def check(self, rows: Floats) -> None:
+        """Refuses a fit whose rows cannot be told apart, given the rows of each key and fold."""
+        scope, hashes, analysis = self._scope, self._hashes(), self._seen()
+        if hashes is None or analysis is None or not scope.is_fitting:
+            return
+        seen, who = analysis.result, f"Feature {scope.name!r}"
+        if (share := seen.false_share()) > 0.01:
+            scope.warn(
+                f"{who} was fitted on too many rows to remember exactly. About {share:.0%} of new "
+                f"rows will be encoded from {self.count - 1} of the {self.count} folds."
+            )
+        if self._given or scope.of(ROWS).earlier(self._name):
+            return
+        lost, affected = _share_alike(rows, seen.distinct)
+        if self._knows_only_keys(hashes) or (lost > 0.9 and affected > 0.1):
+            raise DataError(
+                f"{who} averages the label over other rows with the same key, but the declared "
+                f"columns cannot tell those rows apart, or tell them from new rows. {_REMEDY}"
+            )
+        if affected > 0.2:
+            scope.warn(
+                f"{who}: the declared columns cannot tell a row apart from {lost:.0%} of the other "
+                f"rows with its key, so their labels are left out of its mean. {_REMEDY}"
+            )
+
+
+def _share_alike(rows: Floats, distinct: int) -> tuple[float, float]:
+    """Returns the share of a key's other rows that equal a row, among repeated keys and overall."""
+    totals = rows.sum(1)
+    repeated, own = totals[totals > 1], rows[totals > 1]
+    if not len(repeated):
+        return 0.0, 0.0
+    # Equal rows always share a fold, and other rows do so by chance.
+    together = ((own * (own - 1)).sum(1) / (repeated - 1)).sum() / repeated.sum()
+    chance = 1 / rows.shape[1]
+    # Chance can put a few rows into one fold, but it cannot make their hashes equal.
+    lost = min((together - chance) / (1 - chance), (totals.sum() - distinct) / (repeated - 1).sum())
+    return lost, lost * repeated.sum() / totals.sum()
+
+
+def _row_hashes(scope: Scope) -> Node | None:
+    """Returns None for a fit of format 1, whose folds follow the positions of the rows."""
+
+    def wait() -> dict[str, Any]:
+        # The first pass finds the formats of dates.
+        rows = CheckRows(steps.read(Form.POSITION))
+        _ = scope.of(ROWS).analyze("first pass", rows, saved=False).result
+        raise Pending(_COLUMNS)
+
+    decided = scope.of(ROWS).decide("columns", wait)
+    if "by_position" in decided:
+        return None
+    parts = []
+    for at, entries in enumerate(decided.value("columns", list)):
+        decided.require(isinstance(entries, dict), "columns")
+        own = State(entries, f"{_COLUMNS}/")
+        column = Column(
+            own.value("name", str),
+            own.value("feature", str),
+            own.value("separator", str | None),
+            verbatim=own.value("verbatim", bool),
+        )
+        node = scope.read(Form(own.value("form", int)), column, Place(ROWS, spare=True))
+        if own.value("reading", str) == "to_integer":
+            node = steps.to_integer(node, 0)
+        elif own.value("reading", str) == "parse_time":
+            names = (f"{name} {at}" for name in ("zone", "source_zone"))
+            zones = [decided.array(name, np.int64, None, 2) for name in names if name in decided]
+            rules = steps.TimeRules(own.value("formats", str), *zones)  # type: ignore[arg-type]
+            node = steps.parse_time(node, rules._replace(lenient=own.value("lenient", bool)))
+        parts.append(node)
+    decided.require(parts, "columns")
+    return steps.row_hash(parts)
+
+
+def settle_row_columns(lowering: Lowering) -> bool:
+    """Decides what tells rows apart, if a feature waits for that. It takes a view of all features.
+
+    Returns:
+        Whether it did, so that the features must be lowered again.
+    """
+    if _COLUMNS not in lowering.lacking:
+        return False
+    labels = {
+        column.name
+        for name in without_weight(lowering.specs["labels"])
+        for _, block in lowering.packed.get(("labels", name), ())
+        for column in block.columns
+    }
+    reads = [steps.read(b.form, c) for b in lowering.blocks("features") for c in b.columns]
+    used = [node for own in lowering.lowered["features"].values() for node in own.nodes]
+    for analyzers in lowering.pending.values():
+        used += [node for own in analyzers for result in own.results for node in result.nodes]
+    readings = [(read.options["form"].name, read, read) for read in reads]
+    packed = [read.options for read in reads]
+    for node in reached(used):
+        if node.step in _READINGS:
+            read = node.inputs[0].inputs[0] if node.inputs[0].step == "check" else node.inputs[0]
+            readings += [(node.step, node, read)] * (read.options in packed)
+    chosen: dict[str, dict[str, Any]] = {}
+    zones: dict[str, Any] = {}
+    for reading, node, read in sorted(readings, key=lambda own: _READINGS.index(own[0])):
+        column = read.options["column"]
+        if column.name in labels or column.name in chosen or column.optional:
+            continue
+        own = {key: getattr(column, key) for key in ("name", "feature", "separator", "verbatim")}
+        own |= {"form": int(read.options["form"]), "reading": reading}
+        if reading == "parse_time":
+            own |= {key: node.options[key] for key in ("formats", "lenient")}
+            zones |= {f"{k} {len(chosen)}": v for k, v in node.options.items() if "zone" in k}
+        chosen[column.name] = own
+    if not chosen:
+        raise DataError(f"No declared column but the label tells the rows apart. {_REMEDY}")
+    lowering.fitted.decisions[_COLUMNS] = State({"columns": list(chosen.values()), **zones})
+    return True

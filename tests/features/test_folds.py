@@ -1,0 +1,169 @@
+"""Training rows are recognised by their content, so no path leaks the label."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import TargetEncoder
+
+import pdp
+from pdp import TargetEncodedFeature
+from pdp.analyzers import seen_rows
+from pdp.cli.transforming import transformed
+from pdp.engine.snapshots import snapshot
+from pdp.preprocessor import pipeline_of
+from pdp.sources.opening import open_data
+
+OTHERS = {
+    "x": "numerical",
+    "zip": "categorical",
+    "grade": "categorical",
+    "open": "categorical",
+    "day": "date",
+}
+
+
+def table(rows=9000, keys=1500, seed=0, signal=0.0):
+    rng = np.random.default_rng(seed)
+    key = rng.integers(0, keys, rows)
+    effect = np.random.default_rng(99).normal(0, signal, keys)[key]
+    return pd.DataFrame(
+        {
+            "key": [f"k{own}" for own in key],
+            "x": np.where(rng.random(rows) < 0.1, np.nan, rng.normal(size=rows)),
+            "zip": rng.choice([1001, 1002, np.nan], rows),
+            "grade": rng.choice(["a", "b", None], rows),
+            "open": rng.random(rows) < 0.5,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, rows), "D"),
+            "fold": rng.integers(0, 5, rows),
+            "y": (rng.logistic(size=rows) < effect).astype(int),
+        }
+    )
+
+
+def encoder(others=OTHERS, **options):
+    return pdp.Preprocessor({"key": TargetEncodedFeature(**options), **others}, label="y")
+
+
+def auc(*batches):
+    batch = pdp.Batch.cat_rows(batches)
+    return roc_auc_score(batch.labels, batch["key"][:, 0])
+
+
+@pytest.mark.parametrize("keys", [1500, 50_000])
+@pytest.mark.parametrize("options", [{}, {"fold_column": "fold"}], ids=str)
+def test_noise_is_not_predicted_on_any_path(options, keys, tmp_path):
+    train = table(keys=keys)
+    encoder(**options).fit(train).save(tmp_path / "a.pdp")
+    pre, shuffled = pdp.load(tmp_path / "a.pdp"), train.sample(frac=1, random_state=0)
+    shuffled.to_parquet(tmp_path / "a.parquet", row_group_size=1000)
+    shuffled.to_csv(tmp_path / "a.csv")
+    copies = [shuffled, train[2000:], train[train["x"] > 0], train.assign(more=1)]
+    copies += [train.drop(columns="fold"), tmp_path / "a.parquet", tmp_path / "a.csv"]
+    found = [auc(pre(copy)) for copy in [train, *copies]]
+    found += [auc(*pdp.Loader(copy, pre, 1024, shuffle=True)) for copy in copies]
+    found += [
+        auc(*pdp.Loader(shuffled, pre, 1024, out_of_fold=True)),
+        auc(*pdp.Loader(shuffled, pre, 1024, filter=pc.field("open"))),
+        auc(*transformed(pre, open_data(tmp_path / "a.csv"), None, False)),
+        auc(*transformed(pre, open_data(tmp_path / "a.csv"), None, True)),
+    ]
+    assert min(found) >= 0.44
+    assert max(found) <= 0.56
+    assert auc(*pdp.Loader(train, pre, 1024, out_of_fold=False)) > 0.7
+
+
+def test_a_copy_in_another_format_has_the_same_encodings(tmp_path):
+    train = table(2000, 300).assign(day=lambda own: own["day"].dt.strftime("%d/%m/%Y"))
+    train.assign(grade=train["grade"].fillna("None")).to_csv(path := tmp_path / "a.csv")
+    pre = encoder()
+    expected = pre.fit_transform(path)["key"]
+    pq.write_table(pyarrow.csv.read_csv(path), tmp_path / "a.parquet")
+    typed = pd.read_csv(path, parse_dates=["day"], dayfirst=True).astype({"x": "float32"})
+    for copy in (tmp_path / "a.parquet", pd.read_csv(path), typed, typed.drop(columns="y")):
+        assert torch.equal(pre(copy)["key"], expected)
+    rows = [pre(row)["key"] for row in train[:50].drop(columns="y").to_dict("records")]
+    assert torch.equal(torch.cat(rows), expected[:50])
+    assert torch.equal(pre(pre.pack(typed))["key"], expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"fold_column": "fold"}], ids=str)
+def test_it_is_as_useful_as_scikit_learn_and_agrees_on_new_rows(options):
+    train, new = table(signal=1.5), table(seed=1, signal=1.5).dropna(subset="x")
+    pre, peer = encoder(**options).fit(train), TargetEncoder(smooth=20)
+    theirs = peer.fit_transform(train[["key"]], train["y"])
+    assert auc(pre(train)) >= roc_auc_score(train["y"], theirs) - 0.01
+    same = np.isclose(pre(new)["key"], peer.transform(new[["key"]]), rtol=1e-6)
+    assert same.mean() >= 0.99
+
+
+def test_rows_of_every_partial_fit_stay_recognised():
+    parts = [table(2000, seed=seed).dropna(subset="x") for seed in range(12)]
+    pre, new = encoder(), table(seed=50).dropna(subset="x")
+    for part in parts:
+        pre.partial_fit(part)
+    whole = encoder()
+    torch.testing.assert_close(
+        pre(pd.concat(parts))["key"], whole.fit_transform(pd.concat(parts))["key"]
+    )
+    assert torch.isclose(pre(new)["key"], whole(new)["key"]).float().mean() >= 0.99
+
+
+def test_a_full_filter_stops_growing_and_errs_on_the_safe_side(monkeypatch, tmp_path):
+    monkeypatch.setattr(seen_rows, "_MOST_WORDS", 2**10)
+    monkeypatch.setattr(seen_rows, "_MOST_WAITING", 2000)
+    train = table()
+    train.to_parquet(tmp_path / "0.parquet")
+    table(seed=1).to_parquet(tmp_path / "1.parquet")
+    with pytest.warns(UserWarning, match="too many rows to remember"):
+        pre = encoder().fit(tmp_path).partial_fit(table(seed=2))
+    sizes = [len(own) for name, own in snapshot(pipeline_of(pre)).items() if "seen/words" in name]
+    assert sizes == [2**10]
+    assert 0.44 <= auc(pre(train)) <= 0.56
+
+
+def test_the_fit_asks_for_a_column_that_tells_rows_apart():
+    train = table().assign(same=1, id=lambda own: "order " + own.index.astype(str))
+    for others in ({}, {"same": "numerical"}, {"lag": pdp.TimeSeriesFeature(column="y")}):
+        with pytest.raises(pdp.DataError, match=r"cannot tell those rows apart.*row_id="):
+            encoder(others).fit(train)
+    with pytest.warns(UserWarning, match=r"cannot tell a row apart from (49|50|51)%"):
+        assert 0.44 <= auc(encoder({"open": "categorical"}).fit(train)(train)) <= 0.56
+    pre = encoder({}, row_id="id").fit(train)
+    assert 0.44 <= auc(pre(train)) <= 0.56
+    expected = (
+        TargetEncoder(smooth=20).fit(train[["key"]], train["y"]).transform(train[:1][["key"]])
+    )
+    np.testing.assert_allclose(pre({"key": train["key"][0], "id": None}).dense, expected, rtol=1e-6)
+
+
+def test_rows_without_a_label_are_left_out():
+    train = table(600, 50).assign(y=lambda own: own["y"].where(own["open"]))
+    with pytest.warns(UserWarning, match="missing"):
+        pre = encoder().fit(train)
+    known, new = train.dropna(subset="y"), train.assign(x=99)
+    expected = TargetEncoder(smooth=20).fit(known[["key"]], known["y"]).transform(new[["key"]])
+    np.testing.assert_allclose(pre(new)["key"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"fold_column": "fold"}], ids=str)
+def test_onnx_recognises_the_same_rows(options, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    data = table(120, 10).assign(id=np.arange(120) + 2**60)
+    data["grade"] = np.resize([" a ", "", "NA", "2.50", "007", "True", "long é " * 9], 120)
+    data["x"] *= np.resize([1, 1e-9, 1e9, 1e30], 120)
+    data["tags"] = [["p", "7"][: row % 3] for row in range(120)]
+    others = {"x": "numerical", "grade": "categorical", "day": "date", "tags": "list"}
+    pre = encoder(others | {"id": "passthrough"}, **options).fit(data[:80])
+    pdp.export(pre, tmp_path / "a.onnx")
+    feed = {name: data[name].to_numpy(object) for name in ("key", "grade")}
+    feed |= {"x": data["x"].to_numpy(), "id": data["id"].to_numpy()}
+    feed["day.microseconds"] = data["day"].to_numpy("datetime64[us]").view(np.int64)
+    feed["tags.values"] = np.array([tag for tags in data["tags"] for tag in tags], object)
+    feed["tags.lengths"] = data["tags"].map(len).to_numpy()
+    (dense,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(["output.dense"], feed)
+    np.testing.assert_array_equal(dense[:, 0], pre(data)["key"][:, 0])
