@@ -97,8 +97,9 @@ def run(rows: int) -> list[Result]:
         amounts=items.list.eval(pl.element() % 7 / 2),
     )
     pre, dicts = mixed().fit(frame), DictMixed(frame)
-    labelled = frame.head(2000).to_dicts()
-    plain = frame.head(2000).drop("label").to_dicts()
+    # With ids of their own, these are new rows to the target encoding.
+    requests = frame.head(2000).with_columns(pl.col("order_id") + rows)
+    labelled, plain = requests.to_dicts(), requests.drop("label").to_dicts()
     check(pre(plain[0]), *dicts(plain[0]))
     contestants = {
         "plain values": each(pre, plain),

@@ -59,6 +59,14 @@ std::vector<std::string> seeds() {
           "time_part in=1,1 part=since\ntime_part in=1 part=week_of_year\n"
           "write in=2 output=0 offset=0\nwrite in=3 output=1 offset=0",
       text +
+          "read form=text_list tensor=4 index=0\nread form=number_list tensor=7 index=0\n"
+          "read form=exact tensor=0 index=0\nparse_time in=0 formats=iso%00 zone=2:0:0 lenient=1\n"
+          "row_hash in=0,1,2,3,4\nread form=position tensor=9\n"
+          "row_fold in=5,6 folds=3 seed=0 search=0 words=3:0:32 sizes=2:8:8\n"
+          "fill_missing in=3 value=0\nclip in=8 low=0 high=2\n"
+          "row_fold in=5,6,9 folds=3 seed=0 search=1 words=3:0:32 sizes=2:8:8\n"
+          "write in=7,10 output=1 offset=0",
+      text +
           "class_index in=0 unknown_buckets=0 markers=2021-07-01t12:00z%0Aa%203.0%20%C3%A9 "
           "missing=-100" +
           table +

@@ -171,7 +171,7 @@ class Preprocessor(torch.nn.Module):
         return self
 
     def fit_transform(self, data: Any) -> Batch:
-        """Fits, and returns the same rows as training rows: target encodings are out of fold."""
+        """Fits, and returns the batch of the same rows."""
         dataset = reading.replayed(self._open(data))
         batch = reading.transform(pipeline_of(self.fit(dataset)), dataset, training=True)
         return self._placed(batch)

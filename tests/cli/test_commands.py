@@ -72,13 +72,14 @@ def test_a_few_features_by_hand_and_labels_with_tasks(run):
 
 
 def test_out_of_fold(run):
-    Path("s.toml").write_text('label = "bought"\n[features.city]\nkind = "target_encoded"')
+    Path("s.toml").write_text(
+        'label = "bought"\n[features.city]\nkind = "target_encoded"\nrow_id = "id"'
+    )
     run("fit t.csv --features s.toml")
-    run("transform model.pdp t.csv -o out.parquet --out-of-fold")
     expected = pdp.load("model.pdp").fit_transform("t.csv")["city"][:, 0]
-    assert pq.read_table("out.parquet")["city"].to_pylist() == expected.tolist()
-    write_csv("new.csv", orders(seed=1))
-    assert "of the fit" in run("transform model.pdp new.csv -o o.pq --out-of-fold", status=1).err
+    for flag in ("", "--out-of-fold"):
+        run(f"transform model.pdp t.csv -o out.parquet {flag}")
+        assert pq.read_table("out.parquet")["city"].to_pylist() == expected.tolist()
 
 
 def test_every_reading_option_is_a_flag(run):

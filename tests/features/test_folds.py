@@ -165,5 +165,5 @@ def test_onnx_recognises_the_same_rows(options, tmp_path):
     feed["day.microseconds"] = data["day"].to_numpy("datetime64[us]").view(np.int64)
     feed["tags.values"] = np.array([tag for tags in data["tags"] for tag in tags], object)
     feed["tags.lengths"] = data["tags"].map(len).to_numpy()
-    (dense,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(["output.dense"], feed)
+    (dense,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(["batch.dense"], feed)
     np.testing.assert_array_equal(dense[:, 0], pre(data)["key"][:, 0])

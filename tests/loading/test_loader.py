@@ -234,13 +234,16 @@ def test_a_refit_reaches_the_next_epoch(files):
 def test_training_rows_are_target_encoded_out_of_fold(files):
     features = {"row": pdp.PassthroughFeature(), "city": pdp.TargetEncodedFeature()}
     pre = pdp.Preprocessor(features, label="y")
-    trained, served = pre.fit_transform(files), pre(files)
+    trained, served = (
+        pre.fit_transform(files),
+        next(iter(Loader(files, pre, 1000, out_of_fold=False))),
+    )
     assert not torch.equal(trained.dense, served.dense)
     options = {"shuffle": True, "filter": pc.field("x") > 0, "rank": 1, "world_size": 2}
     for source, choice, expected in [
         (files, None, trained),
         (files, False, served),
-        (table(1000), None, served),
+        (table(1000), None, trained),
         (table(1000), True, trained),
     ]:
         batches = list(Loader(source, pre, 64, out_of_fold=choice, **options))

@@ -77,7 +77,8 @@ def test_a_dictionary_of_one_long_text_is_never_written_out():
 
 def many_classes(keys, rows):
     table = pa.table({"x": np.arange(rows) % keys, "y": np.arange(rows) // 7 % 3000})
-    return pdp.Preprocessor({"x": pdp.TargetEncodedFeature()}, label={"y": "class"}), table
+    pre = pdp.Preprocessor({"x": pdp.TargetEncodedFeature(row_id="id")}, label={"y": "class"})
+    return pre, table.append_column("id", [np.arange(rows)])
 
 
 @isolated
@@ -93,4 +94,4 @@ def test_a_target_encoding_of_many_classes_and_rows_fits():
     x, y = table["x"].to_numpy(), table["y"].to_numpy()
     prior = np.bincount(y) / len(y)
     expected = (np.bincount(y[x == 3], minlength=3000) + 20 * prior) / (np.sum(x == 3) + 20)
-    np.testing.assert_allclose(pre.fit(table)({"x": 3}).dense[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(pre.fit(table)({"x": 3, "id": None}).dense[0], expected, rtol=1e-6)
