@@ -36,7 +36,7 @@ CASES = [
     Case(
         "target_classes",
         {
-            "size": TargetEncodedFeature(folds=2, fold_column="fold"),
+            "size": TargetEncodedFeature(folds=2, fold_column="fold", row_id="id"),
             "share": TargetEncodedFeature(column="open", output="frequency"),
         },
         COLUMNS
