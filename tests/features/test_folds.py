@@ -77,6 +77,17 @@ def test_noise_is_not_predicted_on_any_path(options, keys, tmp_path):
     assert auc(*pdp.Loader(train, pre, 1024, out_of_fold=False)) > 0.7
 
 
+def test_an_aggregate_of_the_label_is_out_of_fold_too():
+    train, new = table(), table(seed=1).assign(x=99)
+    mean = pdp.NumericalFeature(column=pdp.col("y").mean().over("key"), scale=None)
+    pre = pdp.Preprocessor({"key": mean, "x": "numerical"}, label="y").fit(train)
+    assert 0.44 <= auc(pre(train.sample(frac=1, random_state=0))) <= 0.56
+    expected = new["key"].map(train.groupby("key")["y"].mean())
+    assert np.isclose(pre(new)["key"][:, 0], expected).mean() >= 0.99
+    with pytest.raises(pdp.DataError, match="cannot tell those rows apart"):
+        pdp.Preprocessor({"key": mean}, label="y").fit(train)
+
+
 def test_a_copy_in_another_format_has_the_same_encodings(tmp_path):
     train = table(2000, 300).assign(day=lambda own: own["day"].dt.strftime("%d/%m/%Y"))
     train.assign(grade=train["grade"].fillna("None")).to_csv(path := tmp_path / "a.csv")

@@ -85,6 +85,13 @@ class Groups:
         ((groups, statistics),) = self.parts
         return {"groups": groups, "statistics": statistics}
 
+    def counts(self, keys: int, folds: int) -> Floats:
+        """``[keys, folds]``: the number of rows or, for ``n_unique``, of distinct values."""
+        ((groups, statistics),), distinct = self.parts, self.function == "n_unique"
+        weights = np.ones(len(groups)) if distinct else statistics[0]
+        found = np.bincount(groups >> _VALUE_BITS * distinct, weights, keys * folds)
+        return found.reshape(keys, folds).astype(np.float64, copy=False)
+
     @np.errstate(all="ignore")
     def by_key(self, keys: int, folds: int, used: Callable[[Integers], Any]) -> Floats:
         """The aggregate for each key, over the folds for which ``used`` is true."""

@@ -24,6 +24,7 @@ from pdp.expressions.types import NUMBER, NUMBER_LIST, TEXT, TEXT_LIST, Type
 from pdp.features import options
 from pdp.features.column_types import decided_type, field_type
 from pdp.features.feature_outputs import feature_output
+from pdp.features.folds import Folds
 from pdp.features.scope import Pending, Place, Scope
 from pdp.features.times import TimeOptions, fitted_times
 from pdp.program import expression_steps, steps
@@ -207,8 +208,8 @@ class _Evaluator(Evaluator):
             )
         folds = None
         if self._reads_label(operand):
-            self._scope.pack(Form.POSITION, [], self._place)
-            folds = steps.fold(steps.read(Form.POSITION), _FOLDS, 0)
+            names = [own.options["name"] for own in keys if own.op == "col"]
+            folds = Folds(self._scope, _FOLDS, keys=names)
         if self.guessing:
             return expression_steps.waiting(term.text)
         name = self._common(term)[1] + "".join(f" over {own.text}" for own in keys)
@@ -220,19 +221,21 @@ class _Evaluator(Evaluator):
                 values = _or_waiting(lambda: self._ids([operand], x)[0])
             ids, count = self._ids(keys, key) if key else (whole, 1)
             analyzer = AggregateGroups(
-                function, values, ids, folds, (count, _FOLDS if folds else 1)
+                function, values, ids, folds and folds.in_fit, (count, _FOLDS if folds else 1)
             )
             groups = self._scope.of_expression(name).analyze("groups", analyzer).result
             if not folds:
                 table = groups.by_key(count, 1, np.isfinite)
                 return steps.gather(table, ids) if key else expression_steps.constant(table[0])
-            # A served row is in the fold after the last, and so has all folds as its others.
+            if key:
+                folds.check(groups.counts(count, _FOLDS))
+            # A new row is in the fold after the last, and so has all folds as its others.
             others = [
                 groups.by_key(count, _FOLDS, partial(np.not_equal, f)) for f in range(_FOLDS + 1)
             ]
             table = np.stack(others, 1)
             if function == "count":
                 table[:, :-1] *= _FOLDS / (_FOLDS - 1)
-            return steps.gather(table, ids, folds)
+            return steps.gather(table, ids, folds.in_use)
 
         return _or_waiting(lambda: self._scope.shared((AggregateGroups, name), fitted))

@@ -15,7 +15,6 @@ import numpy as np
 from pdp.analyzers.base import CheckRows, Floats
 from pdp.analyzers.seen_rows import NO_ROWS, FindSeenRows, SeenRows
 from pdp.errors import DataError
-from pdp.features.label import without_weight
 from pdp.features.scope import Analysis, Lowering, Pending, Place, Scope
 from pdp.file_format.state import State
 from pdp.file_format.version1 import ROWS
@@ -39,7 +38,7 @@ class Folds:
     Args:
         count: The number of folds.
         column: A column with each training row's fold, in place of random folds.
-        keys: The nodes of the raw keys that the label is grouped by.
+        keys: The raw columns that the label is grouped by.
     """
 
     def __init__(
@@ -48,7 +47,7 @@ class Folds:
         count: int = 5,
         seed: int = 0,
         column: str | None = None,
-        keys: Sequence[Node] = (),
+        keys: Sequence[str] = (),
     ) -> None:
         self._scope, self.count, self._seed, self._keys = scope, count, seed, keys
         self._positions = steps.read(Form.POSITION)
@@ -91,10 +90,8 @@ class Folds:
         )
 
     def _knows_only_keys(self, hashes: Node) -> bool:
-        def names(nodes: Sequence[Node]) -> set[str]:
-            return {column.name for block in blocks_of(nodes) for column in block.columns}
-
-        return names([hashes]) <= names([key for key in self._keys if key.step == "read"])
+        columns = (column for block in blocks_of([hashes]) for column in block.columns)
+        return all(column.name in self._keys for column in columns)
 
     @property
     def in_fit(self) -> Node:
@@ -123,13 +120,13 @@ class Folds:
         lost, affected = _share_alike(rows, seen.distinct)
         if self._knows_only_keys(hashes) or (lost > 0.9 and affected > 0.1):
             raise DataError(
-                f"{who} averages the label over other rows with the same key, but the declared "
+                f"{who} reads the labels of other rows with the same key, but the declared "
                 f"columns cannot tell those rows apart, or tell them from new rows. {_REMEDY}"
             )
         if affected > 0.2:
             scope.warn(
                 f"{who}: the declared columns cannot tell a row apart from {lost:.0%} of the other "
-                f"rows with its key, so their labels are left out of its mean. {_REMEDY}"
+                f"rows with its key, so their labels are left out for it. {_REMEDY}"
             )
 
 
@@ -192,7 +189,8 @@ def settle_row_columns(lowering: Lowering) -> bool:
         return False
     labels = {
         column.name
-        for name in without_weight(lowering.specs["labels"])
+        for name, label in lowering.specs["labels"].items()
+        if label.task != "weight"
         for _, block in lowering.packed.get(("labels", name), ())
         for column in block.columns
     }

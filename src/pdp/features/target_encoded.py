@@ -100,7 +100,8 @@ class TargetEncodedFeature(Feature, kind="target_encoded"):
         chosen = self._label_name(scope)
         if self.row_id is not None:
             scope.read(Form.TEXT, scope.column(self.row_id), Place(rank=4))
-        folds = Folds(scope, self.folds, self.seed, self.fold_column, key.texts)
+        keys = [text.options["column"].name for text in key.texts]
+        folds = Folds(scope, self.folds, self.seed, self.fold_column, keys)
         ids, vocabulary = key.lookup(Rule())
         label, task = scope.label(chosen), scope.labels[chosen].task
         classes = list(label.ids()) if label.ids else []
