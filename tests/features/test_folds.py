@@ -88,6 +88,19 @@ def test_an_aggregate_of_the_label_is_out_of_fold_too():
         pdp.Preprocessor({"key": mean}, label="y").fit(train)
 
 
+def test_joins_selection_and_context_keep_the_folds():
+    train, keys = table(2000, 300), pd.DataFrame({"key": [f"k{own}" for own in range(300)]})
+    features = {"key": "target_encoded", "x": "numerical", "size": "numerical"}
+    join = pdp.Join(keys.assign(size=range(300)), on="key", name="keys")
+    pre = pdp.Preprocessor(features, joins=[join], label="y")
+    expected = pre.fit_transform(train)["key"]
+    assert torch.equal(pre.select("key")(train[["key", "x"]])["key"], expected)
+    own = (train["key"] == "k7").to_numpy(copy=True)
+    assert torch.equal(pre(train[own][["x"]], context={"key": "k7"})["key"], expected[own])
+    pre.refresh("keys", keys.assign(size=1))
+    assert torch.equal(pre(train)["key"], expected)
+
+
 def test_a_copy_in_another_format_has_the_same_encodings(tmp_path):
     train = table(2000, 300).assign(day=lambda own: own["day"].dt.strftime("%d/%m/%Y"))
     train.assign(grade=train["grade"].fillna("None")).to_csv(path := tmp_path / "a.csv")

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from pdp.analyzers.base import CheckRows, Floats
+from pdp.analyzers.dates import SurveyDates
 from pdp.analyzers.seen_rows import NO_ROWS, FindSeenRows, SeenRows
 from pdp.errors import DataError
-from pdp.features.scope import Analysis, Lowering, Pending, Place, Scope
+from pdp.features.scope import TEMPORARY, Analysis, Lowering, Pending, Place, Scope
 from pdp.file_format.state import State
 from pdp.file_format.version1 import ROWS
 from pdp.program import steps
@@ -24,6 +25,7 @@ from pdp.program.linear import blocks_of, reached
 from pdp.program.nodes import Node
 
 _COLUMNS = f"features/{ROWS}/columns"
+_ASKED = f"features/{ROWS}/first pass{TEMPORARY}"
 # Of several readings of one column, the earliest here depends least on how a file spells it.
 _READINGS = ("parse_time", "to_integer", "NUMBER", "EXACT", "NUMBER_LIST", "TEXT_LIST", "TEXT")
 _REMEDY = (
@@ -148,9 +150,9 @@ def _row_hashes(scope: Scope) -> Node | None:
     """Returns None for a fit of format 1, whose folds follow the positions of the rows."""
 
     def wait() -> dict[str, Any]:
-        # The first pass finds the formats of dates.
+        # This asks settle_row_columns to decide, once a pass has found what each column holds.
         rows = CheckRows(steps.read(Form.POSITION))
-        _ = scope.of(ROWS).analyze("first pass", rows, saved=False).result
+        scope.of(ROWS).analyze("first pass", rows, saved=False)
         raise Pending(_COLUMNS)
 
     decided = scope.of(ROWS).decide("columns", wait)
@@ -185,7 +187,11 @@ def settle_row_columns(lowering: Lowering) -> bool:
     Returns:
         Whether it did, so that the features must be lowered again.
     """
-    if _COLUMNS not in lowering.lacking:
+    fitted = lowering.fitted
+    waiting = [analyzer for own in lowering.pending.values() for analyzer in own]
+    if _ASKED not in fitted.results or _COLUMNS in fitted.decisions:
+        return False
+    if any(isinstance(analyzer, SurveyDates) for analyzer in waiting):
         return False
     labels = {
         column.name
@@ -196,8 +202,7 @@ def settle_row_columns(lowering: Lowering) -> bool:
     }
     reads = [steps.read(b.form, c) for b in lowering.blocks("features") for c in b.columns]
     used = [node for own in lowering.lowered["features"].values() for node in own.nodes]
-    for analyzers in lowering.pending.values():
-        used += [node for own in analyzers for result in own.results for node in result.nodes]
+    used += [node for own in waiting for result in own.results for node in result.nodes]
     readings = [(read.options["form"].name, read, read) for read in reads]
     packed = [read.options for read in reads]
     for node in reached(used):
@@ -218,5 +223,5 @@ def settle_row_columns(lowering: Lowering) -> bool:
         chosen[column.name] = own
     if not chosen:
         raise DataError(f"No declared column but the label tells the rows apart. {_REMEDY}")
-    lowering.fitted.decisions[_COLUMNS] = State({"columns": list(chosen.values()), **zones})
+    fitted.decisions[_COLUMNS] = State({"columns": list(chosen.values()), **zones})
     return True
