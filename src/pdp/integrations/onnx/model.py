@@ -47,7 +47,7 @@ def _converted_call(target: Target, g: Translation, call: Call) -> list[Value]:
 def _batch_from_raw(g: Translation, pipeline: Pipeline) -> dict[str, Value]:
     # The order of the packed layout decides which of a column's two inputs has the plain name.
     packed = [column.feature for block in pipeline.packer.blocks for column in block.columns]
-    for g.feature in dict.fromkeys([*packed, *pipeline.features]):
+    for g.feature in dict.fromkeys([*filter(pipeline.features.get, packed), *pipeline.features]):
         for node in pipeline.lowered_features[g.feature].nodes:
             g.operand(node)
     results = batch_results(pipeline.lowered_features.values())
