@@ -6,9 +6,12 @@
 using namespace pdp::reading;
 
 std::vector<std::string> seeds() {
-  return {"1,2,3\n4,5,6\n", "a, \"b,\"\"c\"\"\" ,\r\n\"x\r\ny\",,z\r\n,,\r\n\n",
+  return {"1,2,3\n4,5,6\n",
+          "a, \"b,\"\"c\"\"\" ,\r\n\"x\r\ny\",,z\r\n,,\r\n\n",
           "\"\",\"\",\"\"\r1,\"2,3\r",
-          "5\" nail,\t,\"a cell of more than sixteen bytes\"\n\"a\"b,c,d\n\x1a", "x;y;z\n\"\"\n"};
+          "5\" nail,\t,\"a cell of more than sixteen bytes\"\n\"a\"b,c,d\n\x1a",
+          "x;y;z\n\"\"\n",
+          "a::\"b\\\"c\":::=\"d\"\n  1  NA \"3 4\" \n# x,1,2\nx,y,z\na\\,b,\\N,c\\\nd\n"};
 }
 
 struct Table {
@@ -17,10 +20,10 @@ struct Table {
 
   bool operator==(const Table&) const = default;
 
-  void add(std::string_view block, Dialect dialect, size_t width, size_t used) {
+  void add(std::string_view block, const Dialect& dialect, const CsvTable& table) {
     const fuzz::Exact exact(block);
-    const CsvIndex index(exact.text, dialect, width, used, true);
-    const std::vector<int64_t> columns{int64_t(width) - 1, 0, int64_t(width) / 2};
+    const CsvIndex index(exact.text, dialect, table, true);
+    const std::vector<int64_t> columns{int64_t(table.width) - 1, 0, int64_t(table.width) / 2};
     const auto layout = index.layout(columns);
     const size_t rows = index.rows(), bitmap = (rows + 7) / 8;
     std::vector<uint8_t> bytes(layout.back()), validity(3 * bitmap);
@@ -41,22 +44,31 @@ struct Table {
 
 void check(std::string_view input) {
   const size_t choice = std::hash<std::string_view>()(input);
-  const Dialect dialect{",,,,,;\t "[choice % 8], choice / 8 % 8 ? '"' : '\0'};
+  const size_t style = choice >> 32;
+  const char* const delimiters[] = {",", ",", ",", "::", ";", "\t", " ", "  "};
+  const Dialect dialect{delimiters[choice % 8], choice / 8 % 8 ? '"' : '\0',
+                        Escape(style % 4),      choice % 8 >= 6 && style / 4 % 2,
+                        style / 8 % 4 == 0,     style / 32 % 2 == 0};
   const size_t width = choice / 64 % 4 ? 3 : 1,
                used = width > 1 && choice / 256 % 4 == 0 ? 2 : width;
+  const CsvTable table{width, used, {"x,y,z"}, width > 1, {width / 2}};
   Table whole, pieces;
-  whole.add(input, dialect, width, used);
+  try {
+    whole.add(input, dialect, table);
+  } catch (const pdp::CellError&) {
+    return;  // An ambiguous row is never skipped.
+  }
   const size_t seen = choice / 1024 % (input.size() + 1);
   const size_t cut = csv_whole_rows(fuzz::Exact(input.substr(0, seen)).text, dialect);
   fuzz::expect(cut <= seen, "the cut is within the text");
-  pieces.add(input.substr(0, cut), dialect, width, used);
-  pieces.add(input.substr(cut), dialect, width, used);
+  pieces.add(input.substr(0, cut), dialect, table);
+  pieces.add(input.substr(cut), dialect, table);
   fuzz::expect(whole == pieces, "the cut changes nothing");
 
   csv_sample(input, dialect, 20);
   bool refused = false;
   try {
-    CsvIndex(input, dialect, width, used, false);
+    CsvIndex(input, dialect, table, false);
   } catch (const pdp::CellError& error) {
     refused = size_t(error.row) < input.size();
   }

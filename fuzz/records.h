@@ -7,7 +7,7 @@
 template <class Read>
 void check_records(std::string_view input, Read read) {
   using pdp::reading::Records;
-  Records some({"a", "b"}), none({});
+  Records some({"a", "b", "a.b", "b.a.b"}), none({});
   try {
     read(input, true, some);
     read(input, true, none);

@@ -42,32 +42,51 @@ Tensor numbers(std::initializer_list<size_t> values) {
   return tensor_of(std::vector<int64_t>(values.begin(), values.end()));
 }
 
-Dialect dialect_of(int64_t delimiter, int64_t quote) {
-  const auto usable = [](int64_t c) { return c > 0 && c < 128 && c != '\n' && c != '\r'; };
-  require(usable(delimiter) && (quote == 0 || usable(quote)) && quote != delimiter &&
-              quote != ' ' && quote != '\t',
+// The codes are the quote, the escape, the three flags, and then the delimiter's characters.
+Dialect dialect_of(const Tensor& tensor) {
+  const Input<uint8_t> codes(tensor, 1, "dialect");
+  require(codes.size() > 5 && codes[1] <= uint8_t(Escape::kIfNeeded), "the dialect is malformed");
+  const Dialect dialect{std::string(codes.begin() + 5, codes.end()),
+                        char(codes[0]),
+                        Escape(codes[1]),
+                        codes[2] != 0,
+                        codes[3] != 0,
+                        codes[4] != 0};
+  const auto usable = [](uint8_t c) { return c > 0 && c < 128 && c != '\n' && c != '\r'; };
+  require(std::ranges::all_of(dialect.delimiter, usable) &&
+              (!dialect.quote || usable(dialect.quote)) &&
+              (dialect.delimiter + " \t").find(dialect.quote) == std::string::npos,
           "the delimiter and the quote must be distinct ASCII marks");
-  return {char(delimiter), char(quote)};
+  return dialect;
 }
 
-Tensor csv_cut(const Tensor& bytes, int64_t delimiter, int64_t quote) {
-  return numbers({csv_whole_rows(FileBytes(bytes).text(), dialect_of(delimiter, quote))});
+Tensor csv_cut(const Tensor& bytes, const Tensor& dialect) {
+  return numbers({csv_whole_rows(FileBytes(bytes).text(), dialect_of(dialect))});
 }
 
-Three csv_head(const Tensor& bytes, int64_t delimiter, int64_t quote, int64_t rows) {
+Three csv_head(const Tensor& bytes, const Tensor& dialect, int64_t rows) {
   require(rows >= 0, "rows must not be negative");
-  const CsvSample sample = csv_sample(FileBytes(bytes).text(), dialect_of(delimiter, quote), rows);
+  const CsvSample sample = csv_sample(FileBytes(bytes).text(), dialect_of(dialect), rows);
   return {tensor_of(sample.cells.bytes), tensor_of(sample.cells.offsets), tensor_of(sample.rows)};
 }
 
-Four csv_block(const Tensor& bytes, const Tensor& wanted, int64_t delimiter, int64_t quote,
-               int64_t width, int64_t used, bool skip_bad) {
-  const FileBytes block(bytes);
-  const Input<int64_t> columns(wanted, 1, "columns");
+// `header_lines` are the lines of CsvTable::headers, each with a LF at its end.
+Four csv_block(const Tensor& bytes, const Tensor& wanted, const Tensor& dialect, int64_t width,
+               int64_t used, const Tensor& header_lines, bool comments,
+               const Tensor& numeric_columns, bool skip_bad) {
+  const FileBytes block(bytes), headers(header_lines);
+  const Input<int64_t> columns(wanted, 1, "columns"), numeric(numeric_columns, 1, "numeric");
   require(0 < used && used <= width && size_t(width) <= kMostColumns, "the width is out of range");
-  require(std::ranges::all_of(columns, [&](int64_t at) { return at >= 0 && at < width; }),
+  const auto within = [&](int64_t at) { return at >= 0 && at < width; };
+  require(std::ranges::all_of(columns, within) && std::ranges::all_of(numeric, within),
           "a column is out of range");
-  const CsvIndex index(block.text(), dialect_of(delimiter, quote), width, used, skip_bad);
+  CsvTable table{
+      size_t(width), size_t(used), {}, comments && width > 1, {numeric.begin(), numeric.end()}};
+  for (size_t at = 0, end; (end = headers.text().find('\n', at)) != std::string::npos;
+       at = end + 1) {
+    table.headers.push_back(headers.text().substr(at, end - at));
+  }
+  const CsvIndex index(block.text(), dialect_of(dialect), table, skip_bad);
   const std::vector<size_t> layout = index.layout(columns);
   require(layout.back() <= kMostOffset, "the result is too large");
   const int64_t count = int64_t(columns.size()), rows = int64_t(index.rows());
@@ -140,11 +159,12 @@ Tensor tfrecord_cut(const Tensor& bytes) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
-  m.def("csv_cut(Tensor bytes, int delimiter, int quote) -> Tensor");
-  m.def("csv_head(Tensor bytes, int delimiter, int quote, int rows) -> (Tensor, Tensor, Tensor)");
+  m.def("csv_cut(Tensor bytes, Tensor dialect) -> Tensor");
+  m.def("csv_head(Tensor bytes, Tensor dialect, int rows) -> (Tensor, Tensor, Tensor)");
   m.def(
-      "csv_block(Tensor bytes, Tensor columns, int delimiter, int quote, int width, int used, "
-      "bool skip_bad) -> (Tensor, Tensor, Tensor, Tensor)");
+      "csv_block(Tensor bytes, Tensor columns, Tensor dialect, int width, int used, "
+      "Tensor headers, bool comments, Tensor numeric, bool skip_bad) -> (Tensor, Tensor, Tensor, "
+      "Tensor)");
   m.def("has_number_marks(Tensor bytes, bool dots) -> Tensor");
   m.def("number_forms(Tensor bytes, Tensor offsets) -> Tensor");
   m.def(

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <emmintrin.h>
@@ -48,10 +49,6 @@ PDP_INLINE uint64_t find_marks(const char* bytes, char a, char b) {
   return marks;
 }
 
-bool is_padding(char c, Dialect dialect) {
-  return (c == ' ' || c == '\t') && c != dialect.delimiter;
-}
-
 bool is_line_end(char c) { return c == '\n' || c == '\r'; }
 
 struct Row {
@@ -60,13 +57,19 @@ struct Row {
   size_t cells = 0;
   bool broken = false;  // The quote at `quote` does not close at the end of a cell.
   size_t quote = 0;
+  bool multiline = false;   // The cell that `quote` opens has a line break.
   bool open_ended = false;  // More text after this block could change the row.
 };
 
 class Scanner {
  public:
-  Scanner(std::string_view text, Dialect dialect)
-      : text_(text), dialect_(dialect), quote_(dialect.quote ? dialect.quote : '\n') {
+  Scanner(std::string_view text, const Dialect& dialect)
+      : text_(text),
+        dialect_(dialect),
+        delimiter_(dialect.delimiter[0]),
+        quote_(dialect.quote ? dialect.quote : '\n'),
+        is_simple_(dialect.delimiter.size() == 1 && !dialect.aligned &&
+                   dialect.escape != Escape::kAll) {
     seek(0);
   }
 
@@ -77,7 +80,8 @@ class Scanner {
   PDP_INLINE Row next(uint32_t* starts, size_t room) {
     const size_t size = text_.size();
     const char* const text = text_.data();
-    const char delimiter = dialect_.delimiter;
+    const int delimiter = is_simple_ ? delimiter_ : 256;  // No byte is 256.
+    const size_t gap = dialect_.delimiter.size();
     Cursor cursor = cursor_;
     Row row{.begin = position_};
     size_t cell = position_, cells = 0, at;
@@ -86,19 +90,27 @@ class Scanner {
       if (at < size && text[at] == delimiter) [[likely]] {
         if (cells < room) starts[cells] = uint32_t(cell);
         ++cells, cell = at + 1;
-      } else if (at == size || is_line_end(text[at])) {
+      } else if (at == size) {
         break;
-      } else if (opens_cell(cell, at) && !pass_quoted(cursor, at, row.open_ended)) {
+      } else if (!is_simple_ && (at < cell || is_escaped(at))) {
+        continue;
+      } else if (is_line_end(text[at])) {
+        break;
+      } else if (text[at] == delimiter_) {
+        if (!ends_cell(cell, at, cells == 0)) continue;
+        if (cells < room) starts[cells] = uint32_t(cell);
+        ++cells, cell = at + gap;
+      } else if (opens_cell(cell, at) && !pass_quoted(cursor, at, row)) {
         // Only the line of the quote is given up, so that skipping loses no good rows.
-        row.broken = true, row.quote = at;
-        at = std::min(text_.find_first_of("\r\n", at), size);
+        row.broken = !dialect_.loose_quotes, row.quote = at, row.multiline = false;
+        if (row.broken) at = std::min(text_.find_first_of("\r\n", at), size);
         seek(std::min(at + 1, size));
         cursor = cursor_;
-        break;
+        if (row.broken) break;
       }
     }
     if (cells < room) starts[cells] = uint32_t(cell);
-    if (++cells < room) starts[cells] = uint32_t(at + 1);
+    if (++cells < room) starts[cells] = uint32_t(at + gap);
     row.end = at, row.cells = cells;
     row.open_ended |= at == size || (at + 1 == size && text[at] == '\r');
     if (at + 1 < size && text[at] == '\r' && text[at + 1] == '\n') at = advance(cursor);
@@ -116,11 +128,11 @@ class Scanner {
   PDP_INLINE uint64_t window(size_t base) const {
     const size_t left = text_.size() - base;
     if (left >= kWindow) [[likely]] {
-      return find_marks(text_.data() + base, dialect_.delimiter, quote_);
+      return find_marks(text_.data() + base, delimiter_, quote_);
     }
     char last[kWindow] = {};
     std::copy_n(text_.data() + base, left, last);
-    return find_marks(last, dialect_.delimiter, quote_);
+    return find_marks(last, delimiter_, quote_);
   }
 
   void seek(size_t position) { cursor_ = {position, window(position)}; }
@@ -137,58 +149,79 @@ class Scanner {
     return at;
   }
 
+  bool is_escaped(size_t at) const {
+    return dialect_.escape == Escape::kAll && follows_backslash(text_, at);
+  }
+
+  // Whether a delimiter that is more than one plain character starts here.
+  bool ends_cell(size_t cell, size_t at, bool is_first) const {
+    if (!text_.substr(at).starts_with(dialect_.delimiter)) return false;
+    if (!dialect_.aligned) return true;
+    // Of a run of spaces the last ones count, unless the run starts or ends the line.
+    const size_t next = at + dialect_.delimiter.size();
+    return next < text_.size() && text_[next] != ' ' && !is_line_end(text_[next]) &&
+           !(is_first && opens_cell(cell, at));
+  }
+
   PDP_INLINE bool opens_cell(size_t cell, size_t quote) const {
-    while (quote > cell && is_padding(text_[quote - 1], dialect_)) --quote;
+    while (quote > cell && dialect_.is_padding(text_[quote - 1])) --quote;
     return quote == cell;
   }
 
-  PDP_INLINE bool pass_quoted(Cursor& cursor, size_t open, bool& open_ended) const {
+  // Whether only padding lies between this position and the end of a cell.
+  PDP_INLINE bool closes_cell(size_t at, Row& row) const {
+    for (; at < text_.size() && !is_line_end(text_[at]); ++at) {
+      if (text_[at] == delimiter_ &&
+          (is_simple_ || text_.substr(at).starts_with(dialect_.delimiter))) {
+        return true;
+      }
+      if (!dialect_.is_padding(text_[at])) {
+        return row.open_ended |= text_.size() - at < dialect_.delimiter.size(), false;
+      }
+    }
+    return true;
+  }
+
+  PDP_INLINE bool pass_quoted(Cursor& cursor, size_t open, Row& row) const {
     const size_t size = text_.size();
-    for (;;) {
-      size_t at = advance(cursor);
+    for (Escape escape = dialect_.escape;;) {
+      const size_t at = advance(cursor);
       if (at - open > kLongestRow) return false;
-      if (at == size) return open_ended = true, false;
-      if (text_[at] != quote_) continue;
-      if (++at < size && text_[at] == quote_) {
-        advance(cursor);
+      if (at == size) return row.open_ended = true, false;
+      if (text_[at] != quote_) {
+        if (text_[at] != delimiter_) row.multiline = true, row.quote = open;
         continue;
       }
-      while (at < size && is_padding(text_[at], dialect_)) ++at;
-      return at == size || text_[at] == dialect_.delimiter || is_line_end(text_[at]);
+      const bool doubled = at + 1 < size && text_[at + 1] == quote_;
+      if (text_[at - 1] == '\\' && escape != Escape::kNone && follows_backslash(text_, at)) {
+        if (escape == Escape::kIfNeeded && !doubled && !closes_cell(at + 1, row)) {
+          escape = Escape::kQuoted;
+        }
+        if (escape != Escape::kIfNeeded) continue;
+      }
+      if (!doubled) return closes_cell(at + 1, row);
+      if (escape == Escape::kIfNeeded) escape = Escape::kNone;
+      advance(cursor);
     }
   }
 
   std::string_view text_;
-  Dialect dialect_;
+  const Dialect& dialect_;
+  char delimiter_;  // Its first character.
   char quote_;
+  bool is_simple_;  // Whether that character always ends a cell outside quotes.
   size_t position_ = 0;
   Cursor cursor_;
 };
 
-// Writes the cell without its padding and quotes, and returns its length.
-size_t clean_cell(std::string_view cell, Dialect dialect, uint8_t* out) {
-  while (!cell.empty() && is_padding(cell.front(), dialect)) cell.remove_prefix(1);
-  while (!cell.empty() && is_padding(cell.back(), dialect)) cell.remove_suffix(1);
-  if (cell.size() < 2 || !dialect.quote || cell.front() != dialect.quote) {
-    return std::copy(cell.begin(), cell.end(), out) - out;
-  }
-  cell = cell.substr(1, cell.size() - 2);
-  uint8_t* end = out;
-  for (size_t at; (at = cell.find(dialect.quote)) != cell.npos;) {
-    end = std::copy_n(cell.data(), at + 1, end);
-    cell.remove_prefix(std::min(at + 2, cell.size()));
-  }
-  return std::copy(cell.begin(), cell.end(), end) - out;
-}
-
 // Whether every cell is empty. DOS programs end a file with Ctrl-Z.
-bool is_blank(std::string_view row, Dialect dialect) {
+bool is_blank(std::string_view row, const Dialect& dialect) {
   for (size_t i = 0; i < row.size(); ++i) {
     const char c = row[i];
     if (c == dialect.quote && c) {
       if (row.substr(++i, 1) != std::string_view(&c, 1)) return false;
       if (row.substr(i + 1, 1) == std::string_view(&c, 1)) return false;
-    } else if (c != dialect.delimiter && c != ' ' && c != '\t' && c != '\x1a') {
+    } else if (c != ' ' && c != '\t' && c != '\x1a' && dialect.delimiter.find(c) == row.npos) {
       return false;
     }
   }
@@ -199,23 +232,72 @@ std::string_view line_of(std::string_view text, const Row& row) {
   return text.substr(row.begin, row.end - row.begin);
 }
 
-[[noreturn]] void fail_row(std::string_view text, const Row& row, size_t width, size_t used) {
+std::string_view cell_of(std::string_view text, const uint32_t* starts, const Dialect& dialect) {
+  return text.substr(starts[0], starts[1] - dialect.delimiter.size() - starts[0]);
+}
+
+// Whether a cell is a word, and so neither a number nor a usual mark of a missing one.
+bool is_word(std::string_view cell) {
+  constexpr std::string_view kMarks[] = {"NA", "NaN", "nan", "null", "NULL", "None", "N/A", "n/a"};
+  const auto is_letter = [](char c) { return (c | 32) >= 'a' && (c | 32) <= 'z'; };
+  return !cell.empty() && is_letter(cell[0]) && std::ranges::find(kMarks, cell) == std::end(kMarks);
+}
+
+// Judges a line that starts with #, as colours, tags and a spreadsheet's errors also do.
+bool is_comment(std::string_view text, const Row& row, const uint32_t* starts,
+                const Dialect& dialect, const CsvTable& table) {
+  const std::string_view line = line_of(text, row);
+  const bool spaced = line.size() == 1 || line[1] == ' ' || line[1] == '#';
+  if (row.broken || row.cells != table.width) return spaced || row.cells == 1;
+  for (const size_t column : table.numeric) {
+    if (column ? is_word(dialect.unpadded(cell_of(text, starts + column, dialect))) : spaced) {
+      return true;
+    }
+  }
+  if (!spaced) return false;
+  if (is_blank(line.substr(starts[1] - row.begin), dialect)) return true;
+  if (!table.numeric.empty()) return false;
+  fail_at(
+      row.begin,
+      pdp::quoted(line) + " may be a comment or data. Remove it, or put its first cell in quotes",
+      true);
+}
+
+// Whether a row with a line break in quotes is just as well several rows with stray quotes.
+bool is_several_rows(std::string_view line, const Dialect& dialect, size_t width) {
+  size_t cells = 1;
+  for (size_t at = 0; at <= line.size(); ++at) {
+    if (at < line.size() && !is_line_end(line[at])) {
+      cells += line[at] == dialect.delimiter[0];
+    } else if (line.substr(at, 2) != "\r\n" && std::exchange(cells, 1) != width) {
+      return false;
+    }
+  }
+  return width > 1;
+}
+
+[[noreturn]] void fail_row(std::string_view text, const Row& row, const CsvTable& table) {
+  const std::string_view line = line_of(text, row);
+  const std::string backslash =
+      line.find('\\') == line.npos ? "" : ". If a backslash escapes marks here, set escape=True";
   if (row.broken) {
     fail_at(row.quote, "the quote that opens " +
                            pdp::quoted(text.substr(row.quote, row.end - row.quote)) +
                            " is not closed at the end of a cell. Double the quotes within a cell, "
-                           "or set quote='' if this file uses none");
+                           "or set quote='' if this file uses none" +
+                           backslash);
   }
   fail_at(row.begin,
           "the row has " + std::to_string(row.cells) + " cell" + (row.cells == 1 ? "" : "s") +
-              " where " + std::to_string(row.cells == width ? used : width) + " are expected: " +
-              pdp::quoted(line_of(text, row)) + ". Mend the row, or check delimiter and skip_rows");
+              " where " + std::to_string(row.cells == table.width ? table.used : table.width) +
+              " are expected: " + pdp::quoted(line) +
+              ". Mend the row, or check delimiter, skip_rows and skip_footer" + backslash);
 }
 
 }  // namespace
 
-size_t csv_whole_rows(std::string_view text, Dialect dialect) {
-  if (!dialect.quote || text.find(dialect.quote) == text.npos) {
+size_t csv_whole_rows(std::string_view text, const Dialect& dialect) {
+  if ((!dialect.quote || text.find(dialect.quote) == text.npos) && dialect.escape != Escape::kAll) {
     if (text.ends_with('\r')) text.remove_suffix(1);  // Its LF may follow.
     return text.find_last_of("\r\n") + 1;
   }
@@ -225,7 +307,7 @@ size_t csv_whole_rows(std::string_view text, Dialect dialect) {
   return text.size();
 }
 
-CsvSample csv_sample(std::string_view text, Dialect dialect, size_t most_rows) {
+CsvSample csv_sample(std::string_view text, const Dialect& dialect, size_t most_rows) {
   CsvSample sample;
   auto& bytes = sample.cells.bytes;
   // One cell more than the limit lets the caller see that it was passed.
@@ -235,7 +317,7 @@ CsvSample csv_sample(std::string_view text, Dialect dialect, size_t most_rows) {
     if (!row.broken && is_blank(line_of(text, row), dialect)) continue;
     const size_t cells = row.broken ? 0 : std::min(row.cells, starts.size() - 1);
     for (size_t i = 0; i < cells; ++i) {
-      const auto cell = text.substr(starts[i], starts[i + 1] - 1 - starts[i]);
+      const auto cell = cell_of(text, &starts[i], dialect);
       const size_t size = bytes.size();
       bytes.resize(size + cell.size());
       bytes.resize(size + clean_cell(cell, dialect, bytes.data() + size));
@@ -247,8 +329,10 @@ CsvSample csv_sample(std::string_view text, Dialect dialect, size_t most_rows) {
   return sample;
 }
 
-CsvIndex::CsvIndex(std::string_view text, Dialect dialect, size_t width, size_t used, bool skip_bad)
-    : text_(text), dialect_(dialect), stride_(width + 1) {
+CsvIndex::CsvIndex(std::string_view text, const Dialect& dialect, const CsvTable& table,
+                   bool skip_bad)
+    : text_(text), dialect_(dialect), stride_(table.width + 1) {
+  const size_t width = table.width, used = table.used;
   size_t capacity = 0;
   for (Scanner scanner(text, dialect); !scanner.done();) {
     if (rows_ == capacity) {
@@ -265,10 +349,25 @@ CsvIndex::CsvIndex(std::string_view text, Dialect dialect, size_t width, size_t 
     const std::string_view line = line_of(text, row);
     if (line.size() > kLongestRow)
       fail_at(row.begin, "the row is longer than 64 MiB, the limit", true);
-    // In a file of one column, "" is the only way to write a missing value.
-    if (!row.broken && is_blank(line, dialect) &&
-        (width > 1 || row.cells > 1 || !dialect.quote || line.find(dialect.quote) == line.npos)) {
+    if (!row.broken && is_blank(line, dialect)) {
+      // In a file of one column, "" is the only way to write a missing value.
+      if (row.cells == width &&
+          (width > 1 || (dialect.quote && line.find(dialect.quote) != line.npos))) {
+        ++rows_;
+      }
       continue;
+    }
+    const std::string_view unmarked = line.substr(line.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+    if (std::ranges::find(table.headers, unmarked) != table.headers.end() ||
+        (line[0] == '#' && table.comments && is_comment(text, row, starts, dialect, table))) {
+      continue;
+    }
+    if (row.multiline && dialect.loose_quotes && is_several_rows(line, dialect, width)) {
+      fail_at(row.quote,
+              "the quote in " + pdp::quoted(text.substr(row.quote, row.end - row.quote)) +
+                  " joins lines that are whole rows without it. Set quote='' if quotes are plain "
+                  "text in this file, or quote='\"' if they enclose cells",
+              true);
     }
     if (!row.broken && row.cells == width &&
         (used == width || is_blank(line.substr(starts[used] - row.begin), dialect))) {
@@ -276,7 +375,7 @@ CsvIndex::CsvIndex(std::string_view text, Dialect dialect, size_t width, size_t 
     } else if (skip_bad) {
       ++skipped_;
     } else {
-      fail_row(text, row, width, used);
+      fail_row(text, row, table);
     }
   }
 }
@@ -290,7 +389,8 @@ std::vector<size_t> CsvIndex::layout(std::span<const int64_t> columns) const {
   }
   std::vector<size_t> layout{0};
   for (const int64_t column : columns) {
-    const size_t bytes = uint32_t(sums[column + 1] - sums[column]) - rows_;
+    const size_t bytes =
+        uint32_t(sums[column + 1] - sums[column]) - rows_ * dialect_.delimiter.size();
     layout.push_back(layout.back() + bytes + kShortCell);
   }
   return layout;
@@ -299,9 +399,12 @@ std::vector<size_t> CsvIndex::layout(std::span<const int64_t> columns) const {
 void CsvIndex::gather(std::span<const int64_t> columns, std::span<const size_t> layout,
                       uint8_t* bytes, int32_t* offsets, uint8_t* validity) const {
   std::array<bool, 256> special{};
-  for (const char c : {' ', '\t', dialect_.quote}) special[uint8_t(c)] = c != dialect_.delimiter;
+  for (const char c : {' ', '\t'}) special[uint8_t(c)] = dialect_.is_padding(c);
+  special[uint8_t(dialect_.quote)] = special['"'] = true, special['N'] = dialect_.bare_na;
+  if (dialect_.escape == Escape::kAll) special.fill(true);
   const auto* const text = reinterpret_cast<const uint8_t*>(text_.data());
   const size_t size = text_.size(), stride = stride_, rows = rows_;
+  const size_t gap = dialect_.delimiter.size();
   for (size_t i = 0; i < columns.size(); ++i) offsets[i * (rows + 1)] = int32_t(layout[i]);
 
   for (size_t first = 0; first < rows; first += kTile) {
@@ -316,7 +419,7 @@ void CsvIndex::gather(std::span<const int64_t> columns, std::span<const size_t> 
         unsigned bits = 0;
         for (size_t bit = 0; bit < count; ++bit, ++row, starts += stride) {
           const size_t start = starts[0];
-          size_t length = starts[1] - 1 - start;
+          size_t length = starts[1] - gap - start;
           // A copy of fixed size needs no branch on the length; the next cell overwrites the rest.
           if (length <= kShortCell && start + kShortCell <= size &&
               !(special[text[start]] | special[text[start + length - (length != 0)]])) [[likely]] {

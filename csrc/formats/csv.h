@@ -7,17 +7,25 @@
 #include <memory>
 #include <span>
 
+#include "formats/dialect.h"
 #include "formats/reading.h"
 
 namespace pdp::reading {
 
-struct Dialect {
-  char delimiter;
-  char quote;  // 0 for none.
+// What the rows below the header look like.
+struct CsvTable {
+  size_t width;  // The cells of a row.
+  size_t used;   // Those from here on are empty.
+  // Lines that are not data wherever they come, such as the header, which joined files repeat.
+  std::vector<std::string_view> headers = {};
+  // Whether a line that starts with # may be a comment, and the columns of numbers, where a word
+  // shows that it is one.
+  bool comments = false;
+  std::vector<size_t> numeric = {};
 };
 
-// The length of the longest start of `text` whose rows are whole, whatever follows `text`.
-size_t csv_whole_rows(std::string_view text, Dialect dialect);
+// Returns the offset just past the last complete row in `text`.
+size_t csv_whole_rows(std::string_view text, const Dialect& dialect);
 
 // The first rows that are not blank, however many cells they have, for detecting a file's layout.
 struct CsvSample {
@@ -25,12 +33,12 @@ struct CsvSample {
   // For each row: where it starts, where the next starts, and its cells, or 0 if a quote is broken.
   std::vector<int64_t> rows;
 };
-CsvSample csv_sample(std::string_view text, Dialect dialect, size_t most_rows);
+CsvSample csv_sample(std::string_view text, const Dialect& dialect, size_t most_rows);
 
-// The cells of a block whose rows all have `width` cells, of which those from `used` on are empty.
+// The cells of a block. Blank lines are passed over, and a row of only delimiters is a row.
 class CsvIndex {
  public:
-  CsvIndex(std::string_view text, Dialect dialect, size_t width, size_t used, bool skip_bad);
+  CsvIndex(std::string_view text, const Dialect& dialect, const CsvTable& table, bool skip_bad);
 
   size_t rows() const { return rows_; }
   size_t skipped() const { return skipped_; }
@@ -48,7 +56,7 @@ class CsvIndex {
   size_t stride_;
   size_t rows_ = 0;
   size_t skipped_ = 0;
-  // For each row, the start of each cell, then one more than the end of the last.
+  // For each row, the start of each cell, then where one more cell would start.
   std::unique_ptr<uint32_t[]> starts_;
 };
 

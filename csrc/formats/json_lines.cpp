@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "formats/records.h"
 #include "kernels/text/unicode.h"
@@ -11,6 +12,7 @@ struct Value {
   std::string_view text;  // A string without its quotes, anything else as written.
   uint8_t kind = 0;
   bool escaped = false;
+  bool is_object = false;
 };
 
 bool read_hex(std::string_view text, uint32_t& code) {
@@ -100,7 +102,7 @@ struct Parser {
         return (first == '[' || (string(inner) && take(':'))) && value(inner, depth + 1);
       };
       if (!members(first == '[' ? ']' : '}', member)) return false;
-      out.kind = first == '[' ? kList : kText;
+      out.kind = first == '[' ? kList : kText, out.is_object = first == '{';
     } else if (first == 't' || first == 'f') {
       if (!word("true") && !word("false")) return false;
       out.kind = kBoolean;
@@ -144,25 +146,110 @@ void add_item(const Value& value, Records::Column& column) {
   column.finish(value.kind == kList ? uint8_t(kText) : value.kind);
 }
 
-void add_value(const Value& value, Records::Column& column) {
-  if (!value.kind) return;
-  const size_t before = column.valid.size();
-  if (value.kind == kList) {
-    column.kinds |= kList;
-    Parser parser{value.text.substr(1)};
-    Value item;
-    parser.members(']', [&] { return parser.value(item, 0) && (add_item(item, column), true); });
-  } else {
-    add_item(value, column);
-  }
-  column.lengths.push_back(int32_t(column.valid.size() - before));
+// Calls visit(name, value) for each member of a sound object or array. In an array, names are
+// empty.
+template <class Visit>
+void each_member(const Value& parent, Visit visit) {
+  Parser parser{parent.text.substr(1)};
+  std::string unescaped;
+  parser.members(parent.is_object ? '}' : ']', [&] {
+    Value name, value;
+    if (parent.is_object) parser.string(name), parser.take(':');
+    if (name.escaped) unescaped.clear(), unescape(name.text, unescaped), name.text = unescaped;
+    return parser.value(value, 0) && (visit(name.text, value), true);
+  });
 }
+
+// The value of an object's only member if that has this name, or else nothing.
+std::optional<Value> only_member(const Value& object, std::string_view name) {
+  if (!object.is_object) return std::nullopt;
+  Parser parser{object.text.substr(1)};
+  Value key, value;
+  const bool found = parser.string(key) && key.text == name && parser.take(':') &&
+                     parser.value(value, 0) && parser.take('}');
+  return found ? std::optional(value) : std::nullopt;
+}
+
+// Hands the values of one row to their columns.
+class RowWriter {
+ public:
+  explicit RowWriter(Records& records) : records_(records) {}
+
+  void add(Records::Key& key, Value value, bool in_array = false, int depth = 0) {
+    records_.list(key);
+    // BigQuery gives back a list of Parquet as {"list": [{"element": x}]}.
+    const auto wrapped = only_member(value, "list");
+    const bool is_wrapped = wrapped && wrapped->kind == kList;
+    if (is_wrapped) value = *wrapped;
+    const auto each_item = [&](auto visit) {
+      each_member(value, [&](std::string_view, const Value& item) {
+        if (!is_wrapped) return visit(item);
+        visit(only_member(item, "element").value_or(only_member(item, "item").value_or(item)));
+      });
+    };
+    if (Records::Column* column = key.column; column && value.kind && in_array) {
+      if (column->kinds & kList) open(*column), add_item(value, *column);
+    } else if (column && value.kind && open(*column)) {
+      if (value.kind != kList) {
+        add_item(value, *column);
+      } else {
+        column->kinds |= kList;
+        each_item([&](const Value& item) { add_item(item, *column); });
+      }
+    }
+    if ((key.nested.empty() && !records_.columns.empty()) || depth == kDeepestColumn) return;
+    if (value.is_object) return add_members(key, value, in_array, depth);
+    if (value.kind != kList || in_array) return;
+    for (Records::Column* column : key.nested) column->kinds |= kList, open(*column);
+    std::vector<size_t> sizes(key.nested.size());
+    each_item([&](const Value& item) {
+      for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = key.nested[i]->valid.size();
+      if (item.is_object) add_members(key, item, true, depth);
+      // An object that lacks a member gives a null, so that the lists stay aligned.
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (key.nested[i]->valid.size() == sizes[i]) key.nested[i]->finish(0);
+      }
+      records_.count_cells(sizes.size());
+    });
+  }
+
+  void commit() {
+    for (Records::Column* column : opened_) {
+      column->lengths.back() = int32_t(column->valid.size() - column->row_start);
+    }
+    opened_.clear();
+    records_.commit();
+  }
+
+ private:
+  // Each level parses its text once more.
+  static constexpr int kDeepestColumn = 16;
+
+  // Gives the column a value in this row. Returns false if it has one already.
+  bool open(Records::Column& column) {
+    if (column.lengths.size() > records_.rows) return false;
+    column.lengths.push_back(0), column.row_start = column.valid.size();
+    return opened_.push_back(&column), true;
+  }
+
+  void add_members(Records::Key& key, const Value& object, bool in_array, int depth) {
+    key.many = true;
+    each_member(object, [&](std::string_view name, const Value& value) {
+      if (Records::Key* member = records_.member(key, name))
+        add(*member, value, in_array, depth + 1);
+    });
+  }
+
+  Records& records_;
+  std::vector<Records::Column*> opened_;
+};
 
 }  // namespace
 
 void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
   std::vector<std::pair<Records::Key*, Value>> members;
   std::string unescaped;
+  RowWriter writer(records);
   // Each search goes on from the last, so that either kind of line end takes linear time.
   size_t feed = text.find('\n'), carriage = text.find('\r');
   for (size_t begin = 0, end; begin < text.size(); begin = end + 1) {
@@ -171,6 +258,7 @@ void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
     end = std::min({feed, carriage, text.size()});
     if (end - begin > kLongestRow) fail_at(begin, "the row is longer than 64 MiB, the limit", true);
     Parser parser{text.substr(begin, end - begin)};
+    parser.word("\xEF\xBB\xBF");  // Files that were joined keep their byte order marks.
     if (parser.peek() == '\n') continue;
 
     records.attempt(begin);
@@ -185,11 +273,8 @@ void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
     };
     const bool object = parser.take('{');
     if (object && parser.members('}', member) && parser.peek() == '\n') {
-      for (const auto& [key, value] : members) {
-        records.list(*key);
-        if (key->column) add_value(value, *key->column);
-      }
-      records.commit();
+      for (const auto& [key, value] : members) writer.add(*key, value);
+      writer.commit();
     } else if (skip_bad) {
       ++records.skipped;
     } else {

@@ -25,6 +25,7 @@ class Records {
     std::vector<uint8_t> valid;    // For each item.
     std::vector<int32_t> lengths;  // The items of each row, or -1 where it has no value.
     uint8_t kinds = 0;
+    size_t row_start = 0;  // JSON: the first item of the last row that had a value.
 
     // Closes the item whose bytes have been appended. Kind 0 is a null.
     void finish(uint8_t kind) { items.finish(), valid.push_back(kind != 0), kinds |= kind; }
@@ -34,9 +35,10 @@ class Records {
     std::string name;
     Column* column = nullptr;  // If it is wanted.
     bool listed = false;       // Whether a good row has had it.
-    bool many = false;         // Whether it has held more than one value.
+    bool many = false;         // Whether it has held more than one value, or in JSON an object.
     size_t attempt = 0;        // The last that met it.
     Key* follower = nullptr;   // The key after it last time, and so most likely the next.
+    std::vector<Column*> nested = {};  // The wanted columns named `name.something`.
   };
 
   explicit Records(const std::vector<std::string_view>& wanted) : columns(wanted.size()) {
@@ -44,6 +46,10 @@ class Records {
       Key& key = add(wanted[i]);
       require(!key.column, "the names of columns must differ");
       key.column = &columns[i];
+      const std::string_view path = wanted[i].substr(0, kLongestPath);
+      for (size_t dot = 0; (dot = path.find('.', dot)) != path.npos; ++dot) {
+        add(path.substr(0, dot)).nested.push_back(&columns[i]);
+      }
     }
   }
 
@@ -61,18 +67,31 @@ class Records {
     return previous_ = key;
   }
 
+  // The key `parent.name`. It is null if the path is too long, or is not wanted and one too many:
+  // an object whose keys are ids must not keep the other columns from being read.
+  Key* member(const Key& parent, std::string_view name) {
+    if (parent.name.size() + name.size() >= kLongestPath) return nullptr;
+    path_.assign(parent.name).append(1, '.').append(name);
+    if (const auto found = index_.find(path_); found != index_.end()) return found->second;
+    return columns.empty() && keys_.size() < kMostMembers ? &add(path_) : nullptr;
+  }
+
   void list(Key& key) {
     if (!key.listed) key.listed = true, listed.push_back(&key);
   }
 
-  // Ends a good row. The columns that got no length for it have no value there.
-  void commit() {
-    // Many keys with few values each would otherwise take far more memory than their text.
-    if (++rows * columns.size() > kMostCells) {
+  // Many keys with few values each would otherwise take far more memory than their text.
+  void count_cells(size_t cells) {
+    if ((cells_ += cells) > kMostCells) {
       fail_at(position_,
               "the rows have too many different keys to read them all. Name the "
               "features that you need");
     }
+  }
+
+  // Ends a good row. The columns that got no length for it have no value there.
+  void commit() {
+    ++rows, count_cells(columns.size());
     for (Column& column : columns) {
       if (column.lengths.size() < rows) column.lengths.push_back(-1);
     }
@@ -85,6 +104,7 @@ class Records {
 
  private:
   static constexpr size_t kMostCells = size_t(1) << 27;
+  static constexpr size_t kLongestPath = 1024, kMostMembers = 10'000;
 
   Key& add(std::string_view name) {
     if (const auto found = index_.find(name); found != index_.end()) return *found->second;
@@ -101,13 +121,17 @@ class Records {
 
   std::deque<Key> keys_;
   std::unordered_map<std::string_view, Key*> index_;
+  std::string path_;
   Key start_;
   Key* previous_ = &start_;
+  size_t cells_ = 0;
   size_t attempts_ = 0;
   size_t position_ = 0;
 };
 
 // One JSON object a line. Items are text: numbers as written, nested values as their JSON.
+// The members of an object are also columns, named `object.member`. Those of the objects in an
+// array are lists, with an item for each object.
 void read_json_lines(std::string_view text, bool skip_bad, Records& records);
 
 // The length of the longest start of `bytes` that is whole TFRecord records.

@@ -22,11 +22,17 @@ const T* data_of(const ArrayView& tensor) {
 
 int32_t add_items(std::string_view text, const Source& source, Column& out) {
   int32_t count = 0;
-  const bool split = split_list(text, source.separator, [&](std::optional<std::string_view> item) {
-    if (source.form == Form::kTextList) return ++count, out.add_text(item);
-    ++count, out.own_reals.push(item ? number_from_text(*item) : kMissing);
-  });
-  if (!split) {
+  const ListText found =
+      split_list(text, source.separator, [&](std::optional<std::string_view> item) {
+        if (source.form == Form::kTextList) return ++count, out.add_text(item);
+        ++count, out.own_reals.push(item ? number_from_text(*item) : kMissing);
+      });
+  if (found == ListText::kShortened) {
+    throw BadCell{quoted(text) +
+                  " is an array that was shortened when it was printed, so most of its items are "
+                  "lost. Write the data again as Parquet, or call tolist() on each array first."};
+  }
+  if (found == ListText::kNotAList) {
     throw BadCell{quoted(text) +
                   " is not a list such as [a, b]. For delimited text, give the feature a "
                   "separator, as in separator='|'."};

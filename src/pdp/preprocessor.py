@@ -234,7 +234,8 @@ class Preprocessor(torch.nn.Module):
     def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
         if type(data) is dict and pipeline.packer.is_row(data):
             try:
-                return self._placed(pipeline.run(data, pipeline.targets_in(data.__contains__)))
+                row = pipeline.flat(data)
+                return self._placed(pipeline.run(row, pipeline.targets_in(row.__contains__)))
             except NeedsTableError:
                 pass
         return self._placed(reading.transform(pipeline, data))

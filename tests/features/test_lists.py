@@ -57,7 +57,7 @@ def test_empty_batches_have_sound_offsets(rows, offsets):
 def test_delimited_text():
     cells = ["a|b", " b | c |", "", None]
     pre = fitted(ListFeature(separator="|"), cells)
-    assert lists(pre, cells) == [["a", "b"], ["b", "c"], [], []]
+    assert lists(pre, cells) == [["a", "b"], ["b", "c", None], [], []]
     with pytest.raises(pdp.PdpError, match=r"row 0: 'a\|b' is not a list.*separator="):
         fitted("list", pa.array(cells))
 
@@ -71,9 +71,60 @@ def test_lists_as_json_and_python_write_them(items):
 def test_lists_as_numpy_prints_them():
     pre = pdp.Preprocessor({"x": ListFeature(numeric=True)})
     assert lists(pre, [str(np.array([1.5, -2, 30]))]) == [[1.5, -2, 30]]
-    for text in (str(np.arange(2000)), "[[1], [2]]", "['open]"):
+    for text in ("[[1], [2]]", "['open]", '{"a": 1}', "(1) or (2)", "{{1,2},{3,4}}"):
         with pytest.raises(pdp.PdpError, match="is not a list"):
             lists(pre, [text])
+
+
+@pytest.mark.parametrize("separator", [None, ",", " "])
+def test_a_shortened_array_is_refused(separator):
+    pre = pdp.Preprocessor({"x": ListFeature(numeric=True, separator=separator)})
+    for text in (str(np.arange(2000)), repr(np.arange(2000))):
+        with pytest.raises(pdp.PdpError, match="shortened when it was printed"):
+            lists(pre, [text])
+
+
+@pytest.mark.parametrize("separator", [None, ","])
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ("{a,b}", ["a", "b"]),
+        ("{}", []),
+        (r'{"a, b",NULL,"NULL","q\"t",New York}', ["a, b", None, "NULL", 'q"t', "New York"]),
+        (repr(("a",)), ["a"]),
+        (repr({"a"}), ["a"]),
+        (repr([np.int64(1), np.float64("nan"), np.str_("a, (b)")]), ["1", None, "a, (b)"]),
+        (repr(np.array(["a", "b"], object)), ["a", "b"]),
+        (repr(torch.tensor([1, 2])), ["1", "2"]),
+        (repr([b"a", b"b"]), ["a", "b"]),
+        ('c("a", NA)', ["a", None]),
+        ("character(0)", []),
+        ("WrappedArray(a, null)", ["a", None]),
+        ("[a,,b]", ["a", None, "b"]),
+        ("[Up (2009), NA]", ["Up (2009)", "NA"]),
+    ],
+)
+def test_lists_as_other_programs_print_them(text, items, separator):
+    values = pa.array([[*items, "other"]])
+    pre = fitted(ListFeature(separator=separator), values)
+    assert lists(pre, pa.array([text])) == [items]
+
+
+@pytest.mark.parametrize(
+    ("separator", "text", "items"),
+    [
+        ("|", "x||z", ["x", None, "z"]),
+        ("|", "|y|", [None, "y", None]),
+        (" ", " x   z ", ["x", "z"]),
+        ("|", "[x]|[z]", ["[x]", "[z]"]),
+        ("|", "[deleted]", ["[deleted]"]),
+        (",", "[x],[z]", ["[x]", "[z]"]),
+        (",", "(none)", ["(none)"]),
+    ],
+)
+def test_delimited_items_keep_their_places(separator, text, items):
+    pre = fitted(ListFeature(separator=separator), pa.array([items]))
+    assert lists(pre, pa.array([text])) == [items]
 
 
 def test_one_row_of_lists_is_told_from_columns():

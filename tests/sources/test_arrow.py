@@ -76,7 +76,7 @@ def test_pieces_of_a_plain_batch_are_read_without_the_rest(tmp_path):
 @pytest.mark.parametrize("form", ["file", "stream"])
 def test_every_layout_is_read(tmp_path, form, compression):
     path = write_arrow(tmp_path / "a", TABLE, form, 30, compression=compression)
-    assert read(path) == TABLE.to_pydict()
+    assert read(path, TABLE.column_names) == TABLE.to_pydict()
 
 
 def test_files_of_other_writers_and_versions(tmp_path):

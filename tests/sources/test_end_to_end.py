@@ -14,7 +14,7 @@ from tests.sources.helpers import write
 
 def test_a_saved_form_gives_the_tensors_of_the_clean_file(tmp_path):
     clean = write(tmp_path, "city,price\nKöln,1250.5\nOslo,NA\nNA,3\n", "clean.csv")
-    saved = "Orders;\r\n\r\nPrice ;CITY\r\n1.250,50;Köln\r\n;\r\n?;Oslo\r\n3;NA\r\n"
+    saved = "Orders;\r\n\r\nPrice ;CITY\r\n1.250,50;Köln\r\n\r\n?;Oslo\r\n3;NA\r\n"
     saved = write(tmp_path, gzip.compress(saved.encode("utf-16")), "saved.csv.gz")
     features = {"city": "categorical", "price": "numerical"}
     first, second = (pdp.Preprocessor(features).fit_transform(path) for path in (clean, saved))

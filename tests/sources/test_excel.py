@@ -101,15 +101,6 @@ def test_a_cell_beside_the_table_is_a_bad_row(tmp_path):
         assert read(path, skip_bad_rows=True)["a"] == list(map(str, range(300)))
 
 
-@pytest.mark.parametrize("name", ["book.xlsx", "a.csv"])
-def test_the_warning_of_a_total_points_at_the_users_line(tmp_path, name):
-    saved(tmp_path, [["city", "n"], ["Oslo", 1], ["Total", 1]])
-    write(tmp_path, "city,n\nOslo,1\nTotal,1\n", "a.csv")
-    with pytest.warns(UserWarning, match="looks like a total") as caught:
-        pdp.Preprocessor({"n": "numerical"}).fit(tmp_path / name)
-    assert {warning.filename for warning in caught} == {__file__}
-
-
 def test_splits_are_bounded_in_bytes(tmp_path):
     path = saved(tmp_path, [["n", "text"], *[[i, "x" * 3000] for i in range(50)]])
     with mock.patch.object(blocks, "SPLIT_BYTES", 10_000):

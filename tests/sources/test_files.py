@@ -28,7 +28,7 @@ from tests.sources.helpers import read, small_blocks, write
     [
         ({"delimeter": ";"}, "no option 'delimeter'. Did you mean 'delimiter'"),
         ({"sep": ";"}, "Did you mean 'delimiter'"),
-        ({"delimiter": "::"}, "delimiter must be one ASCII"),
+        ({"delimiter": "and"}, "delimiter must be ASCII marks"),
         ({"quote": "\t"}, "quote must be"),
         ({"encoding": "rot13"}, "encoding must be"),
         ({"decimal": ",", "thousands": ","}, "thousands must be unlike"),
@@ -69,7 +69,7 @@ def test_folders_globs_lists_and_archives(tmp_path):
     archive = shutil.make_archive(tmp_path / "all", "zip", folder)
     expected = {"a": ["1", "2"], "b": ["x", "y"]}
     for data in (folder, files, f"{tmp_path}/*/part-*", f"{tmp_path}/set*", f"file://{folder}"):
-        assert read(data) == expected
+        assert read(data) == {**expected, "extra": [None, "0"]}
     with zipfile.ZipFile(archive, "w") as packed:
         packed.writestr("1.csv", "a,b\n1,x\n")
         packed.writestr("2.csv", "b,a\ny,2\n")

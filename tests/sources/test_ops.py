@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-import pdp.sources.formats.parsers  # noqa: F401
+from pdp.sources.formats.parsers import Dialect
 from tests.sources.test_records import records
 
-OPS, COMMA, QUOTE = torch.ops.pdp, ord(","), ord('"')
+OPS, COMMA, DIALECT = torch.ops.pdp, ord(","), Dialect(",").tensor()
 
 
 def text(data):
@@ -17,9 +17,19 @@ def offsets(*values):
 
 CSV = text(b'1,"x"\n2,\n')
 CALLS = {
-    "csv_cut": (CSV, COMMA, QUOTE),
-    "csv_head": (CSV, COMMA, QUOTE, 5),
-    "csv_block": (CSV, torch.tensor([1, 0]), COMMA, QUOTE, 2, 2, False),
+    "csv_cut": (CSV, DIALECT),
+    "csv_head": (CSV, DIALECT, 5),
+    "csv_block": (
+        CSV,
+        torch.tensor([1, 0]),
+        DIALECT,
+        2,
+        2,
+        text(b"a,b\n"),
+        True,
+        torch.tensor([0]),
+        False,
+    ),
     "has_number_marks": (CSV, True),
     "number_forms": (text(b"1,52"), offsets(0, 3, 4)),
     "without_number_marks": (text(b"1,52"), offsets(0, 3, 4), COMMA, -1),
@@ -40,12 +50,14 @@ def test_opcheck(name):
     ("name", "at", "value"),
     [
         ("csv_cut", 0, CSV.long()),
-        ("csv_cut", 1, QUOTE),
-        ("csv_head", 3, -1),
+        ("csv_cut", 1, Dialect('"').tensor()),
+        ("csv_cut", 1, DIALECT[:5]),
+        ("csv_head", 2, -1),
         ("csv_block", 1, torch.tensor([2])),
         ("csv_block", 1, torch.tensor([-1])),
-        ("csv_block", 4, 2**40),
-        ("csv_block", 5, 3),
+        ("csv_block", 3, 2**40),
+        ("csv_block", 4, 3),
+        ("csv_block", 7, torch.tensor([2])),
         ("number_forms", 1, offsets()),
         ("number_forms", 1, offsets(0, 9)),
         ("number_forms", 1, offsets(-1, 2)),

@@ -18,7 +18,6 @@ from hypothesis import strategies as st
 from tests.sources.helpers import read, small_blocks, write
 
 NAMES = ["name", "unit price", "count", "note"]
-# In cp1252, "ß€" and "é€€" are valid UTF-8 as well, so a letter precedes each euro sign.
 TEXTS = st.text("ab ,;|\t\"\n\r'é€ß", min_size=1, max_size=8).map(
     lambda text: f"x{text.replace('€', 'a€')}y"
 )
@@ -47,7 +46,7 @@ PACKERS = {
     ".lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
     ".zip": zipped,
 }
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 MARKS = [(".", ""), (".", ","), (".", "'"), (",", ""), (",", "."), (",", " "), (",", "\u00a0")]
 
 
@@ -84,7 +83,8 @@ def test_delimited(tmp_path_factory, delimiter, rows, data):
     for name, price, count, note in rows:
         whole = None if count is None else f"{count:,}".translate(marks)
         lines += [line([name, f"{price:,.2f}".translate(marks), whole, note])]
-        lines += pick([], [], [""], [line([""] * 4)])
+        lines += pick([], [], [""])
+    lines += pick([], [line([""] * 4)] * 3)
     options = pick({}, {}, {"column_names": [NAMES[at] for at in order]})
     if not options:
         spell = pick(str, str.upper, str.title, " {} ".format)
@@ -92,6 +92,8 @@ def test_delimited(tmp_path_factory, delimiter, rows, data):
         lines = [*titles, line(list(map(spell, NAMES))), *lines]
     if delimiter[0] == "," and thousands == ".":
         options = {**options, "decimal": ","}  # Ambiguous otherwise.
+    if delimiter == "\t":
+        options = {**options, "quote": '"'}  # A cell of tabs and line breaks may look like rows.
     suffix = pick(*PACKERS)
     content = PACKERS[suffix]((end.join(lines) + pick("", end)).encode(pick(*ENCODINGS)))
     path = write(tmp_path_factory.mktemp("table"), content, "table.csv" + suffix)

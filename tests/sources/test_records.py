@@ -41,7 +41,7 @@ def json_file(folder, *lines, name="data.jsonl"):
 )
 def test_json_types(tmp_path, values, kind, expected):
     path = json_file(tmp_path, *({"a": value} for value in values))
-    assert read(path) == {"a": expected or values}
+    assert read(path, ["a"]) == {"a": expected or values}
     field = next(open_data(path).chunks(["a"])).table.field(0)
     assert ("untyped" if is_untyped(field) else field.type) == kind
 

@@ -1,5 +1,6 @@
 """Packs raw rows into plain tensors, and knows which columns that takes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,9 @@ from pdp.program import nodes, steps
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.memory.frames import dict_frame
+from pdp.sources.nested import DEEPEST, member_of_cell, unwrapped
 
+_LIST_TEXT = re.compile(r"\[.*|\{.*\}|(c|array|tensor)\(.*\)|\(.*,.*\)", re.DOTALL)
 _SCALARS = {float, int, str, bool, type(None), np.float64, np.int64}
 
 
@@ -25,6 +28,12 @@ def is_sequence(value: object) -> bool:
     if getattr(value, "ndim", 1) == 0:
         return False
     return hasattr(value, "__iter__") or hasattr(value, "__dlpack__")
+
+
+def _may_be_column(value: object, depth: int = 0) -> bool:
+    if isinstance(value, Mapping) and depth < DEEPEST and unwrapped(value) is value:
+        return bool(value) and all(_may_be_column(member, depth + 1) for member in value.values())
+    return is_sequence(value) and not isinstance(value, Mapping)
 
 
 class Packer:
@@ -43,6 +52,7 @@ class Packer:
         self._scalars = [column.name for column in scalars]
         numbers = {column.name for column in scalars if not column.verbatim}
         names = {c.name: c.name if c.name in numbers else Verbatim(c.name) for c in self._columns}
+        self._paths = [(name, *name.split(".")) for name in names if "." in name]
         needed = {column.name for column in self._columns if not column.optional}
         self.names = frozenset(names)
         self.required = [name for name in names.values() if name in needed]
@@ -64,12 +74,25 @@ class Packer:
         """Packs one row, or a table that has the columns which ``columns`` named."""
         return rows if isinstance(rows, tuple) else tuple(self._program(rows))
 
+    def flat(self, row: Any) -> Any:
+        """Adds the members that are read of a row's dicts to it, with names like ``user.age``."""
+        if not self._paths:
+            return row
+        found = {
+            str(name): member_of_cell(row[root], keys)
+            for name, root, *keys in self._paths
+            if root in row and name not in row
+        }
+        # What is not found may be spelled another way, which only a table looks for.
+        return {**row, **{name: cell for name, cell in found.items() if cell is not None}}
+
     def is_row(self, data: Mapping[Any, Any]) -> bool:
         """Whether a dict is one row, and not a dict of columns."""
+        data = self.flat(data) if self._paths else data
         for name in self._scalars:
             if name in data:
                 return not is_sequence(data[name])
-        if not all(map(is_sequence, data.values())):
+        if not all(map(_may_be_column, data.values())):
             return True
         # Only lists are left to judge by. A column of them holds lists, or text that spells them.
         for column in self._columns:
@@ -79,7 +102,7 @@ class Packer:
                 return (numbers or isinstance(cells, Tensor)) and cells.ndim == 1
             for cell in cells:
                 if isinstance(cell, str):
-                    return column.separator is None and not cell.lstrip().startswith("[")
+                    return column.separator is None and not _LIST_TEXT.fullmatch(cell.strip())
                 if cell is not None and (is_sequence(cell) or cell == cell):
                     return not is_sequence(cell)
         # Empty lists are one row's, and lists of None are columns.

@@ -90,6 +90,7 @@ class Pipeline:
         }
         self._programs: dict[tuple[str, ...], BatchProgram] = {(): self.unlabelled}
         self._packers: dict[tuple[str, ...], Packer] = {(): self.packer}
+        self.flat = self.packer_with(tuple(self.targets)).flat
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _lowered_again, (*self.specs.values(), self.fitted, self.notes, self.fitted_on)

@@ -20,6 +20,7 @@ from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.sources.memory.frames import Frame
 from pdp.sources.opening import open_data
+from pdp.sources.reconciling import concat_reconciled
 from pdp.tensors.batch import Batch
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ def on_all_rows(work: Callable[[Rows], T], data: Any, packer: Packer) -> T:
     """Calls ``work`` once, with all of the packer's columns in the quickest form that they have."""
     if type(data) is dict and packer.is_row(data):
         try:
-            return work(data)
+            return work(packer.flat(data))
         except NeedsTableError:
             pass
     dataset = open_rows(data, packer)
@@ -119,15 +120,7 @@ class _Joined(Chunk):
 
     @classmethod
     def of(cls, chunks: list[Chunk]) -> "_Joined":
-        tables = [chunk.table for chunk in chunks]
-        for index, name in enumerate(tables[0].column_names):
-            kinds = {table.field(index).type for table in tables} - {pa.null()}
-            if len(kinds) > 1:
-                # Text holds any value exactly, and the packer reads numbers from it.
-                lists = any(map(pa.types.is_nested, kinds))
-                text = pa.large_list(pa.large_string()) if lists else pa.large_string()
-                tables = [t.set_column(index, name, t.column(index).cast(text)) for t in tables]
-        table = pa.concat_tables(tables, promote_options="default")
+        table = concat_reconciled([chunk.table for chunk in chunks])
         return cls(table, parts=tuple(chunks), context=chunks[0].context)
 
     def place(self, row: int) -> str:

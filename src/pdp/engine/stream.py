@@ -72,7 +72,7 @@ class Stream:
     def _opened(self, data: Any, packer: Packer) -> Any:
         """Returns one row as it is, and anything else as a dataset."""
         if type(data) is dict and packer.is_row(data):
-            return data
+            return self._history.pipeline.flat(data)
         dataset = reading.open_rows(data, packer)
         self._inputs = self._inputs | dict.fromkeys(local_inputs(dataset))
         return dataset

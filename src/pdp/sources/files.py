@@ -24,7 +24,7 @@ from pdp.sources.formats.reader import Decoded, Part, Reader
 from pdp.sources.formats.tfrecord import TfRecordReader
 from pdp.sources.names import Names
 from pdp.sources.options import SourceOptions
-from pdp.sources.selection import Selection, own_names, without_deleted
+from pdp.sources.selection import Lacking, Selection, own_names, without_deleted
 from pdp.sources.sizes import in_chunks
 from pdp.sources.storage.choosing import format_of, unpacked
 from pdp.sources.storage.file import File
@@ -69,6 +69,7 @@ class FileSplit(Split):
     first_row: int
     first_stored_row: int
     origin: str | None
+    lacking: Lacking
 
     def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
         file = self.reader.file
@@ -77,7 +78,7 @@ class FileSplit(Split):
         return Chunk(table, self.origin, self.first_row)
 
     def _decode(self, columns: Sequence[str], threads: bool) -> pa.Table:
-        selection = Selection(self.reader, columns)
+        selection = Selection(self.reader, columns, self.lacking)
         table = self.reader.read(self.part, selection.stored, threads)
         if len(table) != self.part.rows:
             raise changed_error(self.reader.file.name)
@@ -100,10 +101,12 @@ def _with_rests(results: Iterator[_Result]) -> Iterator[_Result]:
             yield (result := result.rest())
 
 
-def _jobs_of(reader: Reader, columns: Sequence[str]) -> Generator[Callable[[], _Result]]:
+def _jobs_of(
+    reader: Reader, columns: Sequence[str], lacking: Lacking
+) -> Generator[Callable[[], _Result]]:
     """Yields the jobs that read a file. Each checks afterwards that the file has not changed."""
     file = reader.file
-    selection = file.attempt(partial(Selection, reader, columns))
+    selection = file.attempt(partial(Selection, reader, columns, lacking))
     jobs, drawn, repeated = reader.jobs(selection.stored), 0, 0
 
     def draw() -> Callable[[], Decoded] | None:
@@ -165,30 +168,57 @@ class FileSet(Dataset):
         return readers
 
     def _defining_names(self, columns: Sequence[str] | None = None) -> Iterator[Names]:
-        """Yields the first file's column names, or every file's if rows name their own."""
+        """Yields the column names of each file and its folders, or enough to find ``columns``."""
         for reader in self._readers():
-            yield reader.file.attempt(partial(own_names, reader, columns))
             yield Names(key for key, _ in reader.file.partition)
-            if not reader.sparse:
-                return
+            yield reader.file.attempt(partial(own_names, reader, columns))
 
     @cached_property
+    def _names(self) -> Names:
+        """The columns of all files, each as the first file that has it spells it."""
+        names, listed, seen = dict[str, None](), set[str](), set[tuple[str, ...]]()
+        for reader in self._readers():
+            own = reader.file.attempt(partial(own_names, reader))
+            for more in (own, Names(key for key, _ in reader.file.partition)):
+                if more.all not in seen:
+                    seen.add(more.all)
+                    known = Names(names)
+                    new = [name for name in more.all if name not in known]
+                    names |= dict.fromkeys(new)
+                    listed |= set(new) & set(more.listed)
+                    # A column that is null in one file may have members in the next.
+                    listed -= set(more.all) - set(more.listed)
+        where = self._files[0].name + (" and the other files" if self._files[1:] else "")
+        return Names(names, where, unlisted=set(names) - listed)
+
+    @property
     def column_names(self) -> Sequence[str]:
-        names: list[str] = []
-        for more in self._defining_names():
-            known = Names(names)
-            names += [name for name in more.all if name not in known]
-        return tuple(names)
+        return self._names.listed
 
     def has_column(self, name: str) -> bool:
-        in_folders = Names(key for key, _ in next(self._readers()).file.partition)
-        return name in in_folders or any(name in names for names in self._defining_names([name]))
+        return any(name in names for names in self._defining_names([name]))
 
     def _require(self, columns: Sequence[str]) -> None:
-        """Refuses a column that no file has, which sparse files would give as all missing."""
-        if next(self._readers()).sparse and not all(map(self.has_column, columns)):
-            where = self._files[0].name + (" and the other files" if self._files[1:] else "")
-            Names(self.column_names, where).resolve(columns)
+        """Refuses a column that no file has."""
+        if not all(map(self.has_column, columns)):
+            self._names.resolve(columns)
+
+    def _lacking(self, reader: Reader, columns: Sequence[str]) -> Lacking:
+        """Returns those of these columns that a file lacks, and so has as missing values."""
+        first = next(self._readers())
+        if reader.sparse:
+            return Lacking()
+        own, in_folders = (
+            reader.file.attempt(partial(own_names, reader)),
+            Names(dict(reader.file.partition)),
+        )
+        absent = [name for name in columns if name not in own and name not in in_folders]
+        if absent and reader is not first and not first.sparse:
+            usual = first.file.attempt(partial(own_names, first))
+            if not any(name in usual for name in own.listed):
+                return Lacking()  # It is another table, or its header was not found.
+            return Lacking(Names(absent), Names(filter(usual.__contains__, absent)))
+        return Lacking(Names(absent))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         self._require(columns)
@@ -209,7 +239,7 @@ class FileSet(Dataset):
 
     def _jobs(self, columns: Sequence[str]) -> Generator[Callable[[], _Result]]:
         for reader in self._readers():
-            yield from _jobs_of(reader, columns)
+            yield from _jobs_of(reader, columns, self._lacking(reader, columns))
 
     @cached_property
     def _splits(self) -> Sequence[Split]:
@@ -217,11 +247,14 @@ class FileSet(Dataset):
         for reader in self._readers():
             file, row, stored_row = reader.file, 0, 0
             parts = file.checked(reader.parts)
+            lacking = self._lacking(reader, () if reader.sparse else self._names.all)
             self._count_skipped(reader, sum(part.skipped for part in parts))
             for part in parts:
                 deleted = len(file.view.deleted_within(stored_row, part.rows)) if file.view else 0
                 if rows := part.rows - deleted:
-                    splits.append(FileSplit(reader, part, rows, row, stored_row, file.name))
+                    splits.append(
+                        FileSplit(reader, part, rows, row, stored_row, file.name, lacking)
+                    )
                 row += rows
                 stored_row += part.rows
         return tuple(splits)

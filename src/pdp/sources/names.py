@@ -15,10 +15,22 @@ def fold(name: str) -> str:
 
 
 class Names:
-    """The column names of one file or frame."""
+    """The column names of one file or frame.
 
-    def __init__(self, names: Iterable[str], where: str = "the data") -> None:
+    Attributes:
+        all: The names that can be read.
+        listed: Those on offer, which pandas' index and a struct that has members are not.
+    """
+
+    def __init__(
+        self, names: Iterable[str], where: str = "the data", unlisted: Container[str] = ()
+    ) -> None:
         self.all = tuple(names)
+        self.listed = tuple(
+            name
+            for name in self.all
+            if name not in unlisted and not name.startswith("__index_level_")
+        )
         self._counts = Counter(self.all)
         self._where = where
         self._last: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
@@ -55,6 +67,6 @@ class Names:
         # One column never stands in for two that differ only in case.
         if not found or claimed.setdefault(found[0], name) != name:
             raise DataError(
-                f"Column {name!r} is missing from {self._where}. {suggest(name, self.all)}"
+                f"Column {name!r} is missing from {self._where}. {suggest(name, self.listed)}"
             )
         return str(found[0])

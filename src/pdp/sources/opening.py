@@ -11,10 +11,10 @@ from pdp.errors import DataError
 from pdp.sources.cells import is_from
 from pdp.sources.dataset import Dataset
 from pdp.sources.memory.frames import (
-    ArrowFrame,
     KeyedFrame,
     LazyFrame,
     RowFrame,
+    arrow_frame,
     dict_frame,
     polars_frame,
 )
@@ -28,7 +28,7 @@ def open_data(data: Any, retries: int = RETRIES) -> Dataset:
     ``retries`` is how often a failed read of a file is repeated.
     """
     if isinstance(data, (pa.Table, pa.RecordBatch)):
-        return ArrowFrame(data)
+        return arrow_frame(data)
     if isinstance(data, Dataset):
         return data
     if isinstance(data, Source):
@@ -51,7 +51,7 @@ def open_data(data: Any, retries: int = RETRIES) -> Dataset:
         return KeyedFrame(data, data.dtype.names, len(data))
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         try:
-            return ArrowFrame(pa.table(data))
+            return arrow_frame(pa.table(data))
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise _not_a_table(data) from error
     raise _not_a_table(data)

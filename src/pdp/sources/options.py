@@ -10,7 +10,11 @@ from typing import Any, Self
 from pdp.errors import OptionError, suggest
 
 FORMATS = ("csv", "parquet", "arrow", "jsonl", "xlsx", "tfrecord")
+# The delimiter that stands for any run of spaces.
+WHITESPACE = "whitespace"
 _THOUSANDS = (",", ".", " ", "'", "")
+
+_MOST_SKIPPED = 100
 
 _Path = str | os.PathLike[str]
 
@@ -19,6 +23,7 @@ _ELSEWHERE = {
     "sep": "delimiter",
     "separator": "delimiter",
     "names": "column_names",
+    "escapechar": "escape",
     "na_values": "null_values",
     "on_bad_lines": "skip_bad_rows",
     "ignore_errors": "skip_bad_rows",
@@ -36,11 +41,14 @@ class SourceOptions:
     header: bool | None = None
     delimiter: str | None = None
     quote: str | None = None
+    escape: bool | None = None
     encoding: str | None = None
     decimal: str | None = None
     thousands: str | None = None
     null_values: Sequence[str] | None = None
     skip_rows: int | None = None
+    skip_rows_after_header: int | None = None
+    skip_footer: int | None = None
     skip_bad_rows: bool = False
     sheet: str | int | None = None
     list_columns: Sequence[str] | None = None
@@ -60,6 +68,8 @@ class SourceOptions:
             self._set(name, _checked_texts(name, getattr(self, name)))
         if self.delimiter in ("\\t", "tab"):
             self._set("delimiter", "\t")
+        elif self.delimiter == "\\s+":
+            self._set("delimiter", WHITESPACE)
         elif isinstance(self.delimiter, str) and self.delimiter.strip(" "):
             self._set("delimiter", self.delimiter.strip(" "))  # Cells are trimmed anyway.
         self._check()
@@ -74,17 +84,32 @@ class SourceOptions:
     def _check(self) -> None:
         require = self._require
         require("format", self.format in FORMATS, f"one of {', '.join(FORMATS)}")
-        for name in ("header", "skip_bad_rows"):
+        for name in ("header", "escape", "skip_bad_rows"):
             require(name, isinstance(getattr(self, name), bool), "True or False")
-        require("delimiter", _is_mark(self.delimiter), "one ASCII character, not a letter or digit")
+        require(
+            "delimiter",
+            _is_delimiter(self.delimiter),
+            f"ASCII marks such as ';', or {WHITESPACE!r}",
+        )
         require("quote", self.quote == "" or _is_mark(self.quote), "one ASCII character, or ''")
-        require("quote", self.quote not in (self.delimiter, " ", "\t"), "no delimiter or space")
-        require("delimiter", self.delimiter != '"' or self.quote is not None, "unlike the quote")
+        require(
+            "quote", self.quote not in [*(self.delimiter or ""), " ", "\t"], "no delimiter or space"
+        )
+        require(
+            "delimiter",
+            '"' not in str(self.delimiter) or self.quote is not None,
+            "unlike the quote",
+        )
         require("encoding", _is_encoding(self.encoding), "a text encoding such as 'cp1252'")
         require("decimal", self.decimal in (".", ","), "'.' or ','")
         require("thousands", self.thousands in _THOUSANDS, f"one of {_THOUSANDS}")
         require("thousands", self.thousands != self.decimal, "unlike the decimal mark")
-        require("skip_rows", _is_count(self.skip_rows), "a whole number from 0")
+        for name in ("skip_rows", "skip_rows_after_header", "skip_footer"):
+            require(name, _is_count(getattr(self, name)), "a whole number from 0")
+        for name in ("skip_rows_after_header", "skip_footer"):
+            require(name, (getattr(self, name) or 0) <= _MOST_SKIPPED, f"at most {_MOST_SKIPPED}")
+        if self.skip_rows_after_header and self.header is False:
+            raise OptionError("Source: skip_rows_after_header needs a header. Use skip_rows.")
         require("sheet", isinstance(self.sheet, str) or _is_count(self.sheet), "a name or an index")
         require("storage_options", isinstance(self.storage_options, Mapping), "a dict")
         names = Counter(self.column_names or ())
@@ -143,6 +168,12 @@ def _is_mark(mark: object) -> bool:
     if not isinstance(mark, str) or len(mark) != 1:
         return False
     return mark.isascii() and not mark.isalnum() and mark not in "\r\n\0"
+
+
+def _is_delimiter(text: object) -> bool:
+    return text == WHITESPACE or (
+        isinstance(text, str) and 0 < len(text) <= 8 and all(map(_is_mark, text))
+    )
 
 
 def _is_count(count: object) -> bool:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pdp.errors import FileError
+from pdp.errors import FileError, warn
 from pdp.sources.dataset import UNTYPED, Verbatim
 from pdp.sources.formats.parquet import ParquetReader
 from pdp.sources.formats.reader import Reader
 from pdp.sources.names import Names, fold
+from pdp.sources.nested import NestedNames, Path, holds_structs, member_of_column
 from pdp.sources.storage.snapshot import SnapshotView, conformed, stored_names
 
 _Made = tuple[pa.Field, pa.Array | pa.ChunkedArray]
@@ -24,8 +26,26 @@ def own_names(reader: Reader, columns: Sequence[str] | None = None) -> Names:
     A file of a Delta Lake or Iceberg table has the columns of that table.
     """
     if view := reader.file.view:
-        return Names(view.schema.names, reader.file.name)
+        return NestedNames.of_schema(view.schema, reader.file.name)
     return reader.names if columns is None else reader.names_for(columns)
+
+
+class Lacking(NamedTuple):
+    """Columns that other files have and one file lacks. They are missing values in its rows.
+
+    Attributes:
+        lost: Those that the first file has. Columns are often added later, but seldom dropped.
+    """
+
+    names: Names = Names(())
+    lost: Names = Names(())
+
+    def warn_of(self, columns: Sequence[str], file: str) -> None:
+        for name in filter(self.lost.__contains__, columns):
+            warn(
+                f"{file} has no column {str(name)!r}, which the first file has, so its values are "
+                "missing there. If the column has another name in this file, rename it."
+            )
 
 
 class Selection:
@@ -35,7 +55,8 @@ class Selection:
         stored: The columns to read, under the file's own names.
     """
 
-    def __init__(self, reader: Reader, columns: Sequence[str]) -> None:
+    def __init__(self, reader: Reader, columns: Sequence[str], lacking: Lacking) -> None:
+        lacking.warn_of(columns, reader.file.name)
         self._reader, self._wanted = reader, list(columns)
         self._positions: dict[str, int] = {}
         partition = {fold(key): value for key, value in reader.file.partition}
@@ -43,9 +64,13 @@ class Selection:
         own = [
             name
             for name in columns
-            if name in names or not (reader.sparse or fold(name) in partition)
+            if name in names
+            or not (reader.sparse or fold(name) in partition or name in lacking.names)
         ]
         spelled = dict(zip(own, names.resolve(own), strict=True))
+        members = names.paths if isinstance(names, NestedNames) else {}
+        paths = {name: members.get(found, (found,)) for name, found in spelled.items()}
+        spelled = {name: path[0] for name, path in paths.items()}
         if view := reader.file.view:
             makers = self._of_table(view, spelled)
         else:
@@ -53,6 +78,7 @@ class Selection:
                 name: self._read(Verbatim(found) if isinstance(name, Verbatim) else found)
                 for name, found in spelled.items()
             }
+        makers = {name: partial(_member, make, paths[name]) for name, make in makers.items()}
         self._makers = [
             makers.get(name) or partial(_from_folder, partition.get(fold(name))) for name in columns
         ]
@@ -93,11 +119,18 @@ class Selection:
 
     def arrange(self, table: pa.Table) -> pa.Table:
         """Converts the ``stored`` columns to the wanted ones."""
-        if not self._wanted or (self._wanted == self.stored and not self._reader.file.view):
+        as_stored = self._wanted == self.stored and not any(map(holds_structs, table.schema.types))
+        if not self._wanted or (as_stored and not self._reader.file.view):
             return table
         fields, columns = zip(*(make(table) for make in self._makers), strict=True)
         renamed = (field.with_name(name) for field, name in zip(fields, self._wanted, strict=True))
         return pa.Table.from_arrays(list(columns), schema=pa.schema(renamed))
+
+
+def _member(make: _Maker, path: Path, table: pa.Table) -> _Made:
+    field, column = make(table)
+    column = member_of_column(column, path[1:], ".".join(path))
+    return field.with_type(column.type), column
 
 
 def _from_folder(value: str | None, table: pa.Table) -> _Made:

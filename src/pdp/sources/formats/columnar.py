@@ -8,7 +8,7 @@ bytes that really come.
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import ClassVar, NamedTuple
 
@@ -18,6 +18,8 @@ from pdp.errors import FileError
 from pdp.sources.cells import table_of
 from pdp.sources.formats.reader import Decoded, Part, Reader
 from pdp.sources.memory.frames import serialized
+from pdp.sources.names import Names
+from pdp.sources.nested import NestedNames
 from pdp.sources.sizes import expanded_bytes, value_bytes
 from pdp.sources.storage.spool import Pieces, spooled
 
@@ -79,6 +81,17 @@ class ColumnarReader(Reader):
     """
 
     _decodes_groups_whole: ClassVar[bool] = False
+
+    @abstractmethod
+    def stored_schema(self) -> pa.Schema: ...
+
+    def column_names(self) -> Sequence[str]:
+        return self.stored_schema().names
+
+    @cached_property
+    def names(self) -> Names:
+        with self.file.blame_content():
+            return NestedNames.of_schema(self.stored_schema(), self.file.name)
 
     @abstractmethod
     def _groups(self, which: slice) -> Sequence[RowGroup]: ...

@@ -1,7 +1,9 @@
 """CSV and other delimited text."""
 
 import re
+from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -9,90 +11,106 @@ import pyarrow as pa
 
 from pdp.errors import DataError
 from pdp.sources.cells import TypedValues, table_of
-from pdp.sources.formats import blocks, parsers
+from pdp.sources.formats import blocks, dialects, parsers
 from pdp.sources.formats.blocks import ByteBlock
-from pdp.sources.formats.grid import HEAD_ROWS, TOTAL_PATTERN, Cells, GridReader
-from pdp.sources.formats.headers import Rows, Shape, UnclearError, choose_delimiter, find_shape
+from pdp.sources.formats.footers import TAIL_ROWS, count_footer
+from pdp.sources.formats.grid import Cells, GridReader
+from pdp.sources.formats.headers import Shape, find_shape
 from pdp.sources.formats.nulls import with_nulls
+from pdp.sources.formats.parsers import CsvTable, Dialect, SampleRow
 from pdp.sources.formats.reader import LONGEST_ROW, MOST_COLUMNS, Decoded
+from pdp.sources.formats.sample_rows import (
+    HEAD_ROWS,
+    Rows,
+    UnclearError,
+    is_word,
+    may_have_comments,
+    numeric_columns,
+)
 from pdp.sources.formats.text import TextReader, count_lines
 
-_DELIMITERS = ",;\t|"
 _HINT = re.compile(rb'"?sep=([^\w\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
-_TOTAL = re.compile(rb'[\r\n]"?%s"?[,;\t|]' % TOTAL_PATTERN.encode())
+_REST_OF_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")
+# A footer is looked for in this much of the end of a file.
+_TAIL_BYTES = 1 << 16
 
 
 class _Detected(NamedTuple):
+    """``delimiter`` is as the option would give it. The shape's positions are bytes of the file."""
+
     delimiter: str
+    dialect: Dialect
     shape: Shape
-    start: int
+    table: CsvTable
     skip_rows: int
 
 
 class CsvReader(TextReader, GridReader):
     format = "csv"
     options = (
-        *("column_names", "header", "delimiter", "quote", "encoding"),
-        *("decimal", "thousands", "skip_rows", "skip_bad_rows"),
+        *("column_names", "header", "delimiter", "quote", "escape", "encoding"),
+        *("skip_rows", "skip_rows_after_header", "skip_footer", "skip_bad_rows"),
+        *("decimal", "thousands"),
     )
-
-    @property
-    def _quote(self) -> str:
-        return '"' if self.source.quote is None else self.source.quote
 
     @cached_property
     def _detected(self) -> _Detected:
         start, delimiter = self._after_preamble(), self.source.delimiter
         if hint := _HINT.match(self._start(start + 4096), start):
-            start, delimiter = hint.end(), delimiter or hint[1].decode("latin-1")
-        data, samples = self._samples(
-            start, delimiter if delimiter and delimiter.isascii() else None
-        )
+            start, delimiter = (
+                hint.end(),
+                delimiter or (hint[1].decode() if hint[1].isascii() else None),
+            )
+        data, whole, samples = self._samples(start, delimiter)
         source = self.source
         try:
-            if len(samples) > 1 or not delimiter:
-                delimiter = choose_delimiter(samples, source.column_names)
+            delimiter = (
+                delimiter
+                or dialects.choose_delimiter(samples, source.column_names)
+                or dialects.rare_delimiter(
+                    data, partial(self._head, data, whole), source.column_names
+                )
+            )
             titles = source.skip_rows is None and delimiter is not None
             # With one column, a comma is a fault unless it is the decimal mark.
             delimiter = delimiter or ("\t" if source.decimal == "," else ",")
-            rows = samples.get(delimiter) or self._samples(start, delimiter)[1][delimiter]
-            if (
-                any(len(row.cells) > MOST_COLUMNS for row in rows)
-                or len(source.column_names or ()) > MOST_COLUMNS
-            ):
-                raise UnclearError(
-                    rows[0], f"there are more than {MOST_COLUMNS:,} columns, the limit"
-                )
-            if rows:
-                shape = find_shape(rows, source.column_names, source.header, titles=titles)
-            elif source.column_names:
-                shape = Shape(source.column_names, len(source.column_names), 0, len(data))
-            else:
-                raise DataError(f"{self.file.name} has no rows. Check it, and skip_rows.")
+            plain = dialects.dialect_of(delimiter, source)
+            dialect = dialects.with_escapes(
+                plain, data if whole else data[: parsers.csv_cut(data, plain)]
+            )
+            rows = (dialect == plain and samples.get(delimiter)) or self._head(data, whole, dialect)
+            shape = self._find_shape(data, rows, dialect, titles)
         except UnclearError as error:
             place = self._place(start, data[: error.row.start])
             raise DataError(f"{self.file.name}, {place}: {error}.") from None
-        skipped = count_lines(self._start(start + shape.top))
-        return _Detected(delimiter, shape, start + shape.start, skipped)
+        if rows and dialects.quotes_all_text(data[shape.top : rows[-1].stop], dialect.quote):
+            dialect = dialect._replace(bare_na=True)
+        self._utf8(ByteBlock(start + shape.top, data[shape.top : shape.start]))  # Checks the names.
+        table = self._describe_rows(data, rows, shape)
+        shape = Shape(shape.names, shape.width, start + shape.top, start + shape.start)
+        return _Detected(delimiter, dialect, shape, table, count_lines(self._start(shape.top)))
 
-    def _samples(self, start: int, delimiter: str | None) -> tuple[bytearray, dict[str, Rows]]:
-        """Returns the start of the data, and its first rows as each likely delimiter cuts them."""
+    def _head(self, data: bytearray, whole: bool, dialect: Dialect | str) -> Rows:
+        """Returns the first rows of ``data``, which is the rest of the file if it is ``whole``."""
+        if isinstance(dialect, str):
+            dialect = dialects.dialect_of(dialect, self.source)
+        if dialect.quote and dialect.quote in dialect.delimiter:
+            return []
+        rows = data if whole else data[: parsers.csv_cut(data, dialect)]
+        return parsers.csv_head(rows, dialect, HEAD_ROWS, self._block_encoding)
+
+    def _samples(
+        self, start: int, delimiter: str | None
+    ) -> tuple[bytearray, bool, dict[str, Rows]]:
+        """Returns the start of the data, whether it is all, and its rows by likely delimiters."""
         size = blocks.SAMPLE_BYTES
         while True:
             data = self._start(start + size)[start:]
             whole = len(data) < size
-            marks = delimiter or [mark for mark in _DELIMITERS if mark.encode() in data] or ","
-            self._guess_encoding(
-                ByteBlock(start, data if whole else data[: parsers.csv_cut(data, ",", "")])
-            )
-            samples: dict[str, Rows] = {}
-            for mark in marks:
-                if mark != self._quote:
-                    rows = data if whole else data[: parsers.csv_cut(data, mark, self._quote)]
-                    samples[mark] = parsers.csv_head(
-                        rows, mark, self._quote, HEAD_ROWS, self._block_encoding
-                    )
-            most = max(map(len, samples.values()), default=0)
+            found = [mark for mark in dialects.DELIMITERS if mark.encode() in data]
+            marks = [delimiter] if delimiter else found or [","]
+            samples = {mark: self._head(data, whole, mark) for mark in marks}
+            most = max(map(len, samples.values()))
             if whole or most > 3 or (size > LONGEST_ROW and most):
                 break
             if size > LONGEST_ROW:
@@ -102,11 +120,107 @@ class CsvReader(TextReader, GridReader):
         commas = samples.get(",") if not delimiter and self.source.decimal == "," else None
         if commas and len(commas[0].cells) == 1 and all(len(row.cells) < 3 for row in commas):
             del samples[","]
-        return data, samples
+        return data, whole, samples
+
+    def _find_shape(self, data: bytearray, rows: Rows, dialect: Dialect, titles: bool) -> Shape:
+        names = self.source.column_names or ()
+        if not rows and not names:
+            raise DataError(f"{self.file.name} has no rows. Check it, and skip_rows.")
+        if max(len(names), *(len(row.cells) for row in rows), 0) > MOST_COLUMNS:
+            problem = f"there are more than {MOST_COLUMNS:,} columns, the limit"
+            raise UnclearError(rows[0] if rows else SampleRow(0, 0, []), problem)
+        if not rows:
+            return Shape(names, len(names), 0, len(data))
+        # Between commas, a cell too many is more often a fault than a row name.
+        like_r = dialect.delimiter.isspace() or data.startswith(b'"', rows[0].start)
+        return find_shape(rows, self.source, titles=titles, row_names=like_r)
+
+    def _describe_rows(self, data: bytearray, rows: Rows, shape: Shape) -> CsvTable:
+        header = [row for row in rows if shape.top <= row.start < shape.start]
+        # Numbers that name columns may also be a row of data, as may the name of a lone column.
+        lines = [
+            data[row.start : row.stop]
+            .rstrip(b"\r\n")
+            .decode(self._block_encoding, "replace")
+            .encode()
+            for row in header
+            if shape.width > 1 and any(map(is_word, row.cells))
+        ]
+        body = [row for row in rows if row.start >= shape.start and len(row.cells) == shape.width]
+        body = [row for row in body if row.cells[1:] not in [top.cells[1:] for top in header]]
+        return CsvTable(
+            shape.width,
+            len(shape.names),
+            [line for line in lines if b"\n" not in line],
+            comments=may_have_comments(body),
+            numeric=numeric_columns(SampleRow(0, 0, [""] * shape.width), body),
+        )
+
+    def _blocks(self, size: int) -> Generator[ByteBlock]:
+        """Holds each block back until it is known to lie before the footer."""
+        blank = b" \t\r\n\x1a" + self._detected.dialect.delimiter.encode()
+        held: deque[ByteBlock] = deque()
+        # How many bytes of each held block are sure not to be blank, and their sum.
+        filled: deque[int] = deque()
+        ahead = 0
+        with closing(super()._blocks(size)) as found:
+            for block in found:
+                held.append(block)
+                filled.append(len(block.data[: 4 * _TAIL_BYTES].translate(None, blank)))
+                ahead += filled[-1]
+                while len(held) > 1 and (
+                    ahead - filled[0] > _TAIL_BYTES or block.stop - held[1].start > LONGEST_ROW
+                ):
+                    ahead -= filled.popleft()
+                    yield held.popleft()
+        end = self._data_end(held, blank)
+        for block in held:
+            if block.start < end:
+                del block.data[end - block.start :]
+                yield block._replace(last=block.stop == end)
+
+    def _data_end(self, held: Sequence[ByteBlock], blank: bytes) -> int:
+        """Returns the offset just past the last row of data, given the last blocks."""
+        start, tail = _tail(held, blank)
+        dialect, shape = self._detected.dialect, self._shape
+        lines = tail.splitlines(keepends=True)
+        if (wanted := self.source.skip_footer) is not None:
+            ends = [at for at, line in enumerate(lines) if line.strip(blank)]
+            if wanted >= len(ends) and start > shape.start:
+                raise DataError(
+                    f"{self.file.name}: the lines that skip_footer leaves out have more than "
+                    f"{_TAIL_BYTES >> 10} KiB, the limit. Check skip_footer, or remove them."
+                )
+            return start + sum(
+                map(len, lines[: ends[-wanted - 1] + 1 if wanted < len(ends) else 0])
+            )
+        # Only lines below the last that opens or closes a quote are sure to be rows.
+        odd = [
+            at for at, line in enumerate(lines) if line.count(dialect.quote.encode() or b"\n\n") % 2
+        ]
+        first = max(len(lines) - TAIL_ROWS, int(start > shape.start), *(at + 1 for at in odd[-1:]))
+        if shape.width == 1:
+            return start + len(tail)
+        start += sum(map(len, lines[:first]))
+        rows = [SampleRow(start, start, []), *self._rows_at(start, bytearray().join(lines[first:]))]
+        try:
+            count = count_footer(rows, self._first_rows, shape.width)
+        except UnclearError as error:
+            place = self._place(error.row.start, bytearray())
+            raise DataError(f"{self.file.name}, {place}: {error}.") from None
+        return rows[-count - 1].stop
+
+    def _rows_at(self, start: int, data: bytearray) -> list[SampleRow]:
+        rows = parsers.csv_head(data, self._detected.dialect, HEAD_ROWS, self._block_encoding)
+        return [SampleRow(start + row.start, start + row.stop, row.cells) for row in rows]
+
+    def _first_rows(self) -> Rows:
+        start = self._data_start
+        return self._rows_at(start, self._start(start + blocks.SAMPLE_BYTES)[start:])
 
     @property
     def _data_start(self) -> int:
-        return self._detected.start
+        return self._shape.start
 
     @property
     def _shape(self) -> Shape:
@@ -117,21 +231,15 @@ class CsvReader(TextReader, GridReader):
         return self._detected.delimiter
 
     def _cut(self, data: bytearray) -> int:
-        return parsers.csv_cut(data, self._detected.delimiter, self._quote)
+        return parsers.csv_cut(data, self._detected.dialect)
 
     def _parse(
         self, block: ByteBlock, positions: Sequence[int], skip_bad: bool
     ) -> tuple[Cells, int, int]:
-        data, (delimiter, shape, *_) = self._utf8(block), self._detected
+        data, found = self._utf8(block), self._detected
         with self._locating(block.start, data):
             arrays, rows, skipped = parsers.csv_block(
-                data,
-                positions,
-                delimiter,
-                self._quote,
-                width=shape.width,
-                used=len(shape.names),
-                skip_bad=skip_bad,
+                data, positions, found.dialect, found.table, skip_bad=skip_bad
             )
         return [with_nulls(array, self.source.null_values) for array in arrays], rows, skipped
 
@@ -144,15 +252,13 @@ class CsvReader(TextReader, GridReader):
             )
             for name, at, cells in zip(columns, positions, arrays, strict=True)
         ]
-        is_total = block.last and not skipped and _ends_with_total(block.data)
-        warnings = (self._total_warning(),) if is_total else ()
-        return Decoded(table_of(columns, found, rows), skipped, warnings)
+        return Decoded(table_of(columns, found, rows), skipped)
 
     def _line(self, block: ByteBlock, position: int, cells: pa.StringArray, row: int) -> str:
         """Names the first line of a block that has the cell of this row."""
         data, cell = self._utf8(block), [cells[row].as_py()]
         most = len(data) if self.source.skip_bad_rows else row + 1
-        rows = parsers.csv_head(data, self._delimiter, self._quote, most)
+        rows = parsers.csv_head(data, self._detected.dialect, most)
         start = next((row.start for row in rows if row.cells[position : position + 1] == cell), 0)
         return self._place(block.start, data[:start])
 
@@ -171,10 +277,23 @@ class CsvReader(TextReader, GridReader):
 
     def details(self) -> dict[str, object]:
         grid = self._grid_details(self._detected.skip_rows)
+        if self._detected.dialect.escape in (parsers.Escape.QUOTED, parsers.Escape.ALL):
+            grid["escape"] = True
         return {**super().details(), "delimiter": self._delimiter, **grid}
 
 
-def _ends_with_total(data: bytearray) -> bool:
-    end = data[-4096:].rstrip(b"\r\n,;\t| ")
-    found = list(_TOTAL.finditer(end))
-    return len(found) == 1 and count_lines(end[found[0].start() + 1 :]) == 0
+def _tail(held: Sequence[ByteBlock], blank: bytes) -> tuple[int, bytes]:
+    """Returns the last bytes of these blocks before any blank lines, and their offset."""
+    tail, start, line_end = b"", 0, b""
+    for block in reversed(held):
+        for stop in range(len(block.data), 0, -_TAIL_BYTES):
+            piece = bytes(block.data[max(0, stop - _TAIL_BYTES) : stop])
+            start = block.start + stop - len(piece)
+            if not tail:
+                # The last line keeps its empty cells, which may reach into the next piece.
+                size = len(piece.rstrip(blank))
+                line_end = _REST_OF_LINE.match(piece[size:] + line_end)[0]  # type: ignore[index]
+                piece = piece[:size] + line_end if size else b""
+            if len(tail := piece + tail) >= _TAIL_BYTES:
+                return start, tail
+    return start, tail

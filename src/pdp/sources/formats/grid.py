@@ -18,10 +18,6 @@ from pdp.sources.formats.nulls import number_spellings, with_nulls
 from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
 from pdp.sources.formats.reader import Reader
 
-# How many rows are looked at to find the header.
-HEAD_ROWS = 200
-TOTAL_PATTERN = r"(?i:(?:grand )?(?:totals?|sum):?)"
-
 # The results of reading whole files, kept so that the reader of each split need not repeat that.
 _surveys: dict[Any, dict[int, Marks]] = {}
 _survey_lock = Lock()
@@ -130,12 +126,6 @@ class GridReader(Reader):
                 problem = f"{error} among decimal commas. Mend it, or name the decimal mark"
                 raise refusal(error.position, problem) from None
         return with_nulls(cells, number_spellings(self.source.null_values))
-
-    def _total_warning(self) -> str:
-        return (
-            f"The last row of {self.file.name} looks like a total, and is read as data. Remove it "
-            "if it is one."
-        )
 
     def _grid_details(self, skip_rows: int) -> dict[str, object]:
         shape, marks = self._shape, self._sampled.marks

@@ -102,16 +102,20 @@ class ArrowReader(ColumnarReader):
                 raise pa.ArrowInvalid("It has no schema.")
             return pa.ipc.read_schema(pa.py_buffer(message.prefix))
 
-    def column_names(self) -> Sequence[str]:
+    def stored_schema(self) -> pa.Schema:
         with self.file.blame_content():
-            return self._schema().names
+            return self._schema()
+
+    @cached_property
+    def _stored_names(self) -> Sequence[str]:
+        return self.column_names()
 
     def estimated_rows(self) -> int | None:
         return sum(group.rows for group in self._groups(slice(None))) if self._seekable else None
 
     def _fields(self, columns: Sequence[str]) -> list[int]:
         wanted = set(columns)
-        return [at for at, name in enumerate(self.names.all) if name in wanted]
+        return [at for at, name in enumerate(self._stored_names) if name in wanted]
 
     def _check_size(self, decoded_bytes: int) -> None:
         if decoded_bytes > MOST_DECODED_BYTES:
@@ -192,19 +196,19 @@ class ArrowReader(ColumnarReader):
                     values = _dictionary(stream, footer, at)
                     rows = pa.DictionaryArray.from_arrays(rows, values, safe=False)
                 found.append(rows)
-        return self._validated(pa.table(found, [self.names.all[at] for at in fields]), columns)
+        return self._validated(pa.table(found, [self._stored_names[at] for at in fields]), columns)
 
     def parts(self) -> Sequence[Part]:
         if self._seekable:
             return super().parts()
-        pieces = self._stream_pieces(self.names.all[:1])
+        pieces = self._stream_pieces(self._stored_names[:1])
         return [Part(len(table), at) for at, table in enumerate(pieces)]
 
     def jobs(self, columns: Sequence[str]) -> Generator[Callable[[], Decoded]]:
         if self._seekable:
             yield from super().jobs(columns)
             return
-        with closing(self._stream_pieces(columns or self.names.all[:1])) as pieces:
+        with closing(self._stream_pieces(columns or self._stored_names[:1])) as pieces:
             yield from (partial(self._finished, table, columns) for table in pieces)
 
     def _finished(self, table: pa.Table, columns: Sequence[str]) -> Decoded:

@@ -13,6 +13,7 @@ from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.parsers import Items, Kind, Records
 from pdp.sources.formats.records import RecordReader, by_row, item_array
 from pdp.sources.formats.text import TextReader
+from pdp.sources.names import Names
 
 
 class JsonReader(RecordReader, TextReader):
@@ -29,8 +30,13 @@ class JsonReader(RecordReader, TextReader):
             )
         return start
 
+    @cached_property
+    def names(self) -> Names:
+        objects = {key for key, is_object in self._all_keys.items() if is_object}
+        return Names(self._all_keys, self.file.name, unlisted=objects)
+
     def _cut(self, data: bytearray) -> int:
-        return parsers.csv_cut(data, ",", quote="")
+        return parsers.csv_cut(data, parsers.LINES)
 
     def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records:
         data = self._utf8(block)

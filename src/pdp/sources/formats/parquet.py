@@ -84,10 +84,6 @@ class ParquetReader(ColumnarReader):
         with self.file.blame_content():
             return _metadata(self.file).schema.to_arrow_schema()
 
-    def column_names(self) -> Sequence[str]:
-        names = self.stored_schema().names
-        return [name for name in names if not name.startswith("__index_level_")]
-
     def estimated_rows(self) -> int:
         return _metadata(self.file).num_rows
 
@@ -134,6 +130,8 @@ class ParquetReader(ColumnarReader):
                 # This joins the requests for neighbouring columns.
                 pre_buffer=not (self.file.is_local or in_pieces),
                 page_checksum_verification=True,
+                # In nanoseconds, Spark's years 1 and 9999 would overflow.
+                coerce_int96_timestamp_unit="us",
             )
             known = [leaf for leaf in leaves if leaf.column not in stepped]
             fitting = MOST_CHUNK_BYTES // max(1, sum(leaf.value_bytes for leaf in known))

@@ -75,6 +75,43 @@ class SampleRow(NamedTuple):
     cells: list[str]
 
 
+class Escape(enum.IntEnum):
+    """What a backslash does. csrc/formats/dialect.h explains each."""
+
+    NONE = 0
+    QUOTED = enum.auto()
+    ALL = enum.auto()
+    IF_NEEDED = enum.auto()
+
+
+class Dialect(NamedTuple):
+    """How a delimited file writes its cells. csrc/formats/dialect.h explains the fields."""
+
+    delimiter: str
+    quote: str = '"'
+    escape: Escape = Escape.NONE
+    aligned: bool = False
+    loose_quotes: bool = False
+    bare_na: bool = False
+
+    def tensor(self) -> Tensor:
+        return _tensor(bytearray([_code(self.quote), *self[2:], *self.delimiter.encode()]))
+
+
+# Every line is a row.
+LINES = Dialect(",", quote="")
+
+
+class CsvTable(NamedTuple):
+    """What the rows below the header look like. csrc/formats/csv.h explains the fields."""
+
+    width: int
+    used: int
+    headers: Sequence[bytes] = ()
+    comments: bool = False
+    numeric: Sequence[int] = ()
+
+
 class Items(NamedTuple):
     """A column of records.
 
@@ -93,7 +130,10 @@ class Items(NamedTuple):
 
 
 class Records(NamedTuple):
-    """A block of records. ``keys`` maps each key to whether it ever held several values."""
+    """A block of records. ``keys`` maps each key to whether it ever held several values.
+
+    In JSON, that is whether it held an object.
+    """
 
     columns: list[Items]
     rows: int
@@ -124,16 +164,16 @@ def _code(mark: str) -> int:
     return ord(mark) if mark else 0
 
 
-def csv_cut(block: bytearray, delimiter: str, quote: str) -> int:
+def csv_cut(block: bytearray, dialect: Dialect) -> int:
     """Returns the offset just past the last complete row in ``block``."""
-    return int(_ops.csv_cut(_tensor(block), ord(delimiter), _code(quote)))
+    return int(_ops.csv_cut(_tensor(block), dialect.tensor()))
 
 
 def csv_head(
-    block: bytearray, delimiter: str, quote: str, rows: int, encoding: str = "utf-8"
+    block: bytearray, dialect: Dialect, rows: int, encoding: str = "utf-8"
 ) -> list[SampleRow]:
     """Returns the first rows that are not blank, whatever their numbers of cells."""
-    data, offsets, places = _ops.csv_head(_tensor(block), ord(delimiter), _code(quote), rows)
+    data, offsets, places = _ops.csv_head(_tensor(block), dialect.tensor(), rows)
     cells = (cell.decode(encoding, "replace") for cell in _strings(data, offsets))
     return [
         SampleRow(start, stop, [next(cells) for _ in range(count)])
@@ -141,23 +181,23 @@ def csv_head(
     ]
 
 
-def csv_block(
-    block: bytearray,
-    columns: Sequence[int],
-    delimiter: str,
-    quote: str,
-    *,
-    width: int,
-    used: int,
-    skip_bad: bool,
-) -> tuple[list[pa.StringArray], int, int]:
-    """Returns these columns of a block of UTF-8, and the numbers of rows read and skipped.
+def csv_widths(block: bytearray, dialect: Dialect) -> np.ndarray:
+    """Returns the number of cells in each row that is not blank, or 0 if a quote is broken."""
+    return _ops.csv_head(_tensor(block), dialect.tensor(), len(block))[2].numpy()[2::3]
 
-    A good row has ``width`` cells, which are empty from ``used`` on.
-    """
-    wanted = torch.tensor(columns, dtype=torch.int64, device="cpu")
+
+def csv_block(
+    block: bytearray, columns: Sequence[int], dialect: Dialect, table: CsvTable, *, skip_bad: bool
+) -> tuple[list[pa.StringArray], int, int]:
+    """Returns these columns of a block of UTF-8, and the numbers of rows read and skipped."""
+    wanted, numeric = (
+        torch.tensor(positions, dtype=torch.int64, device="cpu")
+        for positions in (columns, table.numeric)
+    )
+    headers = _tensor(b"".join(line + b"\n" for line in table.headers))
+    layout = (table.width, table.used, headers, table.comments, numeric)
     data, offsets, validity, counts = _parsed(
-        _ops.csv_block, _tensor(block), wanted, ord(delimiter), _code(quote), width, used, skip_bad
+        _ops.csv_block, _tensor(block), wanted, dialect.tensor(), *layout, skip_bad
     )
     (rows, skipped), shared = counts.tolist(), pa.py_buffer(data.numpy())
     arrays = [

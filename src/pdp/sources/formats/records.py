@@ -37,17 +37,22 @@ class RecordReader(BlockReader):
         return Names(self._sampled.keys, self.file.name)
 
     def column_names(self) -> Sequence[str]:
+        return list(self._all_keys)
+
+    @cached_property
+    def _all_keys(self) -> dict[str, bool]:
         """Reads the whole file, because a key may first appear in the last row."""
         keys: dict[str, bool] = {}
         with self._all_blocks() as blocks:
             for block in blocks:
-                keys |= self._parse(block, (), self.source.skip_bad_rows).keys
+                found = self._parse(block, (), self.source.skip_bad_rows).keys
+                keys |= {key: many or keys.get(key, False) for key, many in found.items()}
                 if len(keys) > MOST_COLUMNS:
                     raise DataError(
                         f"{self.file.name} has more than {MOST_COLUMNS:,} different keys, the "
                         "limit. Keep values such as ids out of the keys."
                     )
-        return list(keys)
+        return keys
 
     def names_for(self, columns: Sequence[str]) -> Names:
         return (

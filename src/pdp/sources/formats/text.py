@@ -3,8 +3,8 @@
 import codecs
 import io
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -23,8 +23,6 @@ _MARKS = {
 }
 # Encodings in which a file can be cut at the bytes of ASCII marks before it is decoded.
 _CUTTABLE = re.compile(r"utf-8$|ascii|cp125\d|iso8859|koi8|mac-|cp437|cp850")
-_UTF8_IN_CP1252 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
-_HIGH = re.compile(rb"[\x80-\xff]")
 _STEP = 1 << 20
 
 
@@ -33,38 +31,29 @@ def count_lines(data: bytes | bytearray) -> int:
 
 
 class TextReader(BlockReader):
-    """A text file. If nothing declares its encoding, it is taken for UTF-8 or cp1252.
-
-    The first bytes beyond ASCII decide. They may come late in the file, but until then the two
-    encodings agree, so no earlier block depends on the choice.
-    """
-
-    _guessed: str | None = None
+    """A text file. It is UTF-8, unless an option or a byte order mark names another encoding."""
 
     @cached_property
-    def _declared(self) -> str | None:
+    def _encoding(self) -> str:
         if self.source.encoding:
             return codecs.lookup(self.source.encoding).name.removesuffix("-sig")
         start = self.file.head(4096)
         if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
             return marked
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        if len(re.findall(rb"[\0-\x08\x0e-\x19\x1c]", start)) > max(4, len(start) / 20):
+        if len(re.findall(rb"[\0\x02-\x08\x0e-\x19\x1c]", start)) > max(4, len(start) / 20):
             raise DataError(
                 f"{self.file.name} is neither text nor a format that pdp reads. If it is text, "
                 "name its encoding with Source(..., encoding=...)."
             )
-        return None
+        return "utf-8"
 
     @property
     def _transcoded(self) -> bool:
-        return self._declared is not None and not _CUTTABLE.match(self._declared)
+        return not _CUTTABLE.match(self._encoding)
 
     @property
     def _block_encoding(self) -> str:
-        return "utf-8" if self._transcoded else self._declared or self._guessed or "utf-8"
+        return "utf-8" if self._transcoded else self._encoding
 
     @property
     def _seekable(self) -> bool:
@@ -80,7 +69,7 @@ class TextReader(BlockReader):
             )
 
     def _transcode(self, stream: BinaryIO) -> Iterator[bytes]:
-        decoder, lines = codecs.getincrementaldecoder(self._declared or "")(), 1
+        decoder, lines = codecs.getincrementaldecoder(self._encoding)(), 1
         while True:
             piece = stream.read(_STEP // 16)
             try:
@@ -88,7 +77,7 @@ class TextReader(BlockReader):
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):
                     lines += error.object[: error.start].count(b"\n")
-                raise self._undecodable(f"near line {lines}", f"is not {self._declared}") from None
+                raise self._undecodable(f"near line {lines}", f"is not {self._encoding}") from None
             lines += text.count(b"\n")
             yield text
             if not piece:
@@ -97,7 +86,8 @@ class TextReader(BlockReader):
     def _undecodable(self, place: str, problem: str) -> DataError:
         return DataError(
             f"{self.file.name}, {place}: the text {problem}. Save the file as UTF-8, or name its "
-            "encoding with Source(..., encoding=...)."
+            "encoding with Source(..., encoding=...). In Western Europe and the Americas, Excel "
+            "writes 'cp1252'."
         )
 
     def _start(self, size: int) -> bytearray:
@@ -121,36 +111,11 @@ class TextReader(BlockReader):
                 )
             size = min(4 * size, LONGEST_ROW + 2)
 
-    def _blocks(self, size: int) -> Generator[ByteBlock]:
-        with closing(super()._blocks(size)) as blocks:
-            for block in blocks:
-                self._guess_encoding(block)
-                yield block
-
-    def _guess_encoding(self, block: ByteBlock) -> None:
-        if self._declared or self._guessed or block.data.isascii():
-            return
-        first = _HIGH.search(block.data)
-        at = first.start() if first else 0
-        line = re.split(rb"[\r\n]", block.data[at : at + 1000], maxsplit=1)[0]
-        try:
-            codecs.utf_8_decode(line, None, len(line) < 1000)
-            self._guessed = "utf-8"
-        except UnicodeDecodeError:
-            # In Western European text, accented letters seldom come in runs.
-            if re.search(rb"[\x80-\xff]{4}", line):
-                place = self._place(block.start, block.data[:at])
-                raise self._undecodable(place, "is neither UTF-8 nor cp1252") from None
-            self._guessed = "cp1252"
-
     def _utf8(self, block: ByteBlock) -> bytearray:
         """Converts a block to valid UTF-8."""
         data, encoding = block.data, self._block_encoding
         if self._transcoded or data.isascii() or (encoding == "utf-8" and _is_utf8(data)):
             return data
-        if self._guessed == "cp1252" and (mixed := _UTF8_IN_CP1252.search(data)):
-            place = self._place(block.start, data[: mixed.start()])
-            raise self._undecodable(place, "looks like UTF-8 here, but earlier text is not")
         try:
             return bytearray(data.decode(encoding), "utf-8")
         except UnicodeDecodeError as error:
@@ -168,8 +133,8 @@ class TextReader(BlockReader):
         return f"line {lines}"
 
     def details(self) -> dict[str, object]:
-        self._sample()
-        return {"encoding": self._declared or self._block_encoding}
+        self._utf8(self._sample())
+        return {"encoding": self._encoding}
 
 
 def _is_utf8(data: bytearray) -> bool:

@@ -5,6 +5,7 @@ for. So this calls the steps of that function, and sets limits between them.
 """
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -18,7 +19,14 @@ from pdp.sources.storage.file import File
 MOST_ROWS = 1_048_576
 _LONGEST_ROW = 8 << 20
 _MOST_INFLATION = 100
+_MOST_MERGED = 1_000_000
 _MOST_UNSEEKABLE_BYTES = 256 << 20
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]+(\d{1,7})""")
+# A format that shows a number as a code with leading zeros, such as 00000 or 00000-0000.
+_CODE_FORMAT = re.compile(r"00+(?:-0+)*")
+
+# The value of a cell such as #DIV/0!.
+ERROR = object()
 
 
 class _Archive(zipfile.ZipFile):
@@ -76,6 +84,37 @@ class Workbook:
         self._paths = {sheet.name: link.target for sheet, link in found}
         self.sheets = {sheet.name: sheet.state == "visible" for sheet, _ in found}
 
+    def _merged(self, sheet: str) -> dict[int, dict[int, int]]:
+        """Maps the row and column of each cell that is merged downwards to its last row."""
+        from openpyxl.utils import column_index_from_string
+
+        # They are listed after the rows, and searching is far quicker than parsing twice.
+        merged: dict[int, dict[int, int]] = {}
+        text, found = b"", 0
+        with zipfile.ZipFile.open(self._reader.archive, self._paths[sheet]) as stream:
+            while found <= _MOST_MERGED and (piece := stream.read(1 << 20)):
+                text = text[-64:] + piece
+                for letters, first, last in _MERGE.findall(text) if b"mergeCell" in text else ():
+                    if int(last) > int(first):
+                        column = column_index_from_string(letters.decode()) - 1
+                        merged.setdefault(int(first), {})[column] = int(last)
+                        found += 1
+        if found > _MOST_MERGED:
+            raise FileError(
+                f"{self._name} has more than {_MOST_MERGED:,} merged cells, the limit. "
+                "Unmerge them."
+            )
+        return merged
+
+    def _code_formats(self) -> dict[int, str]:
+        """Returns the formats that give numbers leading zeros, by the id of their style."""
+        from openpyxl.styles.numbers import BUILTIN_FORMATS_MAX_SIZE
+
+        book = self._reader.wb
+        own = dict(enumerate(book._number_formats, BUILTIN_FORMATS_MAX_SIZE))
+        formats = (re.sub(r'[\\"]', "", own.get(style.numFmtId, "")) for style in book._cell_styles)
+        return {at: text for at, text in enumerate(formats) if _CODE_FORMAT.fullmatch(text)}
+
     def rows(self, sheet: str) -> Iterator[tuple[int, dict[int, Any]]]:
         """Yields each row's number from 1, and its values by their columns from 0."""
         from openpyxl.worksheet._reader import DATA_TAG, ROW_TAG, WorkSheetParser
@@ -90,6 +129,8 @@ class Workbook:
             date_formats=book._date_formats,
             timedelta_formats=book._timedelta_formats,
         )
+        codes, merged = self._code_formats(), self._merged(sheet)
+        above: dict[int, tuple[Any, int]] = {}  # The value and last row of open merged cells.
         too_long = f"{self._name}: a row has more than {_LONGEST_ROW >> 20} MiB, {remedy}"
         with zipfile.ZipFile.open(self._reader.archive, self._paths[sheet]) as stream:
             xml, count = _MeteredXml(stream, too_long), 0
@@ -100,7 +141,12 @@ class Workbook:
                     number, cells = parser.parse_row(element)
                     if max(count := count + 1, number) > MOST_ROWS:
                         raise FileError(f"{self._name} has more than {MOST_ROWS:,} rows, {remedy}")
-                    values = {cell["column"] - 1: cell["value"] for cell in cells}
+                    values = {cell["column"] - 1: _value(cell, codes) for cell in cells}
+                    if merged:
+                        above = {at: cell for at, cell in above.items() if cell[1] >= number}
+                        values |= {at: value for at, (value, _) in above.items()}
+                        for at, last in merged.get(number, {}).items():
+                            above[at] = values.get(at), last
                     if sum(len(v) for v in values.values() if type(v) is str) > _LONGEST_ROW:
                         raise FileError(too_long)
                     element.clear()
@@ -109,6 +155,18 @@ class Workbook:
                     yield number, values
             while stream.read(1 << 20):  # The checksum is verified at the end.
                 pass
+
+
+def _value(cell: dict[str, Any], codes: dict[int, str]) -> Any:
+    value = cell["value"]
+    if cell["data_type"] == "e":
+        return ERROR
+    if type(value) is int and value >= 0 and (code := codes.get(cell["style_id"])):
+        digits, groups = str(value).zfill(code.count("0")), list[str]()
+        for group in code.split("-")[:0:-1]:
+            digits, groups = digits[: -len(group)], [digits[-len(group) :], *groups]
+        return "-".join([digits, *groups])
+    return value
 
 
 @contextmanager

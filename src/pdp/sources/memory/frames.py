@@ -12,9 +12,12 @@ from typing import Any
 import pyarrow as pa
 
 from pdp.errors import DataError
+from pdp.sources import nested
 from pdp.sources.cells import TypedValues, sized, table_of, to_column
 from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
+from pdp.sources.memory.members import holds_dicts, member_of, members_of
 from pdp.sources.names import Names
+from pdp.sources.nested import NestedNames
 from pdp.sources.periods import has_periods, with_period_starts
 from pdp.sources.sizes import in_chunks
 
@@ -42,7 +45,7 @@ class Frame(Dataset):
 
     @property
     def column_names(self) -> Sequence[str]:
-        return self._names.all
+        return self._names.listed
 
     def has_column(self, name: str) -> bool:
         return name in self._names
@@ -112,15 +115,17 @@ def _revive_split(table: pa.Buffer, rows: int, first_row: int) -> FrameSplit:
 
 class ArrowFrame(Frame):
     # Successive batches share a schema, and comparing it is quicker than listing its names.
-    _recent: tuple[pa.Schema, Names, bool] = (pa.schema([]), Names(()), False)
+    _recent: tuple[pa.Schema, Names, bool, bool] = (pa.schema([]), Names(()), False, False)
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         self.rows = table.num_rows
         schema, recent = table.schema, ArrowFrame._recent
         if not schema.equals(recent[0], check_metadata=True):
-            recent = ArrowFrame._recent = (schema, Names(schema.names), has_periods(schema))
-        self._names = recent[1]
-        self._table = with_period_starts(table) if recent[2] else table
+            structs = any(map(nested.holds_structs, schema.types))
+            recent = (schema, Names(schema.names), has_periods(schema), structs)
+            ArrowFrame._recent = recent
+        _, self._names, periods, self.has_structs = recent
+        self._table = with_period_starts(table) if periods else table
 
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         found = self._names.resolve(columns)
@@ -141,13 +146,54 @@ class _ColumnFrame(Frame):
     @abstractmethod
     def _values(self, key: Any) -> Any: ...
 
+    @cached_property
+    def _nested(self) -> NestedNames:
+        """The names with those of members, which takes a look at every column."""
+        return NestedNames(
+            (name, members_of(self._values(self._keys[name]))) for name in self._names.all
+        )
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        return self._nested.listed
+
+    def has_column(self, name: str) -> bool:
+        return name in self._names or ("." in name and name in self._nested)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        # A request may lack a member, but in the data of a fit that is a misspelled name.
+        if not all(map(self.has_column, columns)):
+            self._nested.resolve(columns)
+        return super().chunks(columns)
+
+    def _resolve(self, columns: Sequence[str]) -> list[tuple[str, nested.Path]]:
+        """Returns the data's spelling of each name, and the column and keys that lead to it."""
+        if all("." not in name or name in self._names for name in columns):
+            return [(name, (name,)) for name in self._names.resolve(columns)]
+        # Unlike structs, dicts have no type that tells which members they might have had.
+        found: dict[str, tuple[str, nested.Path]] = {}
+        for name in columns:
+            root, *keys = name.split(".")
+            if (
+                keys
+                and name not in self._nested
+                and root in self._keys
+                and holds_dicts(self._values(self._keys[root]))
+            ):
+                found[name] = name, (root, *keys)
+        rest = [name for name in columns if name not in found]
+        for name, spelled in zip(rest, self._nested.resolve(rest), strict=True):
+            found[name] = spelled, self._nested.paths.get(spelled, (spelled,))
+        return [found[name] for name in columns]
+
     def table(self, columns: Sequence[str]) -> pa.Table:
         columns = list(dict.fromkeys(columns))
-        found = self._names.resolve(columns)
-        for name in found:
+        found = self._resolve(columns)
+        for name, (root, *keys) in found:
             if name not in self._converted:
-                self._converted[name] = to_column(name, self._values(self._keys[name]))
-        return table_of(columns, [self._converted[name] for name in found], self.rows)
+                values = member_of(self._values(self._keys[root]), keys, name)
+                self._converted[name] = to_column(name, values)
+        return table_of(columns, [self._converted[name] for name, _ in found], self.rows)
 
 
 class KeyedFrame(_ColumnFrame):
@@ -161,8 +207,23 @@ class KeyedFrame(_ColumnFrame):
         return self._data[key]
 
 
+def arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
+    frame = ArrowFrame(table)
+    return KeyedFrame(frame._table, table.column_names, len(table)) if frame.has_structs else frame
+
+
+def _leaves(data: Mapping[Any, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """Yields the columns of a dict, and those of the dicts within it under names like ``a.b``."""
+    for key, values in data.items():
+        is_group = isinstance(values, Mapping) and all(isinstance(name, str) for name in values)
+        if is_group and len(parents) < nested.DEEPEST:
+            yield from _leaves(values, (*parents, str(key)))
+        else:
+            yield ".".join([*parents, key]) if parents else key, values
+
+
 def dict_frame(data: Mapping[Any, Any]) -> Frame:
-    columns = {key: sized(str(key), values) for key, values in data.items()}
+    columns = {key: sized(str(key), values) for key, values in _leaves(data)}
     lengths = {len(values): key for key, values in reversed(columns.items())}
     if len(lengths) > 1:
         (one, first), (other, second), *_ = lengths.items()
@@ -189,7 +250,7 @@ class RowFrame(_ColumnFrame):
         if not self._rows:
             return pa.table({name: pa.nulls(0) for name in columns})
         if sum(map(len, self._rows)) < self.rows * len(self._keys):
-            self._join_spellings(self._names.resolve(columns))
+            self._join_spellings([name for name, path in self._resolve(columns) if not path[1:]])
         return super().table(columns)
 
     def _join_spellings(self, columns: Sequence[str]) -> None:
@@ -209,7 +270,8 @@ class LazyFrame(Frame):
 
     def __init__(self, query: Any) -> None:
         self._query = query
-        self._names = Names(query.collect_schema().names())
+        empty = query.collect_schema().to_frame()
+        self._names = self._nested = NestedNames((c.name, members_of(c)) for c in empty)
         self._collected: Frame | None = None
 
     @cached_property
@@ -224,7 +286,8 @@ class LazyFrame(Frame):
         import polars
 
         frame = self._collected
-        if frame is None or not set(columns) <= set(frame.column_names):
+        columns = list(dict.fromkeys(self._nested.paths.get(name, [name])[0] for name in columns))
+        if frame is None or not set(columns) <= set(frame._names.all):
             result = self._query.select(polars.selectors.by_name(*columns)).collect()
             frame = self._collected = polars_frame(result)
         return frame
@@ -232,7 +295,7 @@ class LazyFrame(Frame):
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         if not columns:
             return table_of([], [], self.rows)
-        return self._holding(list(dict.fromkeys(self._names.resolve(columns)))).table(columns)
+        return self._holding(self._names.resolve(columns)).table(columns)
 
     def splits(self) -> Sequence[Split]:
         # A join or a group_by orders its rows anew at each run, so all splits must share one.
