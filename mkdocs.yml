@@ -41,6 +41,7 @@ nav:
       - inference.md
       - cli.md
   - Training:
+      - training.md
       - tensors.md
       - dlpack.md
       - loader.md

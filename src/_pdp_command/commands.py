@@ -103,6 +103,53 @@ def transform(
 
 @app.command()
 @with_reading_flags
+def train(
+    data: _Data,
+    output: Annotated[Path, _option("--output", "-o", text="Where to save the model.")] = Path(
+        "model.pdp"
+    ),
+    label: Annotated[
+        list[str] | None, _option(text="The column to predict, or NAME:TASK.", metavar="NAME")
+    ] = None,
+    features: _Features = None,
+    infer_rest: _InferRest = False,
+    exclude: _Exclude = None,
+    validation: Annotated[
+        str | None, _option(text="The data to stop on, or a share of DATA.", metavar="PATH|SHARE")
+    ] = None,
+    by: Annotated[
+        list[str] | None, _option(text="Hold out whole groups of this column.", metavar="NAME")
+    ] = None,
+    time: Annotated[
+        str | None, _option(text="Hold out the latest rows by this column.", metavar="NAME")
+    ] = None,
+    time_limit: Annotated[
+        float | None, _option(text="Stop training after this long.", metavar="SECONDS")
+    ] = None,
+    seed: Annotated[int, _option(text="Fixes every random choice.", metavar="N")] = 0,
+    device: Annotated[
+        str | None, _option(text="Where to train. CUDA if there is one.", metavar="NAME")
+    ] = None,
+) -> None:
+    """Train a model that predicts one column, and save it, by default as model.pdp."""
+
+
+@app.command()
+@with_reading_flags
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What `pdp train` saved.")],
+    data: _Data,
+    output: Annotated[Path, _option("--output", "-o", text="A .parquet, .arrow or .csv file.")],
+    keep: Annotated[
+        list[str] | None,
+        _option(text="A column to copy to the output. Repeat it for several.", metavar="NAME"),
+    ] = None,
+) -> None:
+    """Write a prediction for each row, and the probability of each class."""
+
+
+@app.command()
+@with_reading_flags
 def inspect(
     data: _Data,
     label: _Label = None,

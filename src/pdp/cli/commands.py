@@ -1,13 +1,17 @@
 """What each command does."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
 from pdp.cli.arguments import fit_arguments
+from pdp.cli.predicting import predicted
+from pdp.cli.tables import write_tables
 from pdp.cli.transforming import transformed, write_batches
 from pdp.errors import DataError, OptionError
 from pdp.inference.specs import SpecFile
@@ -15,10 +19,13 @@ from pdp.inspection import report
 from pdp.inspection.charts import counted
 from pdp.inspection.columns import Report
 from pdp.loading.service import DataService
+from pdp.persistence import load
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.printing import printable
 from pdp.sources.opening import open_data
 from pdp.sources.source import Source
+from pdp.training import trainer
+from pdp.training.predictor import Predictor
 from pdp.writing import Input, check_output, write_text
 
 _WIDTH_IN_A_PIPE = 130
@@ -63,6 +70,40 @@ def transform(
     _check_outputs([output], source, model)
     batches = transformed(report.preprocessor_in(model), open_data(source), service, out_of_fold)
     rows, columns = write_batches(batches, output)
+    print(printable(f"Wrote {rows:,} rows and {columns:,} columns to {output}"))
+
+
+def train(
+    source: Source,
+    output: Path,
+    label: list[str] | None,
+    features: Path | None,
+    infer_rest: bool,
+    exclude: list[str] | None,
+    validation: str | None,
+    **options: Any,
+) -> None:
+    try:
+        held_out: Any = validation and float(validation)
+    except ValueError:
+        held_out = dataclasses.replace(source, path=validation)
+    for data in (source, held_out):
+        if isinstance(data, Source):
+            _check_outputs([output], data, features)
+    arguments = fit_arguments(features, label, infer_rest, exclude)
+    if not arguments.get("label"):
+        raise OptionError("Name the column to predict with --label.")
+    predictor = trainer.train(source, validation=held_out, **arguments, **options)
+    predictor.save(output)
+    print(predictor)
+    print(printable(f"Saved {output}"))
+
+
+def predict(source: Source, model: Path, output: Path, keep: list[str] | None) -> None:
+    _check_outputs([output], source, model)
+    if not isinstance(predictor := load(model), Predictor):
+        raise OptionError(f"{model} holds no trained predictor. Make one with `pdp train`.")
+    rows, columns = write_tables(predicted(predictor, open_data(source), keep or []), output)
     print(printable(f"Wrote {rows:,} rows and {columns:,} columns to {output}"))
 
 

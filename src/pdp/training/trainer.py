@@ -11,12 +11,14 @@ from typing import Any
 
 import torch
 
+from pdp.engine.joining import JoinedData
 from pdp.errors import DataError, OptionError, suggesting_keywords, warn
 from pdp.features.base import Feature
 from pdp.features.label import ClassLabel, Label, LabelSpec
 from pdp.features.options import is_number
 from pdp.features.target_encoded import TargetEncodedFeature
 from pdp.inference.advice import infer_features
+from pdp.joins.spec import Join
 from pdp.loading.devices import checked_device
 from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import FeatureSpecs, Preprocessor, pipeline_of
@@ -50,6 +52,7 @@ def train(
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
     exclude: str | Sequence[str] = (),
+    joins: Sequence[Join] = (),
     validation: Any = None,
     by: Columns = None,
     time: str | None = None,
@@ -65,6 +68,7 @@ def train(
         features: As for `Preprocessor`. By default they are inferred.
         infer_rest: As for `Preprocessor`.
         exclude: As for `Preprocessor`.
+        joins: As for `Preprocessor`.
         validation: The rows that decide when to stop: other data, or a share of ``data``. By
             default each network holds out another eighth.
         by: Holds out whole groups of these columns, as `split` does. They become no features.
@@ -79,7 +83,9 @@ def train(
     if device is None and torch.cuda.is_available():
         device = "cuda"
     device = checked_device(device, "train") or torch.device("cpu")
-    wanted = Preprocessor(features, label=label, infer_rest=infer_rest, exclude=exclude)
+    wanted = Preprocessor(
+        features, label=label, infer_rest=infer_rest, exclude=exclude, joins=joins
+    )
     if len(wanted._labels) != 1:
         raise OptionError(f"train predicts one label; got {label!r:.80}. Call it once for each.")
     dataset = open_data(data)
@@ -92,7 +98,7 @@ def train(
         raise DataError(f"train needs at least {_LEAST_ROWS} rows, and the data has {count}.")
 
     specs, labels, sources = _choose(wanted, dataset, column_list("train", "by", by))
-    preprocessor = _fitted(specs, labels, dataset)
+    preprocessor = _fitted(Preprocessor(specs, label=labels, joins=joins), dataset)
     ordered = pipeline_of(preprocessor).reads_other_rows
     if ordered and is_random and given is None:
         raise OptionError(
@@ -112,7 +118,7 @@ def train(
         masks = held_out("train", keys, share)
         parts = itertools.repeat(masks)
         if not ordered and any(map(_reads_labels, specs.values())):
-            preprocessor = _without_validation(preprocessor, Subset(dataset, masks[0]))
+            preprocessor = _without_validation(preprocessor, Subset(dataset, masks[0]), joins)
 
     size = 128 if count < 6000 else 256 if count < 100_000 else 1024
     whole = None if streams else preprocessor(dataset).to(device)
@@ -144,6 +150,7 @@ def _choose(
     features = wanted.features
     sources = {name: name for name in features}
     if wanted._infers:
+        dataset = JoinedData(dataset, wanted._joins) if wanted._joins else dataset
         columns = [own.column or name for name, own in labels.items()]
         found, _ = infer_features(dataset, features, columns, [*wanted._exclude, *groups])
         inferred = {name: own for name, own in found.items() if name not in features}
@@ -154,10 +161,10 @@ def _choose(
     return features, labels, sources
 
 
-def _fitted(features: dict[str, Feature], labels: dict[str, Label], data: Dataset) -> Preprocessor:
+def _fitted(preprocessor: Preprocessor, data: Dataset) -> Preprocessor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The label .* is missing in")  # It advises a loop.
-        preprocessor = Preprocessor(features, label=labels).fit(data)
+        preprocessor.fit(data)
     (label,) = preprocessor.schema.labels
     facts = preprocessor.statistics(label.name)
     if label.cardinality == 1 or (label.cardinality is None and facts["min"] == facts["max"]):
@@ -173,13 +180,15 @@ def _reads_labels(feature: Feature) -> bool:
     return isinstance(feature, TargetEncodedFeature) and feature.output == "mean"
 
 
-def _without_validation(preprocessor: Preprocessor, training: Dataset) -> Preprocessor:
+def _without_validation(
+    preprocessor: Preprocessor, training: Dataset, joins: Sequence[Join]
+) -> Preprocessor:
     """Fits again, so that no target encoding has seen a validation row's label."""
     ((name, label),) = pipeline_of(preprocessor).labels.items()
     if isinstance(label, ClassLabel):
         label = replace(label, classes=list(preprocessor.vocabulary(name)))
     with warnings.catch_warnings(action="ignore"):
-        return Preprocessor(preprocessor.features, label={name: label}).fit(training)
+        return Preprocessor(preprocessor.features, label={name: label}, joins=joins).fit(training)
 
 
 def _train_networks(
