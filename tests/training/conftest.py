@@ -12,7 +12,7 @@ def little_work():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "_WORK", 2.5)
+        patch.setattr(trainer, "_WORK", 2.0)
         yield
     torch.set_num_threads(threads)
 

@@ -56,7 +56,9 @@ def test_a_declared_target_encoding_never_sees_held_out_groups(seen, loans):
     features = NUMBERS | {"city": pdp.TargetEncodedFeature()}
     pdp.train(loans, label="default", features=features, by="city")
     assert len(seen[0][1]["city"].unique()) == 1
-    assert seen[0][1]["city"][0] == pytest.approx(seen[0][0].labels.float().mean(), abs=0.03)
+    assert seen[0][1]["city"][0].item() == pytest.approx(
+        seen[0][0].labels.float().mean().item(), abs=0.03
+    )
 
 
 def test_a_large_table_is_streamed(loans, tmp_path, monkeypatch):

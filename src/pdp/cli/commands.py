@@ -86,7 +86,7 @@ def train(
     try:
         held_out: Any = validation and float(validation)
     except ValueError:
-        held_out = dataclasses.replace(source, path=validation)
+        held_out = dataclasses.replace(source, path=str(validation))
     for data in (source, held_out):
         if isinstance(data, Source):
             _check_outputs([output], data, features)

@@ -13,6 +13,7 @@ from pdp.integrations.programs import WRITERS
 from pdp.integrations.tracing import Target
 from pdp.preprocessor import Preprocessor
 from pdp.serving.layout import SUFFIXES, Manifest
+from pdp.training.predictor import Predictor
 from pdp.writing import FilePath, replacing
 
 Format = Literal["torch_export", "aotinductor", "torchscript", "onnx"]
@@ -64,12 +65,14 @@ def export(
             return write_onnx(target, scratch, raw=raw)
     with replacing(path, read) as scratch:
         program, slots = target.from_raw() if raw else target.from_batch()
+        classes = target.model.classes if isinstance(target.model, Predictor) else None
         manifest = Manifest(
             format=chosen,
             slots=slots,
             blocks=target.blocks if raw else (),
             schema=None if raw else target.example_batch().schema,
             outputs=pytree.treespec_dumps(program.call_spec.out_spec),
+            classes=None if classes is None else tuple(classes.tolist()),
         )
         WRITERS[chosen](program, manifest, scratch)
 

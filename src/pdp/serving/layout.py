@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdp.errors import SavedFileError
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
-from pdp.schema import Schema
+from pdp.schema import Schema, as_tuples
 from pdp.tensors.batch import Batch
 from pdp.tensors.jagged import JaggedTensor
 from pdp.tensors.keyed_jagged import KeyedJaggedTensor
@@ -118,6 +118,7 @@ class Manifest:
         blocks: For a program of raw rows, their packed layout.
         schema: For a program of batches, their schema.
         outputs: How the flat results nest, as a serialised pytree spec.
+        classes: For a predictor of classes, the class of each column of its result.
     """
 
     format: str
@@ -125,6 +126,7 @@ class Manifest:
     blocks: Sequence[PackedBlock]
     schema: Schema | None
     outputs: str
+    classes: tuple[Any, ...] | None = None
 
     def dumps(self) -> str:
         blocks = [
@@ -139,6 +141,7 @@ class Manifest:
                 "blocks": blocks,
                 "schema": None if self.schema is None else self.schema.to_dict(),
                 "outputs": self.outputs,
+                "classes": self.classes,
             }
         )
 
@@ -163,4 +166,5 @@ class Manifest:
             blocks,
             None if plain["schema"] is None else Schema.from_dict(plain["schema"]),
             plain["outputs"],
+            as_tuples(plain.get("classes")),
         )

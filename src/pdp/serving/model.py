@@ -26,6 +26,7 @@ class ExportedModel:
     Attributes:
         format: ``"torch_export"``, ``"aotinductor"`` or ``"torchscript"``.
         columns: The columns that rows must have.
+        classes: For a ``Predictor`` of classes, the class of each column of probabilities.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class ExportedModel:
         self._packer = Packer(manifest.blocks)
         self._schema, self.format = manifest.schema or Schema(()), manifest.format
         self.columns = tuple(map(str, self._packer.required))
+        self.classes = manifest.classes
 
     def __call__(self, data: Any) -> Any:
         before = torch.is_grad_enabled()

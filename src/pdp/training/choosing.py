@@ -73,8 +73,8 @@ def _views(name: str, feature: Feature, profile: Profile | None) -> Iterator[tup
         # A sine and a cosine cannot show a rush hour or a weekend sharply.
         for part in ("hour", "weekday"):
             if part in feature.parts:
-                ids = replace(feature, column=name, parts=(part,), output="id", indicator=False)
-                yield f":{part}", ids
+                own = replace(feature, column=name, parts=(part,), output="id", indicator=False)
+                yield f":{part}", own
         return
     if profile is None or profile.tally.distinct <= _MANY_VALUES:
         yield "", feature

@@ -92,7 +92,9 @@ def train_network(
 def _optimizer(network: Network, steps_per_epoch: int) -> torch.optim.Optimizer:
     layers = [*network.hidden.parameters(), *network.output.parameters()]
     tables = network.tables()
-    numbers = [p for p in network.encoder.parameters() if not any(p is t for t in tables)]
+    numbers: list[Tensor] = [
+        p for p in network.encoder.parameters() if not any(p is t for t in tables)
+    ]
     groups: list[tuple[list[Tensor], float, float]] = [
         ([p for p in layers if p.dim() > 1], 1, 0.3),
         ([p for p in layers if p.dim() == 1], 1, 0),

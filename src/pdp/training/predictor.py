@@ -14,6 +14,7 @@ from pdp.engine.snapshots import snapshot
 from pdp.errors import DataError, OptionError, suggesting_keywords
 from pdp.loading import options
 from pdp.nn.encoder import evaluating
+from pdp.nn.placement import Constant
 from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.printing import printable
@@ -45,7 +46,12 @@ class Predictor(nn.Module):
         self.preprocessor, self.model, self._sources = preprocessor, model, dict(sources)
         (output,) = preprocessor.schema.labels
         self.label, self._class_count = output.name, output.cardinality
-        self._facts = preprocessor.statistics(self.label)
+        if self._class_count is None:
+            facts = preprocessor.statistics(self.label)
+            self._transform = facts["transform"]
+            # An export to ONNX would round Python's floats to float32.
+            units = [facts[name] for name in ("spread", "center", "min", "max")]
+            self._units = Constant(units, torch.float64)
 
     @property
     def classes(self) -> NDArray[Any] | None:
@@ -61,14 +67,16 @@ class Predictor(nn.Module):
     def _predictions(self, outputs: Tensor) -> Tensor:
         if self._class_count:
             return outputs.double().softmax(1)
-        return self._in_units(outputs[:, 0]).clamp(self._facts["min"], self._facts["max"])
+        low, high = self._units.on(outputs.device)[2:]
+        return self._in_units(outputs[:, 0]).maximum(low).minimum(high)
 
     def _in_units(self, scaled: Tensor) -> Tensor:
         """What ``Preprocessor.decode`` does to a number, in operators that can be exported."""
-        x = scaled.double() * self._facts["spread"] + self._facts["center"]
-        if self._facts["transform"] == "log1p":
+        spread, center = self._units.on(scaled.device)[:2]
+        x = scaled.double() * spread + center
+        if self._transform == "log1p":
             return x.sign() * (x.abs().exp() - 1)
-        return x.exp() if self._facts["transform"] == "log" else x
+        return x.exp() if self._transform == "log" else x
 
     def _batches(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
         pipeline, dataset = pipeline_of(self.preprocessor), self.preprocessor._open(data)
