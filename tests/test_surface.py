@@ -14,6 +14,7 @@ import typer.main
 import pdp
 from pdp.cli import app
 from pdp.engine.stream import Stream
+from pdp.expressions.namespaces import Lists, Strings, Times
 from pdp.features.base import Feature
 from pdp.features.series.plan import HistoryNeed
 from pdp.inference import read_spec
@@ -38,6 +39,9 @@ RETURNED = (
     FeatureDrift,
     Finding,
     ExportedModel,
+    Strings,
+    Times,
+    Lists,
 )
 
 

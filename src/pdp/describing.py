@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch import nn
 
 from pdp.engine.pipeline import Pipeline
+from pdp.expressions.formula import Formula
 from pdp.nn.encoder import Encoder
 from pdp.nn.tokens import Group
 from pdp.printing import escaped, printable
@@ -41,7 +42,10 @@ def _feature_rows(encoder: Encoder, pipeline: Pipeline) -> list[_FeatureRow]:
     entries = []
     for output in pipeline.schema:
         name = output.name
-        columns = list(dict.fromkeys(column.name for column in read if column.feature == name))
+        own = [column.name for column in read if column.feature == name]
+        if isinstance(formula := pipeline.features[name].column, Formula):
+            own = [formula]
+        columns = list(dict.fromkeys(own))
         spec = pipeline.features[name]
         options = (f"{k}={v!r}" for k, v in spec.options().items() if k != "column")
         encoding = "not encoded" if output.passthrough else methods.get(name, "as it is")

@@ -68,6 +68,8 @@ def opened(model, folder, **options):
 
 def _time(cell):
     """Reads the forms in which tests write a time: seconds, day/month/year, and ISO 8601."""
+    if isinstance(cell, datetime):
+        return cell
     if isinstance(cell, int):
         return datetime.fromtimestamp(cell, UTC)
     return cell and datetime.fromisoformat("-".join(reversed(cell.split("/"))))

@@ -1,7 +1,9 @@
 // Constants, choices and comparisons. pdp/program/expression_steps.py says what each step does.
+#include <array>
 #include <unordered_set>
 
 #include "kernels/numbers/functions.h"
+#include "kernels/text/unicode.h"
 #include "program/step.h"
 #include "program/steps/cursor.h"
 
@@ -136,6 +138,37 @@ void compare_text(StepBuilder& b) {
 
 #undef PDP_TEST
 
+void match(StepBuilder& b) {
+  // The copies are checked once, which the constants themselves cannot be.
+  const auto copy = [&](const char* key) {
+    const auto values = b.line.array<int32_t>(key);
+    return std::vector<uint32_t>(values.begin(), values.end());
+  };
+  const auto starts = copy("starts"), classes = copy("classes"), table = copy("table");
+  const size_t columns = b.line.integer("columns", 2, 1 << 24), states = table.size() / columns;
+  require(states >= 2 && !starts.empty() && starts[0] == 0 && starts.size() == classes.size() &&
+              std::ranges::is_sorted(starts) && std::ranges::max(classes) < columns - 1 &&
+              std::ranges::max(table) < states,
+          "a regular expression's table is not valid");
+  std::array<uint32_t, 128> ascii;
+  const auto class_of = [](const auto& starts, const auto& classes, char32_t code) {
+    return classes[std::ranges::upper_bound(starts, code) - starts.begin() - 1];
+  };
+  for (char32_t code = 0; code < ascii.size(); ++code)
+    ascii[code] = class_of(starts, classes, code);
+  tests_text(b, [=](std::string_view text) {
+    size_t state = 1;
+    while (state && !text.empty()) {
+      if (const uint8_t byte = text[0]; byte < ascii.size()) {
+        state = table[state * columns + ascii[byte]], text.remove_prefix(1);
+      } else {
+        state = table[state * columns + class_of(starts, classes, unicode::take_first(text))];
+      }
+    }
+    return table[state * columns + columns - 1] != 0;
+  });
+}
+
 // Up to this many values are tried one by one.
 constexpr size_t kFewValues = 8;
 
@@ -180,8 +213,11 @@ void is_in(StepBuilder& b) {
   };
 }
 
-const RegisterSteps registered{
-    {"constant", constant}, {"select", select}, {"compare_text", compare_text}, {"is_in", is_in}};
+const RegisterSteps registered{{"constant", constant},
+                               {"select", select},
+                               {"compare_text", compare_text},
+                               {"is_in", is_in},
+                               {"match", match}};
 
 }  // namespace
 }  // namespace pdp

@@ -47,15 +47,14 @@ def _combined(function: str, groups: Integers, statistics: Floats) -> _Part:
     distinct, places = _numbered(groups)
     total = partial(np.bincount, places, minlength=len(distinct))
     counts = statistics[0]
-    found = [total(counts)]
+    found: list[NDArray[Any]] = [total(counts)]
     if function in ("min", "max"):
         found.append(np.full(len(distinct), np.inf if function == "min" else -np.inf))
         (np.minimum if function == "min" else np.maximum).at(found[1], places, statistics[1])
     elif function != "count":
-        shares = counts / found[0][places]
-        mean = total(shares * statistics[1])
+        mean = total(counts * statistics[1]) / found[0]
         # The correction makes the mean of equal values exact, and so their deviation 0.
-        found.append(mean + total(shares * (statistics[1] - mean[places])))
+        found.append(mean + total(counts * (statistics[1] - mean[places])) / found[0])
     if function == "std":
         found.append(total(statistics[2] + counts * (statistics[1] - found[1][places]) ** 2))
     return distinct, np.array(found, np.float64)

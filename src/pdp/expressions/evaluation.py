@@ -11,7 +11,7 @@ from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from pdp.errors import OptionError
-from pdp.expressions import numbers, types
+from pdp.expressions import numbers, patterns, types
 from pdp.expressions.terms import Term, mismatch
 from pdp.expressions.types import (
     BOOL,
@@ -70,7 +70,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def read(self, form: Form, name: str, *, verbatim: bool = False) -> Node:
-        """A column of the data."""
+        """A column of the data. Unless it is ``verbatim``, it is read as the feature would."""
 
     @abstractmethod
     def column_type(self, name: str, wanted: Type) -> ColumnType | None:
@@ -100,7 +100,9 @@ class Evaluator(ABC):
         """Any term as text, or as a list of text. An id in a column never becomes a float."""
         if term.op == "lit" and type(term.options["value"]) is int:
             return more.constant(str(term.options["value"]), text=True)
-        if term.op == "col" or term.types == types.SCALARS:
+        if term.op == "col":
+            return self.read(_FORMS[wanted], term.options["name"])
+        if term.op == "lit" and term.options["value"] is None:
             return self.value(term, wanted)
         if term.op == "list.get":
             return more.list_item(self.spelled(term.operands[0], TEXT_LIST), term.options["index"])
@@ -291,6 +293,8 @@ def _text_step(method: str, nodes: list[Node], options: Any) -> Node:
             return more.text_length(x, characters=method == "len_chars")
         case "slice":
             return more.substring(x, options["offset"], options.get("length", 2**40))
+        case "contains" if "literal" not in options:
+            return more.match(x, patterns.compiled(nodes[1].options["value"]))
         case "split":
             return more.split(x, options["by"])
     return more.compare_text(method, *nodes)

@@ -186,10 +186,9 @@ class Expr(Operand):
         listed = [own for key in keys for own in (key if isinstance(key, list | tuple) else [key])]
         if not listed:
             arguments.refuse("over", "keys", "one or more columns", list(keys))
-        grouped = _grouped(self._term, list(map(column_term, listed)))
-        if grouped == self._term:
+        if not any(term.op in AGGREGATES for term in self._term.walk()):
             raise OptionError(f"over needs an aggregate before it, such as .mean(); got {self!r}.")
-        return Expr(grouped)
+        return Expr(_grouped(self._term, list(map(column_term, listed))))
 
     # These hide the built-in names within the class, and so come last.
 
@@ -210,10 +209,13 @@ class Expr(Operand):
 
 
 def _grouped(term: Term, keys: list[Term]) -> Term:
-    if term.op == "over" or not term.operands:
-        return term
-    own = make(term.op, *(_grouped(operand, keys) for operand in term.operands), **term.options)
-    return make("over", own, *keys) if term.op in AGGREGATES else own
+    """Adds the keys to every aggregate within a term."""
+    if term.op == "over":
+        term, *own = term.operands
+        grouped = _grouped(term, keys).operands[0]
+        return make("over", grouped, *dict.fromkeys([*own, *keys]))
+    grouped = make(term.op, *(_grouped(operand, keys) for operand in term.operands), **term.options)
+    return make("over", grouped, *dict.fromkeys(keys)) if term.op in AGGREGATES else grouped
 
 
 class When:

@@ -25,8 +25,7 @@ from pdp.expressions.terms import MOST_CHARACTERS, MOST_DEPTH, Term, shortened, 
 KEY = "expression"
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    own.__name__: own  # type: ignore[misc]
-    for own in (expr.col, expr.lit, expr.when, expr.feature, expr.distance)
+    own.__name__: own for own in (expr.col, expr.lit, expr.when, expr.feature, expr.distance)
 }
 _FUNCTIONS |= {"date": date, "datetime": datetime, "timedelta": timedelta}
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {

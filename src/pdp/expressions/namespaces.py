@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from pdp.errors import suggest
-from pdp.expressions import arguments
+from pdp.expressions import arguments, patterns
 from pdp.expressions.arguments import Operand, value_term
-from pdp.expressions.patterns import check_pattern
 from pdp.expressions.terms import Term, make
 
 E = TypeVar("E", bound=Operand)
@@ -83,7 +82,9 @@ class Strings(_Namespace[E]):
         if not isinstance(pattern, str):
             wanted = "text, or with literal=True an expression"
             arguments.refuse("contains", "pattern", wanted, pattern)
-        check_pattern(pattern)
+        if patterns.is_plain(pattern):
+            return self._call("contains", pattern, literal=True)
+        patterns.compiled(pattern)
         return self._call("contains", pattern)
 
     def starts_with(self, prefix: Any) -> E:

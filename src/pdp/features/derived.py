@@ -122,7 +122,9 @@ class _Evaluator(Evaluator):
             )
         # Named after itself, a column is one node for all features, and is read once.
         separator = self._column.separator if form.is_list else None
-        column = Column(name, name, separator, self._column.optional, verbatim)
+        column = Column(
+            name, name, separator, self._column.optional, verbatim or self._column.verbatim
+        )
         node = self._scope.read(form, column, self._place)
         return expression_steps.waiting(name) if self.guessing else node
 

@@ -353,7 +353,7 @@ class Scope:
         """A column's type during a fit, and None at other times."""
         types = self._lowering.types
         if types is not None and isinstance(column, Formula):
-            return field_of(column.term, self.field)  # type: ignore[arg-type]
+            return field_of(column.term, self.field)
         if types is not None and self._lowering.joining.find(column):
             return self._lowering.joining.field(column)
         return None if types is None else types.field(column)

@@ -4,9 +4,10 @@ A condition is a number: 1, 0 or missing. A time or a duration is a number of mi
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdp.program.layout import Column
 from pdp.program.nodes import Node
@@ -49,6 +50,27 @@ def compare_text(function: str, left: Node, right: Node) -> Node:
             "compare_text", (left,), {"function": function, "right": right.options["value"]}
         )
     return Node("compare_text", (left, right), {"function": function})
+
+
+class Automaton(NamedTuple):
+    """A regular expression as a table of states. Matching starts in state 1, and 0 is a match.
+
+    Attributes:
+        starts: The first code point of each range of characters.
+        classes: The class of each range.
+        table: For each state, the next one by class, and then whether a text that ends matches.
+        re2: The expression in the syntax of RE2, or empty if that has no equal.
+    """
+
+    starts: NDArray[np.int32]
+    classes: NDArray[np.int32]
+    table: NDArray[np.int32]
+    re2: str
+
+
+def match(text: Node, automaton: Automaton) -> Node:
+    """Whether a regular expression matches anywhere in a text."""
+    return Node("match", (text,), {**automaton._asdict(), "columns": automaton.table.shape[1]})
 
 
 def is_in(x: Node, values: Sequence[float] | Sequence[str], *, text: bool) -> Node:

@@ -1,4 +1,12 @@
 """Writes a program as standard ONNX operators, with one function per step."""
 
-# They register steps.
-from pdp.backends.onnx import folds, keys, lists, numbers, text, time  # noqa: F401
+from pdp.backends.onnx import (  # noqa: F401 (They register steps.)
+    expressions,
+    folds,
+    keys,
+    lists,
+    numbers,
+    string_steps,
+    text,
+    time,
+)

@@ -1,6 +1,7 @@
 """Steps on numbers, in float64 as in csrc/program/steps/numbers.cpp."""
 
 import math
+import operator
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
@@ -16,7 +17,7 @@ _LEAST_SHARE = 1e-7
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def _finite(x: Value) -> Value:
+def finite(x: Value) -> Value:
     return abs(x) < math.inf
 
 
@@ -64,21 +65,56 @@ def _normal_quantile(g: Graph, share: Value) -> Value:
     return total * g("Sign", -share + 0.5)
 
 
+def _expm1(g: Graph, x: Value) -> Value:
+    return (abs(x) < 1e-5).choose(x * (x * 0.5 + 1.0), g("Exp", x) - 1.0)
+
+
+def _log10(g: Graph, x: Value) -> Value:
+    # A power of ten must give a whole number.
+    whole = g("Round", log := _log(g, x) / math.log(10))
+    return g("Pow", 10.0, whole).equals(x).choose(whole, log)
+
+
+def angle(g: Graph, y: Value, x: Value) -> Value:
+    """The arctangent of ``y / x``. ONNX Runtime has it for float32, which one step corrects."""
+    rough = g("Atan", (y / x).cast(FLOAT)).cast(DOUBLE)
+    sine, cosine = g("Sin", rough), g("Cos", rough)
+    return rough + (y * cosine - x * sine) / (x * cosine + y * sine)
+
+
 _FUNCTIONS: dict[str, Callable[[Graph, Value], Value]] = {
+    "arccos": lambda g, x: angle(g, g("Sqrt", -x + 1.0), g("Sqrt", x + 1.0)) * 2.0,
+    "arcsin": lambda g, x: angle(g, x, g("Sqrt", (-x + 1.0) * (x + 1.0))),
+    "arctan": lambda g, x: angle(g, x, g.constant(1.0)),
+    "cosh": lambda g, x: (g("Exp", x) + g("Exp", -x)) / 2.0,
+    "log10": _log10,
+    "log1p": lambda g, x: (abs(x) < 1e-5).choose(x * (x * -0.5 + 1.0), g("Log", x + 1.0)),
+    "sign": lambda g, x: g("IsNaN", x).choose(x, g("Sign", x)),
+    "sinh": lambda g, x: (_expm1(g, x) - _expm1(g, -x)) / 2.0,
+    "tan": lambda g, x: g("Sin", x) / g("Cos", x),
+    "trunc": lambda g, x: (x < 0.0).choose(g("Ceil", x), g("Floor", x)),
     "arcsinh": lambda g, x: g("Sign", x) * _arcsinh(g, abs(x)),
     "cbrt": lambda g, x: g("Sign", x) * g("Pow", abs(x), 1 / 3),
-    "expm1": lambda g, x: (abs(x) < 1e-5).choose(x * (x * 0.5 + 1.0), g("Exp", x) - 1.0),
+    "expm1": _expm1,
     "float32": lambda g, x: x.cast(FLOAT).cast(DOUBLE),
     "log": _log,
     "normal_quantile": _normal_quantile,
     "signed_log1p": lambda g, x: g("Sign", x) * _log1p(g, abs(x)),
 }
 _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
+COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "equal": Value.equals,
+    "not_equal": lambda x, y: ~x.equals(y),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 
 @step_per_value
 def unary(g: Graph, x: Value, function: str) -> Value:
-    if function in ("abs", "cos", "exp", "sin", "sqrt"):
+    if function in ("abs", "ceil", "cos", "exp", "floor", "round", "sin", "sqrt", "tanh"):
         return g(function.title(), x)
     if function not in _FUNCTIONS:
         raise g.refusal(f"it needs the function {function!r}, which has no ONNX form.")
@@ -88,17 +124,35 @@ def unary(g: Graph, x: Value, function: str) -> Value:
 @step_per_value
 def binary(g: Graph, *given: Value, function: str, left: Any = None, right: Any = None) -> Value:
     operands = [own for own in (left, *given, right) if own is not None]
-    return g("Mod", *operands, fmod=1) if function == "fmod" else g(_OPERATORS[function], *operands)
+    if function in _OPERATORS:
+        return g(_OPERATORS[function], *operands)
+    x, y = (own if isinstance(own, Value) else g.constant(own) for own in operands)
+    match function:
+        case "fmod":
+            return g("Mod", x, y, fmod=1)
+        case "and":
+            return (x.equals(0.0) | y.equals(0.0)).choose(0.0, x * y)
+        case "or":
+            return (x.equals(1.0) | y.equals(1.0)).choose(1.0, x + y)
+        case "power":
+            value = g("Pow", x, y)
+        case "floor_divide":
+            value = g("Floor", x / y)
+        case "modulo":
+            value = x - y * g("Floor", x / y)
+        case _:
+            value = COMPARISONS[function](x, y).cast(DOUBLE)
+    return (finite(x) & finite(y)).choose(value, math.nan)
 
 
 @step_per_value
 def fill_missing(g: Graph, x: Value, value: float) -> Value:
-    return _finite(x).choose(x, value)
+    return finite(x).choose(x, value)
 
 
 @step
 def is_missing(g: Graph, x: Operand) -> Operand:
-    return Operand((x.missing or ~_finite(x.values)).cast(DOUBLE), x.lengths)
+    return Operand((x.missing or ~finite(x.values)).cast(DOUBLE), x.lengths)
 
 
 @step_per_value
@@ -108,14 +162,22 @@ def clip(g: Graph, x: Value, low: float, high: float) -> Value:
 
 @step_per_value
 def check(g: Graph, x: Value, problem: str, low: float, high: float, required: bool) -> Value:
-    outside, present = (x < low) | (x > high), _finite(x)
+    outside, present = (x < low) | (x > high), finite(x)
     bad = outside | ~present if required else outside & present
     return g.checked(x, bad, problem.replace("{}", "a value"))
 
 
 @step_of_nodes
 def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
-    """The column is an int64 input, since a double would round it. So no cell is missing."""
+    """The column is an int64 input, since a double would round it. So no cell is missing.
+
+    An expression is a double all along.
+    """
+    if (exact.inputs[0] if exact.step == "check" else exact).step == "named":
+        x = g.operand(exact).values
+        bad = finite(x) & ~(g("Floor", x).equals(x) & (abs(x) < 2.0**53))
+        x = g.checked(x, bad, "a value is not exactly an integer")
+        return Operand(finite(x).choose(finite(x).choose(x, 0.0).cast(INT64), fill))
     if exact.step == "read":
         return Operand(g.cells(exact.options["column"].name, INT64))
     # The only step that keeps a number exact is a check.
@@ -126,7 +188,7 @@ def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
 
 @step_per_value
 def bucketize(g: Graph, x: Value, edges: Any, first_id: int) -> Value:
-    return _finite(x).choose(count_below(g, edges, x) + first_id, MISSING_ID)
+    return finite(x).choose(count_below(g, edges, x) + first_id, MISSING_ID)
 
 
 @step_per_value

@@ -34,15 +34,20 @@ def _before(values: Value, among: Value) -> Value:
     return values.kept(among)[among.running_count(exclusive=1) - 1]
 
 
+def with_final_sigmas(g: Graph, codes: Value, ascii_only: bool) -> Value:
+    """Lowers each capital sigma that ends a word. The codes end with a space."""
+    cases = _entries(g, unicode.rules(ascii_only).cases, codes)
+    cased, counts = cases.equals(CASED), ~cases.equals(IGNORED)
+    later = cased.kept(counts)
+    final = _before(cased, counts) & ~later[counts.running_count() - later.size()]
+    return (final & codes.equals(ord("Σ"))).choose(ord("ς"), codes)
+
+
 def _normalized(g: Graph, codes: Value, **options: bool) -> Value:
     """Does what ``normalize`` in csrc/kernels/text/unicode.cpp does. The codes end with a space."""
     rules, new = unicode.rules(options["ascii_only"]), unicode.replacements(**options)
     if options["lowercase"]:
-        cases = _entries(g, rules.cases, codes)
-        cased, counts = cases.equals(CASED), ~cases.equals(IGNORED)
-        later = cased.kept(counts)
-        final = _before(cased, counts) & ~later[counts.running_count() - later.size()]
-        codes = (final & codes.equals(ord("Σ"))).choose(ord("ς"), codes)
+        codes = with_final_sigmas(g, codes, options["ascii_only"])
     # A character has at most four parts. The last row, at -1, is for those that stay as they are.
     table = np.array([[*own, -1, -1, -1, -1][:4] for own in [*new.values(), []]], np.int32)
     row = mapped(g, codes, {code: index for index, code in enumerate(new)})

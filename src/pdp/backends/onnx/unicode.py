@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pdp.backends.cpu import array_program
 from pdp.program import nodes, steps
+from pdp.program.expression_steps import change_case
 from pdp.program.layout import Form
 
 WORD, MARK, SPACE, PUNCTUATION = range(4)
@@ -87,6 +88,19 @@ def rules(ascii_only: bool) -> Rules:
     # Hangul syllables hold no marks to reorder, so they stay whole.
     parts = {c: own for c, own in parts.items() if not "가" <= c <= "힣"}
     return Rules(kinds.astype(np.int8), cases.astype(np.int8), classes, parts, composites)
+
+
+@cache
+def case_changes(upper: bool) -> dict[int, str]:
+    """Returns what each character that has another case becomes."""
+    characters = _all_characters()
+    run = array_program(
+        Form.TEXT, lambda text: nodes.packed(Form.TEXT, [change_case(text, upper=upper)])
+    )
+    sizes = pc.binary_length(characters).to_numpy()
+    new = _strings(*run(np.frombuffer(characters.buffers()[2], np.uint8, sizes.sum()), sizes))
+    changed = pc.not_equal(new, characters).to_numpy(False)
+    return dict(zip(np.flatnonzero(changed).tolist(), new.filter(changed).to_pylist(), strict=True))
 
 
 @cache
