@@ -5,6 +5,7 @@
 #include "driver.h"
 #include "formats/number_marks.h"
 #include "kernels/text/list_text.h"
+#include "program/reading.h"
 
 std::vector<std::string> seeds() {
   return {" +12.50 ",
@@ -18,6 +19,13 @@ std::vector<std::string> seeds() {
           "1,234,567.25",
           "\u22121\u00a0234",
           "007",
+          "($1,234.50)",
+          "8,90 %",
+          "\uff11\uff12",
+          "cafe\u0301 ",
+          "2024-03-25T10:00:00.5+02:00",
+          "123E4567-e89b-12d3-a456-426614174000",
+          R"(b'a\x00\n')",
           ".5E+400",
           "a|b, c",
           R"([1, 'a\'b', "\u00e9\ud83d\ude00", None, np.int64(2)])"};
@@ -44,19 +52,30 @@ void check(std::string_view input) {
   }
 
   const int32_t offsets[] = {0, int32_t(input.size())};
-  const reading::Form form = reading::form_of(input);
   for (const char decimal : {'.', ','}) {
+    WrittenNumber written;
+    const bool fits = written.read(input) && written.fits(decimal);
     try {
-      const auto plain = reading::plain_numbers({input, offsets}, decimal, -1);
-      const std::string text(plain.bytes.begin(), plain.bytes.end());
-      char* end;
-      std::strtod(text.c_str(), &end);
-      fuzz::expect(text == input || (form > reading::kPlain && *end == 0),
-                   "only numbers are rewritten, and into numbers");
+      const auto settled = reading::settled_numbers({input, offsets}, decimal, -1, Marks());
+      const std::string text(settled.bytes.begin(), settled.bytes.end());
+      fuzz::expect(text == input || fits, "only numbers are rewritten");
+      if (fits && input.size() < 60 && parse_number(written.plain(decimal))) {
+        fuzz::expect(ColumnReading().number(text) == parse_number(written.plain(decimal)),
+                     "a settled number can be read on its own");
+      }
     } catch (const CellError&) {
-      fuzz::expect(decimal == ',', "only decimal commas can conflict");
+      fuzz::expect(!fits, "only a number with the other mark is refused");
     }
   }
+
+  std::string tidy, first, second;
+  const std::string_view key = tidied(input, tidy);
+  for (int kind = KeyForm::kTruth; kind <= KeyForm::kUuid; ++kind) {
+    const KeyForm form{KeyForm::Kind(kind), "t", "f", "+01:00", ',', ' ', 3, 1};
+    const std::string_view once = form.respelled(key, first);
+    fuzz::expect(form.respelled(once, second) == once, "a key in its form stays as it is");
+  }
+  fuzz::Exact(KeyForm{KeyForm::kBytes}.respelled(input, first));
 
   for (const char* separator : {"", "|", ", "}) {
     split_list(input, separator, [](auto item) { fuzz::Exact(item.value_or("")); });

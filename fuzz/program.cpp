@@ -71,6 +71,11 @@ std::vector<std::string> seeds() {
           "missing=-100" +
           table +
           "\nread form=number tensor=0\nkeep_missing in=2 width=1\nwrite in=3 output=0 offset=0",
+      reduced + text + "survey_keys in=0 output=5",
+      reduced + text + "survey_numbers in=0 output=5",
+      reduced +
+          "read form=text tensor=2 index=0 settled=1 nulls=%00-9 key_kind=number key_width=3 "
+          "key_decimals=1\nsurvey_keys in=0 output=5",
       reduced + reduced + reduced + reduced + text + "count_keys in=0 output=5",
       reduced + reduced + text + "survey_dates in=0 output=5 formats=iso%00%25Y%00 zone=2:0:0",
       reduced + reduced + reduced +

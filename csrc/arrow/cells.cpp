@@ -145,7 +145,7 @@ int32_t add_list(const ArrowColumn& column, int64_t row, const Source& source, C
   Spelling room;
   const auto add = [&](const ArrowColumn& from, int64_t at) {
     source.form == Form::kTextList ? out.add_text(from.text(at, room))
-                                   : out.own_reals.push(from.number(at));
+                                   : out.own_reals.push(from.number(at, source.reading));
   };
   if (!column.present(row) || column.layout() == ArrowLayout::kNull) return 0;
   if (column.is_list()) {
@@ -156,25 +156,49 @@ int32_t add_list(const ArrowColumn& column, int64_t row, const Source& source, C
   }
   if (column.is_text()) return add_items(column.text(row, room).value_or(""), source, out);
   // Delimited text whose rows each hold one number is often read back as a number column.
-  if (column.layout() == ArrowLayout::kFloat && std::isnan(column.number(row))) return 0;
+  if (column.layout() == ArrowLayout::kFloat && std::isnan(column.number(row, source.reading)))
+    return 0;
   return add(column, row), 1;
 }
 
 }  // namespace
 
-void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count, Column& out) {
+Marks marks_of(const ArrowColumn& column, Marks saved) try {
+  if (column.size() == 0) return saved;
+  const bool points = saved.decimal == '.';
+  if (column.layout() == ArrowLayout::kText) {
+    // Only the other mark, or one beyond ASCII, can make a difference.
+    const auto [first, last] = column.extent(0, column.size());
+    const std::string_view bytes(column.bytes() + first, last - first);
+    if (points ? !may_have_marks(bytes, false) : bytes.find('.') == bytes.npos) return saved;
+  }
+  MarkEvidence evidence;
+  Spelling room;
+  for (int64_t row = 0; row < column.size(); ++row) {
+    evidence.add(column.text(row, room).value_or(""));
+    if (saved.thousands && (points ? evidence.point : evidence.comma)) return saved;
+  }
+  return evidence.settled(saved);
+} catch (const BadCell&) {
+  // Reading the cells names the row.
+  return saved;
+}
+
+void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count,
+                  const ColumnReading& reading, Column& out) {
   double* const reals = out.new_reals(out.size = count);
-  if (column.layout() == ArrowLayout::kText && count > 0) {
+  if (column.layout() == ArrowLayout::kText && count > 0 && reading.nulls.empty()) {
     const char* const bytes = column.bytes();
     const int64_t limit = column.bytes_end() - bytes;
     each_cell(count, [&](int64_t i) {
       const auto [first, last] = column.extent(begin + i, begin + i + 1);
-      const bool quick = uint64_t(last - first - 1) < 8 && first + 8 <= limit &&
-                         parse_short_decimal(bytes + first, int(last - first), reals[i]);
-      if (!quick) reals[i] = first == last ? kMissing : column.number(begin + i);
+      const bool quick =
+          uint64_t(last - first - 1) < 8 && first + 8 <= limit &&
+          parse_short_decimal(bytes + first, int(last - first), reals[i], reading.marks.decimal);
+      if (!quick) reals[i] = first == last ? kMissing : column.number(begin + i, reading);
     });
   } else if (!widen(column, begin, count, reals)) {
-    return each_cell(count, [&](int64_t i) { reals[i] = column.number(begin + i); });
+    return each_cell(count, [&](int64_t i) { reals[i] = column.number(begin + i, reading); });
   }
   column.for_each_null(begin, count, [&](int64_t i) { reals[i] = kMissing; });
 }
@@ -238,9 +262,8 @@ void read_lists(const ArrowColumn& column, int64_t begin, int64_t rows, const So
   if (const auto items = offsets ? adjoining(column, begin, rows, counts) : std::nullopt) {
     const int64_t first = items->first, count = items->second - first;
     try {
-      return text ? read_text(column.child(), first, count, source.table ? &*source.table : nullptr,
-                              out)
-                  : read_numbers(column.child(), first, count, out);
+      return text ? read_text(column.child(), first, count, source.integer_table(), out)
+                  : read_numbers(column.child(), first, count, source.reading, out);
     } catch (const CellError& error) {
       throw CellError(list_of_item(counts, error.row), error.problem);
     }

@@ -7,7 +7,10 @@
 
 namespace pdp {
 
-void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count, Column& out);
+void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count,
+                  const ColumnReading& reading, Column& out);
+// The marks that a column of text proves, or else these.
+Marks marks_of(const ArrowColumn& column, Marks saved);
 // Adds the exact value of each whole number to what read_numbers gave.
 void read_integers(const ArrowColumn& column, int64_t begin, Column& out);
 // Given a table, it may look the cells up in place of spelling them out.

@@ -2,8 +2,10 @@
 
 #include <charconv>
 #include <cmath>
+#include <ranges>
 
 #include "kernels/numbers/functions.h"
+#include "program/reading.h"
 
 namespace pdp {
 namespace {
@@ -36,6 +38,20 @@ double from_half(uint16_t bits) {
 }
 
 }  // namespace
+
+std::string_view metadata_of(const ArrowSchema& schema, std::string_view key) {
+  const char* at = schema.metadata;
+  const auto take_size = [&] { return at += 4, load<int32_t>(at - 4); };
+  const auto take_text = [&] {
+    const int32_t size = take_size();
+    return at += size, std::string_view(at - size, size);
+  };
+  for (int32_t left = at ? take_size() : 0; left > 0; --left) {
+    const std::string_view name = take_text(), value = take_text();
+    if (name == key) return value;
+  }
+  return {};
+}
 
 void ArrowColumn::damaged() {
   throw BadCell{"its Arrow buffers contradict each other. Array.validate(full=True) says how."};
@@ -78,15 +94,25 @@ void ArrowColumn::parse_format(std::string_view format) {
       format[1] == 't' && unit_ <= 1'000 ? 4 : 8);
 }
 
-ArrowColumn::ArrowColumn(const ArrowSchema& schema, const ArrowArray& array) : array_(array) {
+ArrowColumn::ArrowColumn(const ArrowSchema& schema, const ArrowArray& array, bool raw)
+    : array_(array) {
+  if (std::string_view(schema.format) == "+r") {
+    layout_ = ArrowLayout::kDictionary;
+    run_ends_ = std::make_unique<ArrowColumn>(*schema.children[0], *array.children[0], raw);
+    child_ = std::make_unique<ArrowColumn>(*schema.children[1], *array.children[1], raw);
+    if (child_->child_) unsupported();
+    return;
+  }
   parse_format(schema.format);
+  const std::string_view extension = metadata_of(schema, "ARROW:extension:name");
+  if (!raw && extension == "arrow.uuid" && width_ == 16) layout_ = ArrowLayout::kUuid;
   if (layout_ != ArrowLayout::kNull && array.null_count != 0) validity_ = array.buffers[0];
   if (schema.dictionary) {
     layout_ = ArrowLayout::kDictionary;
-    child_ = std::make_unique<ArrowColumn>(*schema.dictionary, *array.dictionary);
+    child_ = std::make_unique<ArrowColumn>(*schema.dictionary, *array.dictionary, raw);
     if (child_->layout_ == ArrowLayout::kDictionary) unsupported();
   } else if (is_list()) {
-    child_ = std::make_unique<ArrowColumn>(*schema.children[0], *array.children[0]);
+    child_ = std::make_unique<ArrowColumn>(*schema.children[0], *array.children[0], raw);
     limit_ = child_->size();
   } else if (layout_ == ArrowLayout::kText && array.length > 0) {
     limit_ = whole(array.length);
@@ -112,6 +138,12 @@ std::pair<int64_t, int64_t> ArrowColumn::items(int64_t row) const {
   return {first, first + count};
 }
 
+int64_t ArrowColumn::run_of(int64_t row) const {
+  const auto runs = std::views::iota(int64_t(0), run_ends_->size());
+  const auto end_of = [&](int64_t run) { return run_ends_->whole(run); };
+  return std::ranges::upper_bound(runs, array_.offset + row, {}, end_of) - runs.begin();
+}
+
 double ArrowColumn::real(int64_t row) const {
   const char* at = cell(row);
   return width_ == 8   ? load<double>(at)
@@ -130,11 +162,9 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
     case ArrowLayout::kFloat:
       return spell_float_key(real(row), width_, room);
     case ArrowLayout::kDecimal: {
-      const char* at = cell(row);
-      const __int128 digits = width_ <= 8 ? whole(row) : load<__int128>(at);
-      if (width_ == 32 && load<__int128>(at + 16) != (digits < 0 ? -1 : 0)) {
-        throw BadCell{"the decimal has over 38 digits. Convert the column to floats or text."};
-      }
+      std::array<uint64_t, 4> digits;
+      digits.fill(int8_t(cell(row)[width_ - 1]) < 0 ? UINT64_MAX : 0);
+      std::memcpy(digits.data(), cell(row), std::min(width_, 32));
       return spell_decimal(digits, int(unit_), room);
     }
     case ArrowLayout::kTextView: {
@@ -150,6 +180,8 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
       return std::string_view(static_cast<const char*>(array_.buffers[2 + buffer]) + offset,
                               length);
     }
+    case ArrowLayout::kUuid:
+      return spell_uuid(cell(row), room);
     case ArrowLayout::kFixedText:
       return std::string_view(cell(row), width_);
     case ArrowLayout::kDate:
@@ -157,17 +189,17 @@ std::optional<std::string_view> ArrowColumn::other_text(int64_t row, Spelling& r
     case ArrowLayout::kTimestamp:
       return spell_timestamp(whole(row), unit_, utc_, room);
     case ArrowLayout::kDuration:
-      return spell_real(number(row), room);
+      return spell_real(double(whole(row)) / double(unit_), room);
     default:
       throw BadCell{"it holds a list, not one value. Use a ListFeature or a VectorFeature."};
   }
 }
 
-double ArrowColumn::number(int64_t row) const {
+double ArrowColumn::number(int64_t row, const ColumnReading& reading) const {
   if (!present(row)) return kMissing;
   switch (layout_) {
     case ArrowLayout::kDictionary:
-      return child_->number(index(row));
+      return child_->number(index(row), reading);
     case ArrowLayout::kSigned:
       return double(whole(row));
     case ArrowLayout::kUnsigned:
@@ -182,7 +214,10 @@ double ArrowColumn::number(int64_t row) const {
     default:
       Spelling room;
       const auto spelled = text_of(row, room);
-      return spelled ? number_from_text(*spelled) : kMissing;
+      if (!spelled) return kMissing;
+      // The point of a decimal type is never a thousands mark.
+      return layout_ == ArrowLayout::kDecimal ? parse_number(*spelled).value()
+                                              : reading.number(*spelled);
   }
 }
 

@@ -14,6 +14,8 @@
 
 namespace pdp {
 
+struct ColumnReading;
+
 enum class ArrowLayout {
   kNull,
   kBool,
@@ -24,6 +26,7 @@ enum class ArrowLayout {
   kText,
   kTextView,
   kFixedText,
+  kUuid,
   kDate,
   kTimestamp,
   kDuration,
@@ -43,11 +46,15 @@ struct Validity {
   }
 };
 
+// The value of a key in a field's metadata, or empty text.
+std::string_view metadata_of(const ArrowSchema& schema, std::string_view key);
+
 class ArrowColumn {
  public:
   // The sizes of the buffers, and the first and last offsets, are trusted, as the C interface
   // does not carry them; the caller has Arrow validate those. All else is checked here.
-  ArrowColumn(const ArrowSchema& schema, const ArrowArray& array);
+  // With `raw`, a UUID is its 16 bytes.
+  ArrowColumn(const ArrowSchema& schema, const ArrowArray& array, bool raw);
 
   ArrowLayout layout() const { return layout_; }
   int width() const { return width_; }
@@ -95,7 +102,7 @@ class ArrowColumn {
   }
   // A dictionary's code for a cell that is present.
   PDP_INLINE int64_t index(int64_t row) const {
-    const int64_t index = whole(row);
+    const int64_t index = run_ends_ ? run_of(row) : whole(row);
     if (uint64_t(index) >= uint64_t(child_->size())) [[unlikely]] {
       damaged();
     }
@@ -111,7 +118,7 @@ class ArrowColumn {
     return text_of(row, room);
   }
   // NaN where the cell is missing.
-  double number(int64_t row) const;
+  double number(int64_t row, const ColumnReading& reading) const;
   // The exact value, if the cell holds an integer type or spells an integer.
   std::optional<int64_t> integer(int64_t row) const;
 
@@ -146,6 +153,7 @@ class ArrowColumn {
   }
   std::optional<std::string_view> other_text(int64_t row, Spelling& room) const;
   double real(int64_t row) const;
+  int64_t run_of(int64_t row) const;
   void parse_format(std::string_view format);
 
   const ArrowArray& array_;
@@ -156,6 +164,8 @@ class ArrowColumn {
   int64_t limit_ = 0;  // the highest valid offset
   bool unsigned_ = false, utc_ = false;
   std::unique_ptr<ArrowColumn> child_;
+  // Runs of equal values are read as a dictionary whose codes are found by a search.
+  std::unique_ptr<ArrowColumn> run_ends_;
 };
 
 }  // namespace pdp

@@ -10,6 +10,11 @@ namespace {
 
 constexpr int64_t kDictionaryTask = 16 * kTile;
 
+// Whether a field has one of the marks of pdp/sources/dataset.py.
+bool is_flagged(const ArrowSchema& schema, std::string_view flag) {
+  return !metadata_of(schema, flag).empty();
+}
+
 // Returns false if a code is out of range.
 bool look_up_codes(const ArrowColumn& column, int64_t begin, int64_t rows,
                    std::span<const int64_t> known, int64_t* ids) try {
@@ -54,8 +59,9 @@ ArrowReader::ArrowReader(std::span<const Source> sources, ArrowArrayStream& stre
       const auto place = places.find(source.name);
       if (source.given || source.form == Form::kPosition || place == places.end()) continue;
       try {
-        part.column.emplace(*schema_.children[place->second], *batch.children[place->second]);
-        if (part.column->size() < batch.offset + batch.length) ArrowColumn::damaged();
+        const ArrowArray& array = *batch.children[place->second];
+        if (array.length < batch.offset + batch.length) ArrowColumn::damaged();
+        open(part, source, *schema_.children[place->second], array);
       } catch (const BadCell& bad) {
         throw CellError(rows, bad.problem).in(source.subject);
       }
@@ -71,9 +77,33 @@ ArrowReader::ArrowReader(std::span<const Source> sources, ArrowArrayStream& stre
   look_up_dictionaries();
 }
 
+void ArrowReader::open(Part& part, const Source& source, const ArrowSchema& schema,
+                       const ArrowArray& array) {
+  const ColumnReading& saved = source.reading;
+  const ArrowColumn& column = part.column.emplace(schema, array, saved.exact);
+  if (saved.only_text && !column.is_text()) return part.column.reset();
+  const bool numbers = source.form == Form::kNumber || source.form == Form::kExact;
+  Marks marks = saved.marks;
+  if (numbers && !saved.provisional && column.is_text() &&
+      !is_flagged(schema, "pdp.marks_settled")) {
+    marks = marks_of(column, marks);
+    // Among cells of mixed types, 1.234 may have been a float.
+    if (marks.thousands == '.' && is_flagged(schema, "pdp.untyped")) marks.thousands = 0;
+  }
+  const std::string_view nulls = saved.nulls.empty() ? "" : metadata_of(schema, "pdp.null_values");
+  if (marks == saved.marks && nulls.empty()) return;
+  ColumnReading& own = (part.own_source = std::make_unique<Source>(source))->reading;
+  own.marks = marks;
+  if (!nulls.empty()) own.set_nulls(nulls);
+}
+
+const Source& ArrowReader::source_of(size_t part) const {
+  return parts_[part].own_source ? *parts_[part].own_source : sources_[part % sources_.size()];
+}
+
 void ArrowReader::look_up_dictionaries() {
   struct Task {
-    const Table& table;
+    const Source& source;
     Part& part;
     int64_t first;
     bool done = false;
@@ -81,7 +111,7 @@ void ArrowReader::look_up_dictionaries() {
   std::vector<Task> tasks;
   int64_t values = 0;
   for (size_t i = 0; i < parts_.size(); ++i) {
-    const Source& source = sources_[i % sources_.size()];
+    const Source& source = source_of(i);
     const RecordBatch& batch = batches_[i / sources_.size()];
     Part& part = parts_[i];
     if (source.form != Form::kText || !source.table || !part.column) continue;
@@ -89,21 +119,21 @@ void ArrowReader::look_up_dictionaries() {
     const int64_t size = part.column->child().size();
     if (2 * size > batch.end_row - batch.first_row || size > INT32_MAX) continue;
     part.ids.resize(size), values += size;
-    for (int64_t at = 0; at < size; at += kDictionaryTask)
-      tasks.push_back({*source.table, part, at});
+    for (int64_t at = 0; at < size; at += kDictionaryTask) tasks.push_back({source, part, at});
   }
   parallel_tasks(int64_t(tasks.size()), values, [&](int64_t i) {
-    auto& [table, part, first, done] = tasks[i];
+    auto& [source, part, first, done] = tasks[i];
     const int64_t count = std::min<int64_t>(kDictionaryTask, part.ids.size() - first);
     Column keys;
     try {
       read_text(part.column->child(), first, count, nullptr, keys);
+      source.reading.finish_text(keys);
     } catch (const CellError&) {
       return;
     } catch (const BadCell&) {
       return;
     }
-    table.look_up(keys.text, &part.ids[first]), done = true;
+    source.table->look_up(keys.text, &part.ids[first]), done = true;
   });
   // A bad value is an error only in a row that holds it.
   for (const Task& task : tasks) {
@@ -127,7 +157,7 @@ int64_t ArrowReader::bytes(size_t source, int64_t first_row, int64_t count) cons
 
 void ArrowReader::read(size_t source_index, int64_t first_row, int64_t count, Column& out) const {
   const size_t index = batch_of(first_row);
-  const Source& source = sources_[source_index];
+  const Source& source = source_of(index * sources_.size() + source_index);
   const Part& part = parts_[index * sources_.size() + source_index];
   out.size = count;
   if (source.form == Form::kPosition && positions_)
@@ -135,19 +165,17 @@ void ArrowReader::read(size_t source_index, int64_t first_row, int64_t count, Co
   if (!part.column) return read_absent(source, count, out);
   const ArrowColumn& column = *part.column;
   const int64_t begin = batches_[index].begin + first_row - batches_[index].first_row;
-  switch (source.form) {
-    case Form::kNumber:
-      return read_numbers(column, begin, count, out);
-    case Form::kExact:
-      return read_numbers(column, begin, count, out), read_integers(column, begin, out);
-    case Form::kText:
-      out.looked_up = !part.ids.empty() &&
-                      look_up_codes(column, begin, count, part.ids, out.new_integers(count));
-      if (out.looked_up) return;
-      return read_text(column, begin, count, source.table ? &*source.table : nullptr, out);
-    default:
-      return read_lists(column, begin, count, source, out);
+  if (source.form == Form::kNumber || source.form == Form::kExact) {
+    read_numbers(column, begin, count, source.reading, out);
+    if (source.form == Form::kExact) read_integers(column, begin, out);
+  } else if (source.form == Form::kText) {
+    out.looked_up =
+        !part.ids.empty() && look_up_codes(column, begin, count, part.ids, out.new_integers(count));
+    if (!out.looked_up) read_text(column, begin, count, source.integer_table(), out);
+  } else {
+    read_lists(column, begin, count, source, out);
   }
+  finish_reading(source.form, source.reading, out);
 }
 
 }  // namespace pdp

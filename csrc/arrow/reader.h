@@ -27,10 +27,14 @@ class ArrowReader final : public Reader {
   // One source in one record batch.
   struct Part {
     std::optional<ArrowColumn> column;
+    // Set where these cells show or say that they are to be read otherwise than the fit's.
+    std::unique_ptr<Source> own_source;
     // If it is a dictionary that is worth looking up once, the id of each of its values.
     std::vector<int64_t> ids;
   };
 
+  void open(Part& part, const Source& source, const ArrowSchema& schema, const ArrowArray& array);
+  const Source& source_of(size_t part) const;
   void look_up_dictionaries();
   size_t batch_of(int64_t row) const;
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "base/calendar.h"
 #include "base/errors.h"
@@ -16,11 +17,10 @@ namespace {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
-bool is_word(std::string_view text, std::string_view lower) {
-  return std::ranges::equal(text, lower, [](char a, char b) {
-    return (a >= 'A' && a <= 'Z' ? a + ('a' - 'A') : a) == b;
-  });
-}
+// As R, pandas, databases, SAS and Excel write a missing number.
+constexpr std::string_view kMarkers[] = {"",        "na",    "nan",   "n/a",    "#n/a",  "<na>",
+                                         "null",    "none",  "?",     "\\n",    ".",     "#div/0!",
+                                         "#value!", "#num!", "#ref!", "#name?", "#null!"};
 
 std::string_view without_plus(std::string_view text) {
   return text.size() > 1 && text[0] == '+' && text[1] != '-' ? text.substr(1) : text;
@@ -61,6 +61,16 @@ char* put_date(char* at, int64_t days) {
 
 }  // namespace
 
+bool is_word(std::string_view text, std::string_view lower) {
+  return std::ranges::equal(text, lower, [](char a, char b) {
+    return (a >= 'A' && a <= 'Z' ? a + ('a' - 'A') : a) == b;
+  });
+}
+
+bool is_marker(std::string_view text) {
+  return std::ranges::any_of(kMarkers, [&](std::string_view own) { return is_word(text, own); });
+}
+
 std::string_view trimmed(std::string_view text) {
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
@@ -80,19 +90,10 @@ std::optional<double> parse_number(std::string_view text) {
   const auto [stop, error] = std::from_chars(text.data(), end, value);
   if (stop == end && error == std::errc()) return value;
   if (stop == end && error == std::errc::result_out_of_range && is_tiny(text)) return 0.0;
-  for (const std::string_view marker : {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}) {
-    if (is_word(text, marker)) return std::numeric_limits<double>::quiet_NaN();
-  }
+  if (is_marker(text)) return std::numeric_limits<double>::quiet_NaN();
   if (is_word(text, "true")) return 1.0;
   if (is_word(text, "false")) return 0.0;
   return std::nullopt;
-}
-
-double number_from_text(std::string_view text) {
-  if (const auto value = parse_number(text)) return *value;
-  throw BadCell{quoted(text) +
-                " is not a number. Correct it, list it in Source(null_values=...) if it means "
-                "missing, or declare the column as another kind."};
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {
@@ -147,19 +148,44 @@ std::optional<std::string_view> spell_float_key(double value, int bytes, Spellin
   return text;
 }
 
-std::string_view spell_decimal(__int128 digits, int scale, Spelling& room) {
-  if (digits == 0) return "0";
-  using Unsigned = unsigned __int128;
-  Unsigned left = digits < 0 ? 0 - Unsigned(digits) : Unsigned(digits);
-  for (; scale > 0 && left % 10 == 0; --scale) left /= 10;
-  char* at = std::end(room.bytes);
-  for (; scale < 0; ++scale) *--at = '0';
-  for (int place = 0; left > 0 || place <= scale; ++place, left /= 10) {
-    if (place == scale && place > 0) *--at = '.';
-    *--at = char('0' + left % 10);
+std::string_view spell_decimal(std::array<uint64_t, 4> digits, int scale, Spelling& room) {
+  const bool negative = digits[3] >> 63;
+  if (bool carry = true; negative) {
+    for (uint64_t& word : digits) word = ~word + carry, carry &= word == 0;
   }
-  if (digits < 0) *--at = '-';
-  return {at, std::end(room.bytes)};
+  int words = 4;
+  const auto remain = [&] {
+    while (words > 0 && digits[words - 1] == 0) --words;
+    return words > 0;
+  };
+  const auto take_digit = [&] {
+    if (words == 1) return std::exchange(digits[0], digits[0] / 10) % 10;
+    unsigned __int128 rest = 0;
+    for (int i = words; i-- > 0; rest %= 10)
+      rest = rest << 64 | digits[i], digits[i] = uint64_t(rest / 10);
+    return uint64_t(rest);
+  };
+  if (!remain()) return "0";
+  char* const end = std::end(room.bytes);
+  char* at = end;
+  for (; scale < 0; ++scale) *--at = '0';
+  for (int place = 0; remain() || place <= scale; ++place) {
+    if (place == scale && place > 0 && at != end) *--at = '.';
+    const uint64_t digit = take_digit();
+    if (digit || at != end || place >= scale) *--at = char('0' + digit);
+  }
+  if (negative) *--at = '-';
+  return {at, end};
+}
+
+std::string_view spell_uuid(const char* bytes, Spelling& room) {
+  constexpr char kHex[] = "0123456789abcdef";
+  char* at = room.bytes;
+  for (int i = 0; i < 16; ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) *at++ = '-';
+    *at++ = kHex[uint8_t(bytes[i]) >> 4], *at++ = kHex[bytes[i] & 15];
+  }
+  return {room.bytes, at};
 }
 
 std::string_view spell_date(int64_t days, Spelling& room) {

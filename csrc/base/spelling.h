@@ -2,6 +2,7 @@
 // what lets 7, 7.0 and a CSV file's "7" be the same category.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <charconv>
 #include <cstdint>
@@ -21,12 +22,15 @@ std::string_view trimmed(std::string_view text);
 // The number that text spells; NaN for a marker of a missing value; nothing for other text.
 std::optional<double> parse_number(std::string_view text);
 
-// The same, but throws BadCell for other text.
-double number_from_text(std::string_view text);
+// Whether text says that a number is missing, as NA does.
+bool is_marker(std::string_view text);
+
+// Compares with an ASCII word, in any case.
+bool is_word(std::string_view text, std::string_view lower);
 
 // Reads one to eight bytes of digits with at most one point, from where eight can be read, with no
 // branch on their number. Returns false for any other text.
-inline bool parse_short_decimal(const char* text, int length, double& value) {
+inline bool parse_short_decimal(const char* text, int length, double& value, char point = '.') {
   constexpr uint64_t kEach = 0x0101010101010101;
   constexpr double kTens[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7};
   uint64_t word;
@@ -36,7 +40,7 @@ inline bool parse_short_decimal(const char* text, int length, double& value) {
   int decimals = 0;
   if (others) {
     const int at = std::countr_zero(others) - 7;
-    if (!std::has_single_bit(others) || uint8_t(digits >> at) != ('.' ^ '0') || length == 1) {
+    if (!std::has_single_bit(others) || uint8_t(digits >> at) != (point ^ '0') || length == 1) {
       return false;
     }
     const uint64_t before = (uint64_t(1) << at) - 1;
@@ -87,8 +91,10 @@ std::string_view spell_real(double value, Spelling& room);
 // The category that a float of so many bytes stands for, or nothing if it is missing. Throws
 // BadCell if it is too large to be exact.
 std::optional<std::string_view> spell_float_key(double value, int bytes, Spelling& room);
-// The digits times ten to the power of -scale, for scales up to 76 either way.
-std::string_view spell_decimal(__int128 digits, int scale, Spelling& room);
+// A signed integer of 256 bits, lowest word first, times ten to the power of -scale, for scales up
+// to 76 either way.
+std::string_view spell_decimal(std::array<uint64_t, 4> digits, int scale, Spelling& room);
+std::string_view spell_uuid(const char* bytes, Spelling& room);
 // ISO 8601, from days or ticks since 1970.
 std::string_view spell_date(int64_t days, Spelling& room);
 std::string_view spell_timestamp(int64_t ticks, int64_t per_second, bool utc, Spelling& room);

@@ -103,15 +103,19 @@ Tensor has_number_marks(const Tensor& bytes, bool dots) {
 Tensor number_forms(const Tensor& bytes, const Tensor& offsets) {
   const CellsInput input(bytes, offsets);
   Output<uint8_t> forms({int64_t(input.cells.size())});
-  for (size_t row = 0; row < forms.size(); ++row) forms[row] = form_of(input.cells[row]);
+  for (size_t row = 0; row < forms.size(); ++row) forms[row] = uint8_t(style_of(input.cells[row]));
   return forms.tensor;
 }
 
-Two without_number_marks(const Tensor& bytes, const Tensor& offsets, int64_t decimal,
-                         int64_t thousands) {
-  require(decimal == '.' || decimal == ',', "the decimal mark must be a point or a comma");
+// A `read_decimal` of 0 asks for plain numbers.
+Two settle_number_marks(const Tensor& bytes, const Tensor& offsets, int64_t decimal,
+                        int64_t thousands, int64_t read_decimal, int64_t read_thousands) {
+  require(!decimal || decimal == '.' || decimal == ',',
+          "the decimal mark must be a point or a comma");
   require(thousands >= -1 && thousands < 128, "the thousands mark must be ASCII");
-  const Texts out = plain_numbers(CellsInput(bytes, offsets).cells, char(decimal), int(thousands));
+  const Marks read_with{char(read_decimal), char(read_thousands)};
+  const Texts out = settled_numbers(CellsInput(bytes, offsets).cells, char(decimal), int(thousands),
+                                    read_decimal ? std::optional(read_with) : std::nullopt);
   return {tensor_of(out.bytes), tensor_of(out.offsets)};
 }
 
@@ -168,7 +172,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
   m.def("has_number_marks(Tensor bytes, bool dots) -> Tensor");
   m.def("number_forms(Tensor bytes, Tensor offsets) -> Tensor");
   m.def(
-      "without_number_marks(Tensor bytes, Tensor offsets, int decimal, int thousands) -> "
+      "settle_number_marks(Tensor bytes, Tensor offsets, int decimal, int thousands, int "
+      "read_decimal, int read_thousands) -> "
       "(Tensor, Tensor)");
   m.def(
       "json_block(Tensor bytes, Tensor name_bytes, Tensor name_offsets, bool skip_bad) -> "
@@ -185,7 +190,7 @@ STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
   m.impl("csv_block", PDP_BOX(&csv_block));
   m.impl("has_number_marks", PDP_BOX(&has_number_marks));
   m.impl("number_forms", PDP_BOX(&number_forms));
-  m.impl("without_number_marks", PDP_BOX(&without_number_marks));
+  m.impl("settle_number_marks", PDP_BOX(&settle_number_marks));
   m.impl("json_block", PDP_BOX(&record_block<read_json_lines>));
   m.impl("tfrecord_cut", PDP_BOX(&tfrecord_cut));
   m.impl("tfrecord_block", PDP_BOX(&record_block<read_tfrecords>));

@@ -1,29 +1,13 @@
-// Decimal commas and thousands marks: which a column uses, and its cells without them.
+// Rewrites a file's numbers once their decimal mark is known.
 #pragma once
 
-#include <array>
+#include <optional>
 #include <span>
 
 #include "formats/reading.h"
+#include "kernels/cells/written_number.h"
 
 namespace pdp::reading {
-
-// pdp/ops/reading.py lists these in the same order.
-enum Form : uint8_t {
-  kEmpty,         // or a marker such as NA
-  kWord,          // abc
-  kOdd,           // 3,17,42 and 01.02.2021: digits and marks, but no number
-  kPlain,         // 1234
-  kPoint,         // 12.5
-  kPointGrouped,  // 1,234.5 and 1,234,567
-  kComma,         // 12,5 and 1.234,5
-  kDotGroups,     // 1.234.567
-  kOneDot,        // 1.234
-  kOneComma,      // 1,234
-  kSpaced,        // 1 234
-  kNeutral,       // 1'234, or with a no-break space or a typographic minus
-  kForms,
-};
 
 // Cells in Arrow's layout, whose offsets have been checked.
 struct Cells {
@@ -39,13 +23,12 @@ struct Cells {
   }
 };
 
-// Whether any byte could be a mark. With `dots` false, full stops do not count.
-bool may_have_marks(std::string_view bytes, bool dots);
-
-Form form_of(std::string_view cell);
-
-// Rewrites the numbers that use this decimal mark, and copies the other cells. `thousands` is the
-// only mark allowed between groups, 0 for none, or -1 for any of the usual ones.
-Texts plain_numbers(Cells cells, char decimal, int thousands);
+// Rewrites the numbers that fit these marks, as WrittenNumber::fits takes them, so that each can be
+// read on its own. Throws CellError for a number with the other decimal mark.
+//
+// Given the marks that the cells will be read with, it changes only those that would be misread,
+// and adds a zero to them. Otherwise numbers without a unit become plain ones. So do all
+// that `read_with` can read, if `decimal` is 0.
+Texts settled_numbers(Cells cells, char decimal, int thousands, std::optional<Marks> read_with);
 
 }  // namespace pdp::reading

@@ -21,11 +21,12 @@ const T* data_of(const ArrayView& tensor) {
 }  // namespace
 
 int32_t add_items(std::string_view text, const Source& source, Column& out) {
+  if (source.reading.is_null(text)) return 0;
   int32_t count = 0;
   const ListText found =
       split_list(text, source.separator, [&](std::optional<std::string_view> item) {
         if (source.form == Form::kTextList) return ++count, out.add_text(item);
-        ++count, out.own_reals.push(item ? number_from_text(*item) : kMissing);
+        ++count, out.own_reals.push(item ? source.reading.number(*item) : kMissing);
       });
   if (found == ListText::kShortened) {
     throw BadCell{quoted(text) +
@@ -43,6 +44,12 @@ int32_t add_items(std::string_view text, const Source& source, Column& out) {
 void finish_items(const Source& source, Column& out) {
   if (source.form == Form::kTextList) return out.finish_text();
   out.size = int64_t(out.own_reals.size), out.reals = out.own_reals.room(0) - out.size;
+}
+
+void finish_reading(Form form, const ColumnReading& reading, Column& out) {
+  if (form == Form::kText || form == Form::kTextList) reading.finish_text(out);
+  if (form == Form::kNumber || form == Form::kExact)
+    reading.finish_numbers(out, form == Form::kExact);
 }
 
 void read_absent(const Source& source, int64_t rows, Column& out) {
@@ -136,6 +143,11 @@ void PackedReader::check(const Source& source) {
 
 void PackedReader::read(size_t index, int64_t first_row, int64_t count, Column& out) const {
   const Source& source = sources_[index];
+  borrow(source, first_row, count, out), finish_reading(source.form, source.reading, out);
+}
+
+void PackedReader::borrow(const Source& source, int64_t first_row, int64_t count,
+                          Column& out) const {
   int64_t at = source.tensor, first = source.index * rows + first_row;
   out.size = count;
   if (is_list(source.form)) {

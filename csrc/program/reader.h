@@ -8,6 +8,7 @@
 #include "kernels/keys/table.h"
 #include "program/array.h"
 #include "program/column.h"
+#include "program/reading.h"
 
 namespace pdp {
 
@@ -34,6 +35,12 @@ struct Source {
   int64_t tensor, index, width;
   // Set if all that happens to its text is a lookup, which a reader may know a shortcut for.
   std::optional<Table> table;
+  ColumnReading reading;
+
+  // The table, if integers can be looked up in it as they stand.
+  const Table* integer_table() const {
+    return table && reading.keeps_integers() ? &*table : nullptr;
+  }
 };
 
 class Reader {
@@ -64,6 +71,7 @@ class PackedReader final : public Reader {
 
  private:
   void check(const Source& source);
+  void borrow(const Source& source, int64_t first_row, int64_t rows, Column& out) const;
   const ArrayView& tensor(int64_t index, Dtype dtype, int64_t dims) const;
   int64_t add_up(int64_t tensor, int32_t least);
   int64_t offset(int64_t tensor, int64_t cell) const;
@@ -83,6 +91,8 @@ class PackedReader final : public Reader {
 int32_t add_items(std::string_view text, const Source& source, Column& out);
 // Makes the items that were added the column's values.
 void finish_items(const Source& source, Column& out);
+// Applies a reading to what a reader has put in the column.
+void finish_reading(Form form, const ColumnReading& reading, Column& out);
 // Reads a column that the data lacks. Positions are -1, and all else is missing.
 void read_absent(const Source& source, int64_t rows, Column& out);
 

@@ -19,8 +19,8 @@ struct Scalar {
   int bytes = 8;  // of a real
   std::string_view string = {};
 
-  double number() const {
-    if (kind == kString) return number_from_text(string);
+  double number(const ColumnReading& reading) const {
+    if (kind == kString) return reading.number(string);
     return kind == kReal ? real : kind == kNone ? kMissing : double(integer);
   }
 
@@ -103,7 +103,7 @@ int32_t add_list(PyObject* value, const Source& source, Column& out) {
   Spelling room;
   const auto add = [&](const Scalar& item) {
     source.form == Form::kTextList ? out.add_text(item.text(room))
-                                   : out.own_reals.push(item.number());
+                                   : out.own_reals.push(item.number(source.reading));
   };
   const bool is_list = PyList_CheckExact(value);
   int64_t count = 0;
@@ -140,7 +140,7 @@ void read_value(PyObject* value, const Source& source, Column& out) {
     return finish_items(source, out);
   }
   const Scalar cell = scalar_of(value);
-  const double real = *out.new_reals(1) = cell.number();
+  const double real = *out.new_reals(1) = cell.number(source.reading);
   if (source.form != Form::kExact) return;
   // Below 2^53 the float is exact. Above, 0 says that no integer is known.
   *out.new_integers(1) = std::abs(real) < 0x1p53        ? int64_t(real)
@@ -170,6 +170,7 @@ void RowReader::read(size_t index, int64_t, int64_t, Column& out) const try {
   PyObject* const value = is_column ? PyDict_GetItem(row_, names_[index].get()) : nullptr;
   if (!value && is_column && !source.optional) throw NeedsArrow();
   value ? read_value(Reference(Py_NewRef(value)).get(), source, out) : read_absent(source, 1, out);
+  finish_reading(source.form, source.reading, out);
 } catch (const PythonError&) {
   PyErr_Clear();
   throw NeedsArrow();

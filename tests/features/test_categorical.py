@@ -19,8 +19,10 @@ from pdp.program.layout import Form
 from tests.helpers import assert_same, fitted
 
 # Around the lengths at which a key leaves its slot and the hash changes its loop.
-KEYS = st.text("ab\0é", max_size=3).flatmap(
-    lambda tail: st.sampled_from(["k" * n + tail for n in (0, 1, 7, 9, 11, 31, 40)])
+KEYS = (
+    st.text("ab\0é", max_size=3)
+    .flatmap(lambda tail: st.sampled_from(["k" * n + tail for n in (0, 1, 7, 9, 11, 31, 40)]))
+    .filter(bool)
 )
 
 
@@ -70,7 +72,7 @@ def test_many_small_files(tmp_path):
 
 @given(st.lists(st.binary(max_size=100).map(b"k".__add__), min_size=1), st.integers(0, 2**63 - 1))
 def test_buckets_are_xxh64(values, seed):
-    pre = pdp.Preprocessor({"x": CategoricalFeature(hash_buckets=2**62, hash_seed=seed)})
+    pre = fitted(CategoricalFeature(hash_buckets=2**62, hash_seed=seed), values)
     assert ids(pre, values) == [2 + xxhash.xxh64_intdigest(v, seed) % 2**62 for v in values]
 
 

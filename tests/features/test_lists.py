@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -64,6 +65,9 @@ def test_delimited_text():
 
 @given(st.lists(st.none() | st.text(st.characters(codec="utf-8")), max_size=5))
 def test_lists_as_json_and_python_write_them(items):
+    items = [
+        item if item is None else unicodedata.normalize("NFC", f"x {item} x") for item in items
+    ]
     pre = fitted("list", pa.array([items], pa.list_(pa.string())))
     assert lists(pre, [json.dumps(items), repr(items)]) == [items, items]
 

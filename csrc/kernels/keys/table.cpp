@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/spelling.h"
+#include "kernels/cells/written_number.h"
 
 namespace pdp {
 namespace {
@@ -143,12 +144,30 @@ uint32_t Table::find(std::string_view text) const {
   return 0;
 }
 
+// The number of the only key that the text can stand for as a number with marks, or 0.
+uint32_t Table::find_written(std::string_view text) const {
+  WrittenNumber number;
+  if (!number.read(text) || !number.unit.empty() || number.bracketed) return 0;
+  uint32_t found = 0;
+  for (const char decimal : {'.', ','}) {
+    const auto plain = number.fits(decimal) ? respelled(number.plain(decimal)) : std::nullopt;
+    const uint32_t own = plain ? find(*plain) : 0;
+    if (own && found && own != found) return 0;
+    found |= own;
+  }
+  return found;
+}
+
 // The id of text that is not a key as it stands; negative if the table has no unknown ids.
 int64_t Table::unknown_id(std::string_view text) const {
   if (const auto plain = options_.respell ? respelled(text) : std::nullopt;
       plain && *plain != text) {
     text = *plain;
     if (const uint32_t number = find(text)) return id_base_ + number;
+  }
+  // A vocabulary of numbers also finds 2.5 as 2,5. A hash is always that of the text.
+  if (options_.respell && keys_.size() > 0 && may_have_marks(text, false)) {
+    if (const uint32_t number = find_written(text)) return id_base_ + number;
   }
   if (options_.unknown_buckets <= 1) return options_.unknown_buckets ? kUnknownId : -1;
   return kUnknownId + int64_t(xxh64(text, options_.seed) % uint64_t(options_.unknown_buckets));

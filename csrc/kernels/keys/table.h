@@ -62,6 +62,7 @@ class Table {
  private:
   void confirm_long_keys(const KeyTile& tile, int64_t* out) const;
   uint32_t find(std::string_view text) const;
+  uint32_t find_written(std::string_view text) const;
   int64_t unknown_id(std::string_view text) const;
 
   TableOptions options_;

@@ -189,6 +189,32 @@ void change_case(std::string_view text, bool upper, std::string& out) {
   }
 }
 
+bool is_normal(std::string_view text) {
+  const auto* at = reinterpret_cast<const uint8_t*>(text.data());
+  for (const uint8_t* const end = at + text.size(); at != end;) {
+    // Combining marks start at U+0300, whose first byte is this.
+    if (*at < 0xCC && ++at) continue;
+    const char32_t code = decode(at, end);
+    const Character found = describe(code);
+    if (found.combining || (found.flags & kComposes)) return false;
+    if (found.decomposition < 0) continue;
+    const Decomposition& parts = kDecompositions[found.decomposition];
+    if (composite(parts.first, parts.second) != code) return false;
+  }
+  return true;
+}
+
+bool is_text(std::string_view bytes) {
+  const auto* at = reinterpret_cast<const uint8_t*>(bytes.data());
+  for (const uint8_t* const end = at + bytes.size(); at != end;) {
+    const uint8_t* const start = at;
+    const char32_t code = decode(at, end);
+    if (code < '\t' || (code > '\r' && code < ' ') || (code == kReplacement && at - start == 1))
+      return false;
+  }
+  return true;
+}
+
 void normalize(std::string_view text, bool lowercase, bool strip_accents, std::u32string& out) {
   out.clear();
   bool has_marks = false;

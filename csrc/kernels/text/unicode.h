@@ -27,6 +27,12 @@ void change_case(std::string_view text, bool upper, std::string& out);
 // Removes the first character of a text that is not empty, and returns it.
 char32_t take_first(std::string_view& text);
 
+// Whether the text is surely in normal form C. It is quick, and false for a few that are.
+bool is_normal(std::string_view text);
+
+// Whether the bytes are UTF-8 without control characters, other than spaces and line breaks.
+bool is_text(std::string_view bytes);
+
 // Writes up to four bytes, and returns their end.
 inline char* encode(char32_t code, char* to) {
   if (code < 0x80) return *to = char(code), to + 1;

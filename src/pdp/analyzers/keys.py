@@ -13,6 +13,8 @@ def key_type(field: pa.Field) -> str:
     """The name of the type that a column's values, or its lists' items, decode to."""
     kind = field.type
     while hasattr(kind, "value_type") or hasattr(kind, "storage_type"):
+        if getattr(kind, "extension_name", None) == "arrow.uuid":
+            return "uuid"
         kind = kind.value_type if hasattr(kind, "value_type") else kind.storage_type
     name = str(kind)
     if is_untyped(field) or name == "null":
@@ -23,6 +25,8 @@ def key_type(field: pa.Field) -> str:
         return "binary"
     if name.startswith("timestamp"):
         return "timestamp" if kind.tz is None else "timestamp_utc"
+    if name.startswith("decimal") and kind.scale <= 0:
+        return "int"
     for family in ("bool", "date", "int", "uint"):
         if name.startswith(family):
             return family

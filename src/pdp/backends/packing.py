@@ -13,7 +13,9 @@ from pdp.backends.cpu import Program, Rows
 from pdp.errors import DataError
 from pdp.program import nodes, steps
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
+from pdp.program.readings import Reading
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
+from pdp.sources.marks import Numeric
 from pdp.sources.memory.frames import dict_frame
 from pdp.sources.nested import DEEPEST, member_of_cell, unwrapped
 
@@ -50,8 +52,13 @@ class Packer:
         self._columns = [column for block in blocks for column in block.columns]
         scalars = [c for block in blocks if not block.form.is_list for c in block.columns]
         self._scalars = [column.name for column in scalars]
-        numbers = {column.name for column in scalars if not column.verbatim}
-        names = {c.name: c.name if c.name in numbers else Verbatim(c.name) for c in self._columns}
+        numbers = {
+            column.name: Numeric.of(column.name, (column.reading or Reading()).marks)
+            for block in blocks
+            if block.form in (Form.NUMBER, Form.EXACT)
+            for column in block.columns
+        }
+        names = {c.name: numbers.get(c.name, Verbatim(c.name)) for c in self._columns}
         self._paths = [(name, *name.split(".")) for name in names if "." in name]
         needed = {column.name for column in self._columns if not column.optional}
         self.names = frozenset(names)

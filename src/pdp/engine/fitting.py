@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any, Protocol
 
 from pdp.analyzers.base import Analyzer, merged
+from pdp.analyzers.readings import Settling, given_reading
 from pdp.backends.cpu import Program, located
 from pdp.backends.packing import Packer
 from pdp.engine.joining import JoinedData, join_warnings
@@ -22,8 +23,10 @@ from pdp.ops.faults import CellError
 from pdp.ops.threads import run_in_parallel, safe_after_fork
 from pdp.program.layout import Form
 from pdp.program.linear import blocks_of
+from pdp.program.readings import Readings
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
+from pdp.sources.marks import request
 
 
 def _run_all(
@@ -135,6 +138,10 @@ def draft(
     return Lowering(features, labels, fitted or Fitted())
 
 
+def _columns(lowering: Lowering, dataset: Dataset) -> list[str]:
+    return Packer([*lowering.labelled_blocks(), *lowering.fit_only]).columns(dataset)
+
+
 def fit(
     features: Mapping[str, Feature],
     labels: Mapping[str, Label],
@@ -146,42 +153,55 @@ def fit(
     joined: JoinedData | None = None,
 ) -> Pipeline:
     """Returns a new pipeline, which continues an earlier fit if it is given one."""
-    earlier = earlier or Fitted()
+    is_first, earlier = earlier is None, earlier or Fitted()
     joined = joined or JoinedData(dataset, {})
     tables, labels = dict(joined.tables), joined.settled(labels)
     fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved), tables, earlier.selected)
+    if is_first:
+        fitted.settle(Readings(given_reading(dataset.source)))
     with safe_after_fork():
         # All columns are read at first, so that an absent one fails the fit and not a later call.
         joined.fetch(drafted := draft(features, labels, fitted))
-        columns = Packer([*drafted.labelled_blocks(), *drafted.fit_only]).columns(dataset)
+        columns = _columns(drafted, dataset)
         with closing(_with_rows(dataset, columns)) as chunks:  # type: ignore[type-var]
             first = next(chunks)
             settled = {name: label.settled(name, first.table) for name, label in labels.items()}
             lower = partial(
-                Lowering,
-                features,
-                settled,
-                fitted,
-                earlier=earlier.results,
-                types=first.table.schema,
+                Lowering, features, settled, earlier=earlier.results, types=first.table.schema
             )
+            drafted = draft(features, settled, fitted)
+            settling = Settling(drafted.reads if is_first else {}, drafted.readings.default, first)
             # The first pass goes on from the chunk that is already read.
             unread: Iterable[Chunk] | None = chain([first], chunks)
+            requested = set(map(request, columns))
             del first
-            while True:
-                if joined.fetch(lowering := lower()) or settle_row_columns(lowering):
-                    continue
-                if not lowering.pending:
-                    break
-                job = FitPass(lowering.pending, columns)
+
+            def run_pass(lowering: Lowering, surveys: Mapping[str, Any]) -> None:
+                nonlocal unread
+                available = _columns(lowering, dataset)
+                job = FitPass({**lowering.pending, **surveys}, [*columns, *available])
                 if service is not None:
                     summary = service._scan(dataset, job)
                 else:
-                    rest = unread if set(job.columns) <= set(columns) else None
+                    rest = unread if set(map(request, job.columns)) <= requested else None
                     with closing(_with_rows(dataset, job.columns)) as again:  # type: ignore[type-var]
                         summary, unread = _scan(rest or again, dataset, job), None
                 fitted.results |= job.finish(summary, earlier.results)
-                del summary
+
+            def lowered() -> Lowering:
+                while joined.fetch(lowering := lower(fitted)) or settle_row_columns(lowering):
+                    pass
+                return lowering
+
+            if is_first:
+                fitted.settle(settling.first)
+                if settling.analyzers:
+                    run_pass(lowered(), settling.analyzers)
+                readings, changed = settling.finish(fitted.results)
+                fitted = Fitted(tables=tables) if changed else fitted
+                fitted.settle(readings)
+            while (lowering := lowered()).pending:
+                run_pass(lowering, {})
         if lowering.lacking:
             raise OptionError(
                 f"The fit of {lowering.lacking[0]!r} waits for itself. A feature cannot share its "

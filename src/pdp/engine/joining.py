@@ -18,9 +18,11 @@ from pdp.joins.spec import Join
 from pdp.joins.table import SideTable, naming, open_table
 from pdp.program import nodes, steps
 from pdp.program.layout import Column, Form
+from pdp.program.readings import Reading
 from pdp.schema import UNKNOWN_ID
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk, Dataset, Split, Verbatim
+from pdp.sources.marks import renamed
 
 
 class JoinedData(Dataset):
@@ -99,14 +101,14 @@ class JoinedData(Dataset):
         wanted: dict[SideTable | None, dict[str, str]] = {}
         for name in columns:
             table, own = self._joining.find(name) or (None, name)
-            wanted.setdefault(table, {})[name] = type(name)(own)
+            wanted.setdefault(table, {})[name] = renamed(name, own)
         lookups = []
         for table in reversed(self.tables.values()):
             if table in wanted:
                 lookups.append(_Lookup(table, self._source(table), wanted[table]))
                 for name in map(Verbatim if table.many else str, table.join.on):
                     owner, own = self._joining.find(name, table) or (None, name)
-                    wanted.setdefault(owner, {}).setdefault(name, type(name)(own))
+                    wanted.setdefault(owner, {}).setdefault(name, renamed(name, own))
         self.matches |= {lookup.name: Matches() for lookup in lookups}
         with closing(self.data.chunks(list(wanted.get(None, ())))) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
@@ -185,7 +187,9 @@ class _Lookup:
         self._cells, self._names = plain(chosen, decode=True).combine_chunks(), list(columns)
         self._rows = np.concatenate([[0] * (UNKNOWN_ID + 1), np.flatnonzero(kept)])
         form = Form.TEXT_LIST if table.many else Form.TEXT
-        ids = table.match([steps.read(form, Column(n, n, join.separator)) for n in join.on])
+        ids = table.match(
+            [steps.read(form, Column(n, n, join.separator, reading=Reading())) for n in join.on]
+        )
         self._program = Program(nodes.integers(ids, table.many))
 
     def __call__(self, chunk: Chunk) -> tuple[Chunk, Matches]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pdp.sources.dataset import Chunk, Dataset
+from pdp.sources.marks import request
 
 _MOST_BYTES = 1 << 30
 
@@ -15,15 +16,14 @@ class Replayed:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._columns: set[tuple[type, str]] = set()
+        self._columns: set[tuple[object, ...]] = set()
         self._chunks: list[Chunk] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dataset, name)
 
     def chunks(self, columns: Sequence[str]) -> Generator[Chunk, None, None]:
-        # A name's type says whether its column is read verbatim.
-        wanted = {(type(name), name) for name in columns}
+        wanted = set(map(request, columns))
         if self._chunks and wanted <= self._columns:
             yield from (replace(c, table=c.table.select(list(columns))) for c in self._chunks)
             return

@@ -8,6 +8,7 @@ from pdp.features.scope import Lowered, Place, Scope
 from pdp.features.vocabularies import LookupFeature, column_type
 from pdp.program import steps
 from pdp.program.layout import Form
+from pdp.program.readings import Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class CategoricalFeature(LookupFeature, kind="categorical"):
         output: ``"id"``, or ``"one_hot"`` for a dense column per id from 1 on.
     """
 
-    verbatim: ClassVar[bool] = False
+    reading: ClassVar[Reading | None] = None
     output: str = "id"
 
     def __post_init__(self) -> None:
@@ -40,7 +41,7 @@ class CategoricalFeature(LookupFeature, kind="categorical"):
     def lower(self, scope: Scope) -> Lowered:
         dense = self.output == "one_hot"
         place = Place("lookup", slot=(Form.TEXT, dense))
-        keys = scope.read(Form.TEXT, scope.column(verbatim=self.verbatim), place)
+        keys = scope.read(Form.TEXT, scope.column(reading=self.reading), place)
         vocabulary = self.find_vocabulary(scope, keys, column_type(scope, keys)).result
         ids = steps.lookup(keys, vocabulary.table)
         return replace(self.lowered(scope.name, vocabulary, ids, dense=dense, kind="id"), keys=keys)

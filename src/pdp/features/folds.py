@@ -60,7 +60,8 @@ class Folds:
             self._given = scope.read(Form.NUMBER, optional, Place(rank=3))
             # Only a fit needs the column.
             self._fitted_given = steps.read(
-                Form.NUMBER, dataclasses.replace(optional, optional=False)
+                Form.NUMBER,
+                scope.settled(Form.NUMBER, dataclasses.replace(optional, optional=False)),
             )
         self._name = "seen" if column is None else f"seen in {count} folds by {column}"
         with suppress(Pending):

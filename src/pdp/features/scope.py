@@ -27,6 +27,7 @@ from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
 from pdp.program.linear import awaited
 from pdp.program.nodes import Node
+from pdp.program.readings import EXACT, Readings
 from pdp.schema import Output
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ T = TypeVar("T")
 TEMPORARY = " (temporary)"
 # The group of the packed layout that holds the keys of joins.
 JOIN_KEYS = "join"
+# The name of the decision that holds the readings of all columns.
+READINGS = "columns"
 
 
 class Pending(Exception):
@@ -127,6 +130,9 @@ class Fitted:
     tables: dict[str, SideTable] = field(default_factory=dict)
     selected: Selection | None = None
 
+    def settle(self, readings: Readings) -> None:
+        self.decisions[READINGS] = State(readings.state())
+
 
 @dataclass(frozen=True)
 class Analysis(Generic[T]):
@@ -159,6 +165,7 @@ class Lowering:
         lacking: What each of the others waits for.
         pending: The analyzers of the next pass, by name. Several that share a name merge.
         fit_only: The columns that only the fit reads, such as those of an aggregate.
+        reads: The form and the column of each role that was read.
         warnings: What to tell the user if this is the last attempt of a fit.
         matches: How many rows each join that is read has found.
         joined: The joined columns that each feature and label reads.
@@ -188,7 +195,14 @@ class Lowering:
         self.has_expressions, self.postponed = False, set[str]()
         self._shared: dict[Hashable, Any] = {}
         self._under_way: list[str] = []
-        self.joining, self.asked = Joining(dict(fitted.tables)), list[str]()
+        if saved is not None and READINGS in saved:
+            fitted.decisions[READINGS] = saved[READINGS]
+        elif READINGS not in fitted.decisions:
+            # Format 1 has no readings, and its vocabularies hold text as it came.
+            fitted.settle(Readings() if saved is None else Readings(EXACT))
+        self.readings = Readings.from_state(fitted.decisions[READINGS].state())
+        self.reads: dict[str, tuple[Form, Column]] = {}
+        self.joining, self.asked = Joining(dict(fitted.tables)), [READINGS]
         self.joined: dict[tuple[str, str], list[str]] = {}
         self.needs: dict[str, set[str]] = {}
         self.analyzed: list[Node] = []
@@ -315,7 +329,14 @@ class Scope:
         """A raw column for this feature to read: by default, the one that its spec names."""
         spec = self._lowering.specs[self._section][self.name]
         own = spec._columns_read(self.name)[0]
-        return replace(own, name=name or own.name, **options)
+        return self.settled(Form.TEXT, replace(own, name=name or own.name, **options))
+
+    def settled(self, form: Form, column: Column) -> Column:
+        """The column with what the fit has settled about its cells, unless it is read exactly."""
+        if column.reading is EXACT:
+            return column
+        default, columns = self._lowering.readings
+        return replace(column, reading=columns.get(column.role(form), default))
 
     def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008
         """Lists columns in the packed layout, other than those of side tables."""
@@ -324,11 +345,13 @@ class Scope:
             self._pack(form, kept, place)
 
     def _pack(self, form: Form, columns: Sequence[Column], place: Place) -> None:
-        if not place.served:
-            self._lowering.fit_only.append(PackedBlock(form, tuple(columns)))
-            return
-        own = self._lowering.packed.setdefault((self._section, self.name), [])
-        own.append((place, PackedBlock(form, tuple(columns))))
+        for column in columns:
+            self._lowering.reads.setdefault(column.role(form), (form, column))
+        block = PackedBlock(form, tuple(self.settled(form, column) for column in columns))
+        if place.served:
+            self._lowering.packed.setdefault((self._section, self.name), []).append((place, block))
+        else:
+            self._lowering.fit_only.append(block)
 
     def read(self, form: Form, column: Column | None = None, place: Place = Place()) -> Node:  # noqa: B008
         """Returns the node of a raw column or an expression, by default of the feature's own."""
@@ -343,11 +366,11 @@ class Scope:
             own += [column.name] * place.served
             return joined
         self._pack(form, [column], place)
-        return steps.read(form, column)
+        return steps.read(form, self.settled(form, column))
 
     def _read_key(self, served: bool, form: Form, column: Column, join: str) -> Node:
         self._pack(form, [column], Place(JOIN_KEYS, join, once=True, served=served))
-        return steps.read(form, column)
+        return steps.read(form, self.settled(form, column))
 
     def field(self, column: str) -> pa.Field | None:
         """A column's type during a fit, and None at other times."""

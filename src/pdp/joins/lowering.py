@@ -12,6 +12,7 @@ from pdp.program import steps
 from pdp.program.layout import Column, Form
 from pdp.program.linear import reached
 from pdp.program.nodes import Node
+from pdp.program.readings import Reading
 from pdp.sources.names import fold
 
 _ITEMS = {Form.TEXT_LIST: Form.TEXT, Form.NUMBER_LIST: Form.NUMBER}
@@ -81,7 +82,7 @@ class Joining:
         if (found := self.find(column.name, before)) is None:
             return None
         table, name = found
-        held = replace(column, name=name, feature=name, optional=False)
+        held = replace(column, name=name, feature=name, optional=False, reading=Reading())
         if table.many:
             if form not in _ITEMS:
                 raise OptionError(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from pdp.joins.spec import Join
 from pdp.program import nodes, steps
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.program.nodes import Node
+from pdp.program.readings import Reading
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.sources.names import Names
 from pdp.sources.opening import open_data
@@ -39,11 +40,13 @@ class Part(NamedTuple):
     column: Column
 
     def to_dict(self) -> dict[str, Any]:
-        return {"form": self.form.name, **asdict(self.column)}
+        return {"form": self.form.name, **self.column.to_dict()}
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Part":
-        return cls(Form[plain["form"]], Column(**{k: v for k, v in plain.items() if k != "form"}))
+        return cls(
+            Form[plain["form"]], Column.from_dict({k: v for k, v in plain.items() if k != "form"})
+        )
 
 
 def _index_of(data: NDArray[np.uint8], lengths: NDArray[np.int32]) -> Arrays:
@@ -140,7 +143,10 @@ class SideTable:
 
     @property
     def _key_parts(self) -> list[Part]:
-        return [Part(Form.TEXT, Column(name, name)) for name in self.join.right_on or ()]
+        return [
+            Part(Form.TEXT, Column(name, name, reading=Reading()))
+            for name in self.join.right_on or ()
+        ]
 
     def filled(
         self, chunks: Iterable[Chunk], parts: Sequence[Part]

@@ -17,6 +17,8 @@ from pdp.errors import DataError, OptionError
 from pdp.loading.raw import Indices, span
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk, Dataset, is_untyped
+from pdp.sources.formats.parsers import plain_numbers
+from pdp.sources.marks import Numeric
 
 Condition: TypeAlias = pc.Expression | Callable[[pa.Table], Any]
 _ROW = "pdp.row"
@@ -76,6 +78,11 @@ class RowFilter:
     def kept(self, chunk: Chunk) -> Indices:
         """Returns the indices of the rows that pass, in ascending order."""
         table = plain(chunk.table.select(list(self.columns)), decode=True)
+        for at, name in enumerate(self.columns):
+            if isinstance(name, Numeric) and is_untyped(field := table.field(at)):
+                # A condition can cast only plain numbers.
+                cells = table.column(at).combine_chunks()
+                table = table.set_column(at, field, plain_numbers(cells, name.marks))
         try:
             if isinstance(self.condition, pc.Expression):
                 numbered = table.append_column(_ROW, pa.array(np.arange(len(chunk.table))))

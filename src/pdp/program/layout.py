@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
+
+from pdp.program.readings import Reading
 
 
 class Form(IntEnum):
@@ -61,8 +63,9 @@ class Column:
         feature: The feature or label that reads it, for messages.
         separator: In a list form, what delimits the items of a text cell.
         optional: Whether the data may lack it, in which case every cell is missing.
-        verbatim: Whether a file's text must arrive as written even if it looks like a number
-            with a decimal comma. Lists always do.
+        verbatim: Whether it is text to keep as written, and not a key. Keys lose their padding, and
+            are brought to one spelling.
+        reading: What its cells mean. Without one, text stays as it came.
     """
 
     name: str
@@ -70,6 +73,21 @@ class Column:
     separator: str | None = None
     optional: bool = False
     verbatim: bool = False
+    reading: Reading | None = None
+
+    def role(self, form: Form) -> str:
+        """Names the column together with the way it is read. A fit settles each role once."""
+        numbers = form in (Form.NUMBER, Form.EXACT)
+        kind = "number" if numbers else "verbatim" if self.verbatim else form.name.lower()
+        return f"{kind}:{self.name}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"reading": None if self.reading is None else self.reading.to_dict()}
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "Column":
+        saved = plain.get("reading")
+        return cls(**plain | {"reading": None if saved is None else Reading.from_dict(saved)})
 
     @property
     def subject(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -130,7 +130,7 @@ class Manifest:
 
     def dumps(self) -> str:
         blocks = [
-            {"form": block.form.name, "columns": list(map(asdict, block.columns))}
+            {"form": block.form.name, "columns": list(map(Column.to_dict, block.columns))}
             for block in self.blocks
         ]
         return json.dumps(
@@ -154,7 +154,7 @@ class Manifest:
                 f"{MANIFEST_VERSION}. Upgrade pdp"
             )
         blocks = [
-            PackedBlock(Form[block["form"]], tuple(Column(**column) for column in block["columns"]))
+            PackedBlock(Form[block["form"]], tuple(map(Column.from_dict, block["columns"])))
             for block in plain["blocks"]
         ]
         return cls(

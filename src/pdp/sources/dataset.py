@@ -7,9 +7,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from pdp.sources.options import SourceOptions
+
 # Field metadata on a string column whose file has no types, such as a CSV file. Its cells may
 # turn out to be numbers; those of any other string column were meant as text.
 UNTYPED = {b"pdp.untyped": b"1"}
+# The same, on a column of numbers whose whole file has been searched for its decimal mark.
+MARKS_SETTLED = {b"pdp.marks_settled": b"1"}
+
+
+def joined_nulls(markers: Sequence[str]) -> str:
+    """Returns ``null_values`` as native code takes them. The text is never empty."""
+    return "\0" + "\0".join(markers)
+
+
+def nulls_given(markers: Sequence[str] | None) -> dict[bytes, bytes]:
+    """Returns the field metadata by which a Source's ``null_values`` replace the fitted ones."""
+    return {} if markers is None else {b"pdp.null_values": joined_nulls(markers).encode()}
 
 
 def is_untyped(field: pa.Field) -> bool:
@@ -20,8 +34,8 @@ def is_untyped(field: pa.Field) -> bool:
 class Verbatim(str):
     """A column name that asks for a text file's cells as they are written.
 
-    Otherwise a column whose cells all look like numbers loses its decimal commas and thousands
-    marks, and a list such as ``3,17`` would become 3.17.
+    Under a plain name, as filters and inference use, a column whose cells all look like numbers
+    loses its decimal commas and thousands marks.
     """
 
     __slots__ = ()
@@ -101,9 +115,11 @@ class Dataset(ABC):
 
     Attributes:
         context: That of its chunks.
+        source: The options that files are read with. Data in memory has none.
     """
 
     context: dict[str, Any] | None = None
+    source: SourceOptions | None = None
 
     @property
     @abstractmethod

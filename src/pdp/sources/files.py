@@ -139,6 +139,8 @@ class FileSet(Dataset):
     Each is opened and detected when it is first needed.
     """
 
+    source: SourceOptions
+
     def __init__(self, source: SourceOptions, retries: int) -> None:
         self.source = source
         self._files = find_files(source, retries)

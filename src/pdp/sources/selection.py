@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from pdp.errors import FileError, warn
-from pdp.sources.dataset import UNTYPED, Verbatim
+from pdp.sources.dataset import MARKS_SETTLED, UNTYPED, nulls_given
+from pdp.sources.formats.grid import GridReader
 from pdp.sources.formats.parquet import ParquetReader
 from pdp.sources.formats.reader import Reader
+from pdp.sources.marks import renamed
 from pdp.sources.names import Names, fold
 from pdp.sources.nested import NestedNames, Path, holds_structs, member_of_column
 from pdp.sources.storage.snapshot import SnapshotView, conformed, stored_names
@@ -74,10 +76,7 @@ class Selection:
         if view := reader.file.view:
             makers = self._of_table(view, spelled)
         else:
-            makers = {
-                name: self._read(Verbatim(found) if isinstance(name, Verbatim) else found)
-                for name, found in spelled.items()
-            }
+            makers = {name: self._read(renamed(name, found)) for name, found in spelled.items()}
         makers = {name: partial(_member, make, paths[name]) for name, make in makers.items()}
         self._makers = [
             makers.get(name) or partial(_from_folder, partition.get(fold(name))) for name in columns
@@ -119,12 +118,18 @@ class Selection:
 
     def arrange(self, table: pa.Table) -> pa.Table:
         """Converts the ``stored`` columns to the wanted ones."""
+        reader = self._reader
+        flags = MARKS_SETTLED if isinstance(reader, GridReader) else {}
+        flags = flags | nulls_given(reader.source.null_values)
         as_stored = self._wanted == self.stored and not any(map(holds_structs, table.schema.types))
-        if not self._wanted or (as_stored and not self._reader.file.view):
+        if not self._wanted or (as_stored and not (reader.file.view or flags)):
             return table
-        fields, columns = zip(*(make(table) for make in self._makers), strict=True)
-        renamed = (field.with_name(name) for field, name in zip(fields, self._wanted, strict=True))
-        return pa.Table.from_arrays(list(columns), schema=pa.schema(renamed))
+        made, columns = zip(*(make(table) for make in self._makers), strict=True)
+        fields = (
+            pa.field(name, field.type, metadata=(field.metadata or {}) | flags or None)
+            for field, name in zip(made, self._wanted, strict=True)
+        )
+        return pa.Table.from_arrays(list(columns), schema=pa.schema(fields))
 
 
 def _member(make: _Maker, path: Path, table: pa.Table) -> _Made:

@@ -6,6 +6,7 @@ from pdp.backends.onnx import (  # noqa: F401 (They register steps.)
     keys,
     lists,
     numbers,
+    readings,
     string_steps,
     text,
     time,

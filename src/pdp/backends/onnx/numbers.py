@@ -169,7 +169,7 @@ def check(g: Graph, x: Value, problem: str, low: float, high: float, required: b
 
 @step_of_nodes
 def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
-    """The column is an int64 input, since a double would round it. So no cell is missing.
+    """The column is an int64 input, since a double would round it. Only a marker is missing.
 
     An expression is a double all along.
     """
@@ -179,7 +179,11 @@ def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
         x = g.checked(x, bad, "a value is not exactly an integer")
         return Operand(finite(x).choose(finite(x).choose(x, 0.0).cast(INT64), fill))
     if exact.step == "read":
-        return Operand(g.cells(exact.options["column"].name, INT64))
+        integers = g.cells(exact.options["column"].name, INT64)
+        reading = exact.options["column"].reading
+        for marker in map(float, reading.null_numbers if reading else ()):
+            integers = integers.cast(DOUBLE).equals(marker).choose(fill, integers)
+        return Operand(integers)
     # The only step that keeps a number exact is a check.
     integers = to_integer(g, exact.inputs[0], fill).values
     zeros = check(g, integers.cast(DOUBLE), **exact.options) * 0.0

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from pdp.backends.onnx.graph import DOUBLE, INT64, STRING, Graph, Value
-from pdp.program.layout import Column, Form
+from pdp.backends.onnx.graph import INT64, Graph, Value
 from pdp.program.linear import Linear
 from pdp.program.nodes import Call, Node
 
-# ONNX has no missing string, and the empty one is a value like any other.
+# ONNX has no missing string, and in a file of format 1 the empty one is a value.
 MISSING_TEXT = b"<missing>"
 
 
@@ -90,16 +89,6 @@ def step_per_value(function: F) -> F:
 
     STEPS[function.__name__] = mapped
     return function
-
-
-@step
-def read(g: Translation, form: Form, column: Column) -> Operand:
-    name, kind = column.name, STRING if form in (Form.TEXT, Form.TEXT_LIST) else DOUBLE
-    values = (
-        g.input(f"{name}.values", kind, f"{name}.items") if form.is_list else g.cells(name, kind)
-    )
-    lengths = g.lengths(name, values) if form.is_list else None
-    return Operand(values, lengths, missing=values.equals(MISSING_TEXT) if kind == STRING else None)
 
 
 @step

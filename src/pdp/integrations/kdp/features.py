@@ -26,6 +26,7 @@ from pdp.ops.faults import CellError
 from pdp.program import steps
 from pdp.program.layout import Form
 from pdp.program.nodes import Call, Node
+from pdp.program.readings import EXACT
 from pdp.schema import UNKNOWN_ID
 
 Hashes = np.ndarray[Any, np.dtype[np.uint64]]
@@ -80,7 +81,7 @@ class KdpNumber(Feature, kind="kdp_number"):
 class KdpCategory(CategoricalFeature, kind="kdp_category"):
     """A category whose text is taken as a file has it, even if it looks like a number."""
 
-    verbatim = True
+    reading = EXACT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +113,7 @@ class KdpHash(Feature, kind="kdp_hash"):
                 arguments.append((Form.POSITION, [integers]))
             else:
                 arguments.append(
-                    (Form.TEXT, [scope.read(Form.TEXT, scope.column(column, verbatim=True))])
+                    (Form.TEXT, [scope.read(Form.TEXT, scope.column(column, reading=EXACT))])
                 )
         call = Call(partial(self._buckets, scope.name), arguments, scope.name)
         return Lowered(
@@ -181,7 +182,7 @@ class KdpDate(Feature, kind="kdp_date"):
             options.refuse(self, "steps", f"a list of {list(_DATE_STEPS)}")
 
     def lower(self, scope: Scope) -> Lowered:
-        text, width = scope.read(Form.TEXT, scope.column(verbatim=True)), 4 + 4 * len(self.steps)
+        text, width = scope.read(Form.TEXT, scope.column(reading=EXACT)), 4 + 4 * len(self.steps)
         call = Call(partial(self._parts, scope.name), [(Form.TEXT, [text])], scope.name)
         return Lowered(
             output=vector_output(scope.name, width),

@@ -18,7 +18,7 @@ from pdp.sources.formats.footers import TAIL_ROWS, count_footer
 from pdp.sources.formats.grid import Cells, GridReader
 from pdp.sources.formats.headers import Shape, find_shape
 from pdp.sources.formats.nulls import number_spellings, with_nulls
-from pdp.sources.formats.parsers import SampleRow
+from pdp.sources.formats.parsers import SampleRow, settle_number_marks
 from pdp.sources.formats.reader import SKIP_HINT, Decoded, Part
 from pdp.sources.formats.sample_rows import (
     HEAD_ROWS,
@@ -29,6 +29,7 @@ from pdp.sources.formats.sample_rows import (
     numeric_columns,
 )
 from pdp.sources.formats.workbook import ERROR, Workbook, open_workbook
+from pdp.sources.marks import Numeric
 from pdp.sources.memory.frames import serialized
 from pdp.sources.storage.spool import Pieces, spooled
 
@@ -247,6 +248,9 @@ class ExcelReader(GridReader):
             text = cells.take(pc.if_else(is_number, None, np.arange(len(cells))))
             text = self._plain_numbers(text, name, lambda row: f"row {grid.rows[row]}")
             numbers = with_nulls(cells, number_spellings(markers))
+            if isinstance(name, Numeric) and name.marks.decimal == ",":
+                stored = numbers.take(pc.if_else(is_number, np.arange(len(cells)), None))
+                numbers = settle_number_marks(stored, ".", "", name.marks)
             found.append(TypedValues(pc.if_else(is_number, numbers, text), untyped=True))
         return Decoded(table_of(columns, found, len(grid.rows)), len(grid.too_wide))
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -17,9 +18,10 @@ from pdp.sources.formats.headers import Shape
 from pdp.sources.formats.nulls import number_spellings, with_nulls
 from pdp.sources.formats.number_marks import AMBIGUOUS_FORMS, Convention, Marks, count_forms
 from pdp.sources.formats.reader import Reader
+from pdp.sources.marks import NumberStyle, Numeric
 
 # The results of reading whole files, kept so that the reader of each split need not repeat that.
-_surveys: dict[Any, dict[int, Marks]] = {}
+_surveys: dict[Any, dict[int, np.ndarray]] = {}
 _survey_lock = Lock()
 _MOST_SURVEYS = 1024
 
@@ -33,6 +35,8 @@ class _Sampled(NamedTuple):
     convention: Convention
     marks: dict[int, Marks]
     rewritten: list[int]
+    counts: dict[int, np.ndarray]
+    whole: bool
 
 
 class GridReader(Reader):
@@ -77,35 +81,36 @@ class GridReader(Reader):
         marks, rewritten = {}, []
         for at, count in zip(positions, counts, strict=True):
             marks[at] = convention.decide(count, whole=whole)
-            changed = count[parsers.NumberStyle.POINT_GROUPED :].sum()
-            if changed - (marks[at] is Marks.POINT) * count[parsers.NumberStyle.ONE_DOT]:
+            changed = count[NumberStyle.POINT_GROUPED :].sum()
+            if changed - (marks[at] is Marks.POINT) * count[NumberStyle.ONE_DOT]:
                 rewritten.append(at)
-        return _Sampled(rows, convention, marks, rewritten)
+        return _Sampled(
+            rows, convention, marks, rewritten, dict(zip(positions, counts, strict=True)), whole
+        )
 
-    def _surveyed(self) -> dict[int, Marks]:
-        """Reads the whole file, to decide the columns that the sample left open."""
-        key = (self.file, self.source, self._follows_commas)
+    def _surveyed(self) -> dict[int, np.ndarray]:
+        """Reads the whole file, and counts the forms of each column's cells."""
+        key = (self.file, self.source)
         with _survey_lock:
             if key not in _surveys:
-                _, convention, marks, _ = self._sampled
-                positions = [at for at in marks if marks[at] is Marks.OPEN]
+                positions = list(self._positions.values())
                 with closing(self._all_cells(positions)) as all_cells:
                     counts = np.sum([count_forms(cells) for cells in all_cells], axis=0)
                 if len(_surveys) >= _MOST_SURVEYS:
                     del _surveys[next(iter(_surveys))]
-                _surveys[key] = {
-                    at: convention.decide(count, whole=True, late=True)
-                    for at, count in zip(positions, counts, strict=True)
-                }
+                _surveys[key] = dict(zip(positions, counts, strict=True))
             return _surveys[key]
 
     def _plain_numbers(self, cells: Any, name: str, place: Callable[[int], str]) -> Any:
-        """Rewrites a column's numbers with a decimal point only. ``place`` names a cell's row."""
+        """Rewrites a column's numbers as its name asks. ``place`` names a cell's row."""
         if isinstance(name, Verbatim):
             return cells
-        marks = self._sampled.marks[at := self._positions[name]]
-        if marks is Marks.OPEN and self._sampled.convention.needs_decision(cells):
-            marks = self._surveyed()[at]
+        sampled, at = self._sampled, self._positions[name]
+        fitted = name.marks if isinstance(name, Numeric) else None
+        convention = replace(sampled.convention, fitted=fitted)
+        marks = convention.decide(sampled.counts[at], whole=sampled.whole)
+        if marks is Marks.OPEN and convention.needs_decision(cells):
+            marks = convention.decide(self._surveyed()[at], whole=True, late=True)
 
         def refusal(row: int, problem: str) -> DataError:
             return DataError(
@@ -118,12 +123,14 @@ class GridReader(Reader):
                 problem = f"{cells[row].as_py()!r} may have a decimal mark or a thousands mark"
                 raise refusal(int(row), f"{problem}. Say which is the decimal one")
         elif marks in (Marks.POINT, Marks.COMMA) and parsers.has_number_marks(
-            cells, dots=marks is Marks.COMMA
+            cells, dots=marks is Marks.COMMA or bool(fitted and fitted.decimal == ",")
         ):
             try:
-                cells = parsers.without_number_marks(cells, marks.value, self.source.thousands)
+                cells = parsers.settle_number_marks(
+                    cells, marks.value, self.source.thousands, fitted
+                )
             except parsers.ParseError as error:
-                problem = f"{error} among decimal commas. Mend it, or name the decimal mark"
+                problem = f"{error}. Mend it, or name the decimal mark"
                 raise refusal(error.position, problem) from None
         return with_nulls(cells, number_spellings(self.source.null_values))
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from pdp.sources.formats.parsers import NumberStyle, has_number_marks, number_forms
+from pdp.sources.formats.parsers import has_number_marks, number_forms
+from pdp.sources.marks import NumberMarks, NumberStyle
 
 
 class Marks(enum.Enum):
@@ -48,6 +49,7 @@ class Convention:
     Attributes:
         shown: The decimal marks that the sample's columns prove.
         doubtful: Whether another file of the same data has decimal commas.
+        fitted: For a column that will be read as numbers, the marks that its fit has saved.
     """
 
     delimiter: str
@@ -55,6 +57,7 @@ class Convention:
     thousands: str | None
     shown: frozenset[Marks] = frozenset()
     doubtful: bool = False
+    fitted: NumberMarks | None = None
 
     def having_seen(self, columns: Iterable[np.ndarray]) -> "Convention":
         shown = [self._proven(counts) for counts in columns if _is_numeric(counts)]
@@ -84,21 +87,22 @@ class Convention:
         return Marks(decimal) if decimal else None
 
     @property
-    def _dots_are_points(self) -> bool:
+    def dots_are_points(self) -> bool:
         """Whether the point in 1.234 is a decimal one, unless its own column shows otherwise."""
         trusted = self.shown or self._given or not self.doubtful
         return (
             self.delimiter == ","
             and bool(trusted)
+            and (self.fitted or NumberMarks()).decimal == "."
             and Marks.COMMA not in {*self.shown, self._given}
         )
 
     def needs_decision(self, cells: pa.StringArray) -> bool:
         """Whether some decision could change one of these cells of an open column."""
-        if not has_number_marks(cells, dots=not self._dots_are_points):
+        if not has_number_marks(cells, dots=not self.dots_are_points):
             return False
         counts = count_forms([cells])[0]
-        counts[list(_DOTTED if self._dots_are_points else [NumberStyle.POINT])] = 0
+        counts[list(_DOTTED if self.dots_are_points else [NumberStyle.POINT])] = 0
         return bool(
             counts[NumberStyle.POINT :].any() or (self.thousands == "," and counts[NumberStyle.ODD])
         )
@@ -110,7 +114,7 @@ class Convention:
         """
         if self.thousands == "," and counts[NumberStyle.ODD] > counts[NumberStyle.WORD]:
             return Marks.POINT  # Indian groups count as odd.
-        if not _is_numeric(counts):
+        if self.fitted is None and not _is_numeric(counts):
             return Marks.KEEP
         proven, marked = self._proven(counts), counts[NumberStyle.POINT :].any()
         if not marked:
@@ -118,14 +122,16 @@ class Convention:
         if self._given:
             # Versions such as 1.10 keep their points in a file of decimal commas.
             foreign = proven == {Marks.POINT} and not counts[NumberStyle.ONE_COMMA]
-            return Marks.KEEP if foreign and self._given is Marks.COMMA else self._given
+            return Marks.POINT if foreign and self._given is Marks.COMMA else self._given
         if len(proven) == 1:
             dotted = counts[NumberStyle.ONE_DOT] or counts[NumberStyle.DOT_GROUPS]
-            if late and dotted and Marks.COMMA in proven and self._dots_are_points:
+            if late and dotted and Marks.COMMA in proven and self.dots_are_points:
                 return Marks.AMBIGUOUS
             return proven.pop()
         if proven:
-            return Marks.KEEP
+            # Among numbers, the cells of the rarer mark are errors.
+            commas = counts[NumberStyle.COMMA] > counts[NumberStyle.POINT]
+            return Marks.KEEP if self.fitted is None else Marks.COMMA if commas else Marks.POINT
         found = self._borrowed(counts)
         return (
             found if whole or (len(self.shown) == 1 and found.value in (".", ",")) else Marks.OPEN
@@ -143,6 +149,8 @@ class Convention:
                 counts[NumberStyle.NEUTRAL] or counts[NumberStyle.PLAIN] or shown or self.thousands
             )
             return (shown or Marks.POINT) if grouped else Marks.KEEP
+        if self.fitted not in (None, NumberMarks()):
+            return self._weighed(shown, {*"." * bool(dots), *"," * bool(commas)})
         if shown is Marks.COMMA and dots and self.delimiter == ",":
             return Marks.AMBIGUOUS  # The commas that were seen may be those of short lists.
         if shown:
@@ -154,3 +162,14 @@ class Convention:
             or (counts[NumberStyle.PLAIN] and self.delimiter != ",")
         )
         return Marks.AMBIGUOUS if commas or suspect or self.doubtful else Marks.POINT
+
+    def _weighed(self, shown: Marks | None, marks: set[str]) -> Marks:
+        """Decides between the fit's marks and those of the other columns, for cells with these."""
+        assert self.fitted is not None
+        fitted = Marks(self.fitted.decimal)
+        if shown is fitted or (shown is None and marks <= set(self.fitted)):
+            return fitted
+        usual = {",": Marks.POINT, ";": Marks.COMMA}.get(self.delimiter)
+        if shown is not None and shown is usual:
+            return shown
+        return fitted if fitted is usual and marks == {fitted.value} else Marks.AMBIGUOUS

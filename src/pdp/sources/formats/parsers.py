@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pdp.ops.faults import Cause, cell_fault
 from pdp.ops.shapes import unknown_size
+from pdp.sources.marks import NumberMarks
 
 _ops = torch.ops.pdp
 
@@ -37,23 +38,6 @@ def _parsed(operator: Any, *arguments: Any) -> Any:
         if (fault := cell_fault(error)) is None:
             raise
         raise ParseError(fault.row, fault.problem, fault.cause == Cause.PAST_LIMIT) from None
-
-
-class NumberStyle(enum.IntEnum):
-    """How a cell uses decimal and thousands marks. csrc/formats/number_marks.h has examples."""
-
-    EMPTY = 0
-    WORD = enum.auto()
-    ODD = enum.auto()
-    PLAIN = enum.auto()
-    POINT = enum.auto()
-    POINT_GROUPED = enum.auto()
-    COMMA = enum.auto()
-    DOT_GROUPS = enum.auto()
-    ONE_DOT = enum.auto()
-    ONE_COMMA = enum.auto()
-    SPACED = enum.auto()
-    NEUTRAL = enum.auto()
 
 
 class Kind(enum.IntFlag):
@@ -219,14 +203,22 @@ def number_forms(cells: pa.StringArray) -> np.ndarray:
     return _ops.number_forms(*_cells(cells)).numpy()
 
 
-def without_number_marks(
-    cells: pa.StringArray, decimal: str, thousands: str | None
+def settle_number_marks(
+    cells: pa.StringArray, decimal: str, thousands: str | None, read_with: NumberMarks | None
 ) -> pa.StringArray:
-    """Rewrites numbers with a decimal point only. ``thousands=None`` allows any usual mark."""
-    group = -1 if thousands is None else _code(thousands)
-    data, offsets = _parsed(_ops.without_number_marks, *_cells(cells), ord(decimal), group)
+    """Rewrites numbers as csrc/formats/number_marks.h says. ``thousands=None`` is any mark."""
+    marks = _code(decimal), -1 if thousands is None else _code(thousands)
+    later = map(_code, read_with or ("", ""))
+    data, offsets = _parsed(_ops.settle_number_marks, *_cells(cells), *marks, *later)
     buffers = [cells.is_valid().buffers()[1], *(pa.py_buffer(t.numpy()) for t in (offsets, data))]
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
+def plain_numbers(cells: pa.StringArray, marks: NumberMarks) -> pa.StringArray:
+    """Rewrites the numbers that can be read with these marks as plain ones."""
+    if not has_number_marks(cells, dots=marks.decimal == ","):
+        return cells
+    return settle_number_marks(cells, "", None, marks)
 
 
 def json_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
@@ -303,6 +295,6 @@ def _(data: Tensor, offsets: Tensor) -> Tensor:
     return data.new_empty(offsets.shape[0] - 1)
 
 
-@torch.library.register_fake("pdp::without_number_marks")
+@torch.library.register_fake("pdp::settle_number_marks")
 def _(data: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, ...]:
     return *_unsized(data, torch.uint8), offsets.new_empty(offsets.shape)

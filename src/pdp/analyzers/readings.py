@@ -1,0 +1,218 @@
+"""Settles what the cells of each column mean.
+
+The surveys run in a fit's first pass, beside its analyzers. Those read the cells in a way that is
+nearly always the final one, and the fit starts again if it is not.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pdp.analyzers.base import Analyzer, Floats
+from pdp.analyzers.keys import OPEN, key_type
+from pdp.analyzers.moments import FindMoments
+from pdp.analyzers.surveys import Fact, FindSpelling, Survey
+from pdp.backends.cpu import Program
+from pdp.backends.packing import pack_column
+from pdp.errors import DataError
+from pdp.program import steps
+from pdp.program.layout import Column, Form
+from pdp.program.readings import KeyForm, Reading, Readings
+from pdp.sources.dataset import Chunk, is_untyped
+from pdp.sources.marks import OTHER_MARK, NumberMarks, NumberStyle
+from pdp.sources.options import SourceOptions
+
+# So many rows show of most columns that they need no survey.
+_GLANCED_ROWS = 64
+_NUMBER = KeyForm("number")
+# How pdp itself spells the values of each type.
+_TYPED_FORMS = {
+    "bool": KeyForm("truth", "true", "false"),
+    "int": _NUMBER,
+    "uint": _NUMBER,
+    "float": _NUMBER,
+    "date": KeyForm("time"),
+    "timestamp": KeyForm("time", separator="T"),
+    "timestamp_utc": KeyForm("time", separator="T", zone="Z"),
+    "uuid": KeyForm("uuid"),
+    "binary": KeyForm("bytes"),
+}
+_TEXT = (OPEN, "string")
+
+
+def given_reading(source: SourceOptions | None) -> Reading:
+    """Returns what the options of a ``Source`` say of every column."""
+    if source is None:
+        return Reading()
+    reading = Reading(tuple(source.null_values or ()))
+    if decimal := source.decimal or OTHER_MARK.get(source.thousands or ""):
+        thousands = OTHER_MARK[decimal] if source.thousands is None else source.thousands
+        return reading._replace(decimal=decimal, thousands=thousands)
+    return reading
+
+
+def _analyzed(analyzer: Analyzer[Any], chunk: Chunk) -> Any:
+    return analyzer.summarize(*(tensor.numpy() for tensor in Program(analyzer.results)(chunk)))
+
+
+class _Numbers:
+    """Settles a column that is read as numbers."""
+
+    def __init__(self, column: Column, given: Reading, head: Chunk) -> None:
+        self._given = given
+        is_text = key_type(head.table.schema.field(column.name)) in (*_TEXT, "binary")
+        self.first = given._replace(provisional=is_text)
+        self.analyzers: dict[str, Analyzer[Any]] = {}
+        if is_text:
+            self.analyzers["spelling"] = FindSpelling(Form.NUMBER, column, given.nulls)
+        own = replace(column, reading=self.first._replace(lenient=True))
+        seen = pack_column(head, Form.NUMBER, own)[0]
+        if not (np.abs(seen[np.isfinite(seen)]) > 1).any():
+            x = steps.read(Form.NUMBER, own)
+            self.analyzers |= {"range": FindMoments(x), "others": FindMoments(x * x - x)}
+
+    def finish(self, found: Mapping[str, Any]) -> tuple[Reading, bool]:
+        reading = self._given
+        if "range" in found and (span := found["range"]).count:
+            truths = found["others"].low == found["others"].high == 0
+            fractions = not truths and span.low >= -1 and span.high <= 1
+            reading = reading._replace(truths=truths, fractions=fractions)
+        survey: Survey | None = found.get("spelling")
+        if survey is None:
+            return reading, False
+        if units := survey.texts(Fact.UNIT):
+            reading = reading._replace(unit=units[0], fractions=False)
+        if reading.marks == NumberMarks():
+            reading = survey.with_marks(reading)
+        # The pass took any unit and any word of truth, and the other mark for a thousands mark.
+        unsettled = {
+            NumberStyle.ONE_DOT: "." not in reading.marks,
+            NumberStyle.ONE_COMMA: "," not in reading.marks,
+        }
+        moved = reading.decimal != self.first.decimal
+        return reading, (
+            any(survey.shows(style) and (moved or open_) for style, open_ in unsettled.items())
+            or (survey.shows(NumberStyle.DOT_GROUPS) and reading.decimal != ",")
+            or len(units) > 1
+            or (survey.has(Fact.TRUTH_WORD) and not reading.truths)
+        )
+
+
+class _Keys:
+    """Settles a column that is read as keys, or as lists of them."""
+
+    def __init__(self, form: Form, column: Column, given: Reading, head: Chunk) -> None:
+        field = head.table.schema.field(column.name)
+        kind, self._untyped = key_type(field), is_untyped(field)
+        self._typed = kind not in _TEXT
+        self.first = given._replace(key=_TYPED_FORMS.get(kind, KeyForm()), markers=self._typed)
+        self.analyzers: dict[str, Analyzer[Any]] = {}
+        if kind in (*_TEXT, "int", "uint", "float"):
+            analyzer = FindSpelling(form, column, given.nulls)
+            seen: Survey = _analyzed(analyzer, head)
+            # Of a column of numbers, all that is left to learn is whether they are truth values.
+            if not (seen.has(Fact.NOT_TRUTH) if self._typed else seen.is_text):
+                self.analyzers["spelling"] = analyzer
+
+    def finish(self, found: Mapping[str, Any]) -> tuple[Reading, bool]:
+        if (survey := found.get("spelling")) is None:
+            return self.first, False
+        form, changes = survey.key_form(self._untyped)
+        if form.kind == "text" or (self._typed and form.kind != "truth"):
+            return self.first, False
+        # "None" beside "Yes" and "No" is an answer, as it is beside any other words.
+        markers = form.kind != "truth" or form.yes.lower() in ("true", "1", "t")
+        if survey.has(Fact.MARKER) and not markers:
+            return self.first, False
+        changes |= survey.has(Fact.MARKER) and not self._typed
+        return self.first._replace(key=form, markers=markers), changes
+
+
+class Settling:
+    """The surveys of some columns, and the readings before and after them.
+
+    Args:
+        reads: The form and the column of each role.
+        given: What the options say.
+        chunk: The first rows.
+
+    Attributes:
+        first: The readings for the pass in which the surveys run.
+        analyzers: The surveys, by name.
+    """
+
+    def __init__(
+        self, reads: Mapping[str, tuple[Form, Column]], given: Reading, chunk: Chunk
+    ) -> None:
+        self._given, self._columns = given, dict[str, _Numbers | _Keys]()
+        table, names = chunk.table.slice(0, _GLANCED_ROWS), set(chunk.table.column_names)
+        self._keys = {column.name for form, column in reads.values() if form == Form.TEXT}
+        for role, (form, column) in reads.items():
+            if column.name not in names:
+                continue
+            head = replace(chunk, table=table.select([column.name]))
+            # An expression reads a column on trial. Any other reader reports the cell itself.
+            with suppress(DataError):
+                if form in (Form.NUMBER, Form.EXACT):
+                    self._columns[role] = _Numbers(column, given, head)
+                elif form in (Form.TEXT, Form.TEXT_LIST) and not column.verbatim:
+                    self._columns[role] = _Keys(form, column, given, head)
+        self._names = {role: reads[role][1].name for role in self._columns}
+        self.first = Readings(given, {role: own.first for role, own in self._columns.items()})
+        self.analyzers = {
+            f"columns/{role}/{name}": [analyzer]
+            for role, own in self._columns.items()
+            for name, analyzer in own.analyzers.items()
+        }
+
+    def finish(self, results: dict[str, Any]) -> tuple[Readings, bool]:
+        """Takes the surveys out of a pass's results.
+
+        Returns:
+            The final readings, and whether they give any surveyed cell another meaning.
+        """
+        readings, changed = {}, False
+        for role, own in self._columns.items():
+            found = {name: results.pop(f"columns/{role}/{name}") for name in own.analyzers}
+            readings[role], changes = own.finish(found)
+            # A file has added zeros to cells that other features read as text.
+            marked = readings[role].marks != own.first.marks and self._names[role] in self._keys
+            changed |= changes or marked
+        return Readings(self._given, readings), changed
+
+
+def settled(chunk: Chunk, form: Form, column: Column) -> Column:
+    """Returns the column with the reading that a fit on just this chunk would give it."""
+    settling = Settling({"": (form, column)}, Reading(), chunk)
+    results = {name: _analyzed(own, chunk) for name, (own,) in settling.analyzers.items()}
+    return replace(column, reading=settling.finish(results)[0].columns.get("", Reading()))
+
+
+def as_numbers(cells: pa.Array | pa.ChunkedArray) -> Floats | None:
+    """Returns the numbers that a column of text plainly holds, or else None.
+
+    It refuses more than a declared number does: mixed marks, and text that more likely is an
+    address, a telephone number, a footnote or a code, such as ``192.168.100.200``, ``555 123 456``,
+    ``(1)`` and ``1D+2``.
+    """
+    chunk, column = Chunk(pa.table({"": cells})), Column("", "")
+    try:
+        survey: Survey = _analyzed(FindSpelling(Form.NUMBER, column), chunk)
+        ordinary = survey.shows(NumberStyle.PLAIN, NumberStyle.NEUTRAL, NumberStyle.ONE_DOT) or (
+            survey.decimals_shown or survey.has(Fact.UNIT)
+        )
+        if (
+            survey.has(Fact.OTHER_WORD, Fact.TRUTH_WORD, Fact.FORTRAN)
+            or survey.texts(Fact.UNIT)[1:]
+            or len(survey.decimals_shown) > 1
+            or (not ordinary and (survey.has(Fact.BRACKETED) or survey.shows(NumberStyle.SPACED)))
+        ):
+            return None
+        reading = survey.with_marks(Reading())
+        return pack_column(chunk, Form.NUMBER, replace(column, reading=reading))[0]
+    except DataError:
+        return None
