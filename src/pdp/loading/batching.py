@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,11 @@ class Batcher:
         self, window: BatchWindow, splits: Sequence[ProcessedRows]
     ) -> Iterator[NumberedBatch]:
         """Copies each row once, from its split straight to its place in a batch."""
-        picker, picks = Picker(splits), self._picks(window)
+        picker, (picks, slices) = Picker(splits), self._batches(window)
         if len(splits) > _MOST_PARTS:
             picker = Picker([ProcessedRows.of(picker.pick(picks), "")])
             picks = np.arange(len(picks))
-        for number, rows in self._slices(window):
+        for number, rows in slices:
             yield NumberedBatch(window.epoch, number, picker.pick(picks[rows]))
 
     def steps_from_raw(
@@ -56,7 +57,7 @@ class Batcher:
         threads: int,
     ) -> Generator[NumberedBatch]:
         """Picks raw rows and preprocesses them a few batches at a time, which bounds memory."""
-        batch_bytes = max(1, row_bytes) * self._plan.batch_size
+        batch_bytes = max(1, row_bytes) * self._plan.batch_size * self._plan.bundled
         batches = max(1, _JOB_BYTES // batch_bytes)
         threads = max(1, min(threads, _MOST_BYTES_IN_JOBS // (batches * batch_bytes)))
         jobs = (job for pair in supply for job in self._jobs(*pair, transform, batches))
@@ -72,7 +73,7 @@ class Batcher:
         batches: int,
     ) -> Iterator[Callable[[], list[NumberedBatch]]]:
         """Yields functions that each preprocess the raw rows of at most ``batches`` batches."""
-        parts, picks = list(splits), self._picks(window)
+        parts, (picks, slices) = list(splits), self._batches(window)
         if len(parts) > _MOST_PARTS:
             parts, picks = gather(parts, picks)
 
@@ -86,16 +87,16 @@ class Batcher:
                 for (number, _), rows in zip(slices, each, strict=True)
             ]
 
-        slices = list(self._slices(window))
         return (partial(make, slices[at : at + batches]) for at in range(0, len(slices), batches))
 
-    def _slices(self, window: BatchWindow) -> Iterator[tuple[int, slice]]:
-        """Yields the number of each step that is still to come, and its share of the picks."""
-        first = 0
-        for number, size in zip(window.steps, window.sizes, strict=True):
-            if (window.epoch, number) >= self._start:
-                yield number, slice(first, first + size)
-            first += size
+    def _batches(self, window: BatchWindow) -> tuple[Indices, list[tuple[int, slice]]]:
+        """Returns the picks, and the number and the share of them of each step that is to come."""
+        picks, cuts = self._picks(window), np.cumsum([0, *window.sizes])
+        if self._plan.bundles is not None:
+            picks, starts = self._plan.bundles.rows_of(picks, window.splits)
+            cuts = starts[cuts]
+        steps = zip(window.steps, pairwise(cuts.tolist()), strict=True)
+        return picks, [(n, slice(*own)) for n, own in steps if (window.epoch, n) >= self._start]
 
     def _picks(self, window: BatchWindow) -> Indices:
         # This uses NumPy throughout, because torch's own operators would wake its thread pool.

@@ -1,11 +1,12 @@
 """Pins batches and copies them to a device ahead of their use."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from pdp.errors import OptionError, warn
 from pdp.tensors.batch import Batch
+from pdp.tensors.torchrec_batch import TorchRecBatch
 
 
 def checked_device(
@@ -37,13 +38,13 @@ def checked_pinning(pin_memory: bool) -> bool:
 class SentBatch(NamedTuple):
     """A batch whose copy may still be under way."""
 
-    batch: Batch
+    batch: Batch | TorchRecBatch
     copied: torch.cuda.Event | None = None
 
-    def receive(self) -> Batch:
+    def receive(self) -> Any:
         """The batch, safe to use on the caller's stream."""
         if self.copied is not None:
-            stream = torch.cuda.current_stream(self.batch.dense.device)
+            stream = torch.cuda.current_stream(self.copied.device)
             stream.wait_event(self.copied)
             # Otherwise the next copy could reuse its memory while the caller's kernels read it.
             self.batch.record_stream(stream)
@@ -59,7 +60,7 @@ class Sender:
         if pin_memory or (device is not None and device.type == "cuda"):
             self._stream = torch.cuda.Stream(device if device and device.type == "cuda" else None)
 
-    def send(self, batch: Batch) -> SentBatch:
+    def send(self, batch: Batch | TorchRecBatch) -> SentBatch:
         if self._stream is None:
             return SentBatch(batch if self._device is None else batch.to(self._device))
         # Without the device set, pinning in this thread would start a context on device 0.

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from pdp.loading.groups import Bundles
+
 T = TypeVar("T")
 
 # A split's rows are spread over this many windows, so that the next split can load meanwhile.
@@ -52,17 +54,14 @@ class BatchWindow:
         steps: The number of each batch in its rank's epoch.
         sizes: The rows of each batch. Rows beyond their sum are dropped.
         streams: The rows, as runs to be mixed evenly.
+        splits: The distinct splits that the rows come from.
     """
 
     epoch: int
     steps: range
     sizes: list[int]
     streams: list[RowRanges]
-
-    @property
-    def splits(self) -> list[int]:
-        """The distinct splits that its rows come from."""
-        return list(dict.fromkeys(piece.split for stream in self.streams for piece in stream))
+    splits: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +73,7 @@ class Plan:
         sources: The numbers of each source's splits.
         weights: Each source's share of an epoch, or None for all rows once.
         ages: With ``newest_first``, a number for each split that is lower for newer ones.
+        bundles: With ``group_by``, the bundles of rows, which everything here counts as one row.
     """
 
     rows: Sequence[int]
@@ -86,6 +86,7 @@ class Plan:
     shuffle: bool
     shuffle_buffer: int | None
     seed: int
+    bundles: Bundles | None = None
 
     @cached_property
     def steps(self) -> int:
@@ -98,9 +99,15 @@ class Plan:
         """The number of splits of each source that are read from at the same time."""
         if not self.shuffle:
             return 1
+        rows = self._typical_rows * self.bundled
         if self.shuffle_buffer is None:
-            return max(_DEFAULT_BUFFER_SPLITS, -(-_DEFAULT_BUFFER_ROWS // self._typical_rows))
-        return max(2, -(-self.shuffle_buffer // self._typical_rows))
+            return max(_DEFAULT_BUFFER_SPLITS, -(-_DEFAULT_BUFFER_ROWS // rows))
+        return max(2, -(-self.shuffle_buffer // rows))
+
+    @property
+    def bundled(self) -> int:
+        """About how many rows of data the plan counts as one."""
+        return 1 if self.bundles is None else self.bundles.rows
 
     @cached_property
     def _typical_rows(self) -> int:
@@ -140,14 +147,18 @@ class Plan:
 
         rng = random.Random(self.seed_for("streams", epoch, rank, lane))
         supply = _RowSupply(stream for pieces in sources for stream in self._streams(pieces, rng))
-        rows = max(_LEAST_WINDOW_ROWS, self.width * self._typical_rows // WINDOWS_PER_SPLIT)
+        least = -(-_LEAST_WINDOW_ROWS // self.bundled)
+        rows = max(least, self.width * self._typical_rows // WINDOWS_PER_SPLIT)
         batches = -(-rows // self.batch_size)
         for first in range(0, len(steps), batches):
             these = steps[first : first + batches]
             sizes = [short.get(step, self.batch_size) for step in these]
             streams = supply.take(supply.left if these[-1] == steps[-1] else sum(sizes))
             if these[-1] >= wanted.start:
-                yield BatchWindow(epoch, these, sizes, [s for s in streams if s] or self._no_rows())
+                streams = [stream for stream in streams if stream] or self._no_rows()
+                splits = list(dict.fromkeys(piece.split for own in streams for piece in own))
+                splits = splits if self.bundles is None else self.bundles.splits(splits)
+                yield BatchWindow(epoch, these, sizes, streams, splits)
 
     def _no_rows(self) -> list[RowRanges]:
         """Names the smallest split, because an empty batch still needs its column types."""
