@@ -59,6 +59,7 @@ def test_the_base_pipeline_trains_as_a_plain_loop_does(pre):
     assert losses(pipeline, pdp.Loader(table(100), pre, 32, output="torchrec")) == wanted
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning:torchrec", "ignore:fbgemm")
 def test_the_sparse_pipeline_takes_over_the_sharded_tables(pre, tmp_path, monkeypatch):
     from torchrec.distributed import DistributedModelParallel
     from torchrec.distributed.train_pipeline import TrainPipelineSparseDist

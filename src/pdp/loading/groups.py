@@ -5,7 +5,7 @@ out bundles as it otherwise deals out rows, so ranks, workers and resuming work 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +77,7 @@ class Groups:
     bounds: Indices
     edges: Indices
     sources: Indices
+    _bundles: dict[tuple[int, bool, int], "Bundles"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, found: Iterable[Runs], sources: Sequence[int], seed: int | None) -> "Groups":
@@ -111,6 +112,11 @@ class Groups:
         order = np.lexsort((places[leaders], homes[leaders]))
         bounds = np.flatnonzero(np.diff(leaders[order], prepend=-1, append=-1))
         return cls(starts[order], lengths[order], bounds if len(keys) else edges[:1], edges, owners)
+
+    def bundles(self, batch_size: int, mixed: bool, ranks: int) -> "Bundles":
+        if (key := (batch_size, mixed, ranks)) not in self._bundles:
+            self._bundles[key] = Bundles(self, batch_size, mixed=mixed, ranks=ranks)
+        return self._bundles[key]
 
     def split_of(self, rows: Indices) -> Indices:
         return np.searchsorted(self.edges, rows, side="right") - 1
@@ -154,11 +160,13 @@ class Bundles:
         found: dict[int, None] = {}
         for home in homes:
             runs = slice(*self._bounds[self._firsts[home : home + 2]])
-            found |= dict.fromkeys(np.unique(self._groups.split_of(self._groups.starts[runs])).tolist())
+            found |= dict.fromkeys(
+                np.unique(self._groups.split_of(self._groups.starts[runs])).tolist()
+            )
         return list(found)
 
     def rows_of(self, picks: Indices, splits: Sequence[int]) -> tuple[Indices, Indices]:
-        """Turns picks of bundles into picks of rows. Also returns where each bundle's rows start."""
+        """Returns the picks of these bundles' rows, and where each bundle starts among them."""
         groups, (parts, numbers) = self._groups, np.divmod(picks, PART)
         bundles = self._firsts[splits][parts] + numbers
         counts = self._bounds[bundles + 1] - self._bounds[bundles]

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
@@ -20,6 +20,7 @@ from pdp.loading.batching import Batcher, NumberedBatch
 from pdp.loading.catalog import Catalog
 from pdp.loading.devices import Sender, SentBatch, checked_device, checked_pinning
 from pdp.loading.filtering import Condition, KeptRows, expression_digest
+from pdp.loading.groups import Groups, checked_columns, runs_of
 from pdp.loading.plan import Plan
 from pdp.loading.position import MOST_EPOCHS, Cursor, Position
 from pdp.loading.prefetch import with_splits
@@ -32,6 +33,7 @@ from pdp.loading.work import Postprocessor
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.sources.storage.retrying import RETRIES
 from pdp.tensors.batch import Batch
+from pdp.tensors.torchrec_batch import TorchRecBatch
 
 _MOST_DEFAULT_THREADS = 8
 
@@ -53,6 +55,10 @@ class Loader(IterableDataset[Batch]):
             By default 250,000 rows and at least four splits.
         seed: Fixes the shuffled order. It must be the same on all ranks.
         drop_last: Whether to drop rows so that all batches are full.
+        group_by: A column, or a list of them, such as the id of a query. Rows with the same value
+            lie next to one another in one batch, so batches can have fewer than ``batch_size``
+            rows. A group with more rows than that is a batch of its own.
+        output: ``"batch"``, or ``"torchrec"`` for batches that TorchRec's training pipelines take.
         repeat: Whether a pass goes on from epoch to epoch without end.
         weights: Each source's share of the rows. Sources are repeated or continued in the next
             epoch to meet it.
@@ -95,6 +101,8 @@ class Loader(IterableDataset[Batch]):
         shuffle_buffer: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
+        group_by: str | Sequence[str] | None = None,
+        output: Literal["batch", "torchrec"] = "batch",
         repeat: bool = False,
         weights: Sequence[float] | None = None,
         newest_first: bool = False,
@@ -129,6 +137,12 @@ class Loader(IterableDataset[Batch]):
         )
         if shuffle_buffer is not None and not shuffle:
             raise OptionError("Loader: shuffle_buffer needs shuffle=True.")
+        if output not in ("batch", "torchrec"):
+            raise OptionError(f"Loader: output must be 'batch' or 'torchrec', got {output!r}.")
+        self._for_torchrec = output == "torchrec"
+        if self._for_torchrec:
+            TorchRecBatch.register()
+        self._group_by = None if group_by is None else checked_columns(group_by)
         self._sharding = Sharding(batch_size, global_batch_size, rank, world_size, shard)
         self._recipe = Recipe(
             filter=filter,
@@ -164,6 +178,7 @@ class Loader(IterableDataset[Batch]):
         # Each split's tally, which is negative until the filter has run on that split.
         cells = len(self._catalog.splits) * len(KeptRows._fields)
         self._kept = None if filter is None else SharedInts(cells, -1)
+        self._groups = None if self._group_by is None else self._find_groups(self._group_by)
         self._position = Position()
         self.stats = LoaderStats()
 
@@ -227,6 +242,7 @@ class Loader(IterableDataset[Batch]):
             "batch_size": self._sharding.batch_size(),
             "world_size": self._sharding.ranks().world_size,
             **self._order,
+            "group_by": None if self._group_by is None else list(self._group_by),
             "repeat": self._repeat,
             "newest_first": self._catalog.ages is not None,
             "filter": None if recipe.filter is None else options.signature(recipe.filter),
@@ -268,16 +284,30 @@ class Loader(IterableDataset[Batch]):
             list(map_ahead(fill, order, threads=threads, ahead=2 * threads))
         return list(map(KeptRows._make, kept.tolist()))
 
+    def _find_groups(self, columns: tuple[str, ...]) -> Groups:
+        sources = [at for at, splits in enumerate(self._catalog.sources) for _ in splits]
+        scan = self._supplier().scanner(columns, partial(runs_of, columns), self._tallies())
+        threads = self._supplier().concurrency(self._threads())
+        with closing(map_ahead(scan, range(len(sources)), threads=threads)) as runs:
+            return Groups.of(runs, sources, self._order["seed"] if self._order["shuffle"] else None)
+
     def _plan(self) -> Plan:
         rows = [split.rows for split in self._tallies() or self._catalog.splits]
         if self._order["weights"] is not None:
             self._catalog.check_weights(self._order["weights"], rows)
+        size, ranks = self._sharding.batch_size(), self._sharding.ranks().world_size
+        bundles = None
+        if self._groups is not None:
+            multiple = 1 if self._order["drop_last"] else ranks
+            bundles = self._groups.bundles(size, self._order["shuffle"], multiple)
+            rows, size = bundles.counts, bundles.per_batch
         return Plan(
             rows=rows,
             sources=self._catalog.sources,
             ages=self._catalog.ages,
-            batch_size=self._sharding.batch_size(),
-            world_size=self._sharding.ranks().world_size,
+            batch_size=size,
+            world_size=ranks,
+            bundles=bundles,
             **self._order,
         )
 
@@ -319,19 +349,20 @@ class Loader(IterableDataset[Batch]):
 
     def _check_steps(self, plan: Plan) -> None:
         rows, ranks = sum(plan.rows), plan.world_size
+        data = f"{rows:,} rows" if plan.bundles is None else "the groups of rows"
         if not plan.steps:
             problem = (
-                f"The loader has no batches: {rows:,} rows do not fill a batch of "
-                f"{plan.batch_size:,} on each of {ranks} rank(s). Check the data, the filter and "
-                "drop_last."
+                f"The loader has no batches: {data} do not fill a batch of "
+                f"{self._sharding.batch_size():,} on each of {ranks} rank(s). Check the data, "
+                "the filter and drop_last."
             )
             if self._repeat:
                 raise DataError(problem)
             warn(problem)
         elif rows // ranks < plan.steps:
             warn(
-                f"{rows:,} rows cannot give each of {ranks} ranks {plan.steps:,} batches, so some "
-                "ranks end with an empty one. Set drop_last=True to avoid that."
+                f"{data.capitalize()} cannot give each of {ranks} ranks {plan.steps:,} batches, so "
+                "some ranks end with an empty one. Set drop_last=True to avoid that."
             )
 
     def _steps(self, plan: Plan, start: Cursor) -> Generator[tuple[int, int, SentBatch]]:
@@ -357,7 +388,11 @@ class Loader(IterableDataset[Batch]):
         def sent() -> Generator[tuple[int, int, SentBatch]]:
             with closing(batched()) as steps:
                 for epoch, number, batch in steps:
-                    yield epoch, number, sender.send(batch)
+                    yield (
+                        epoch,
+                        number,
+                        sender.send(TorchRecBatch.of(batch) if self._for_torchrec else batch),
+                    )
 
         def first_again() -> Generator[tuple[int, int, SentBatch]]:
             with closing(sent()) as steps:

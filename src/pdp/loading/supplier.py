@@ -25,9 +25,10 @@ from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows
 from pdp.loading.series import ContextStore, row_bytes, series_contexts
 from pdp.loading.service import DataService
-from pdp.loading.work import Postprocessor, Reading, Task, Work
+from pdp.loading.work import Postprocessor, Reading, Scan, Task, Work
 from pdp.ops.threads import single_threaded
 from pdp.program.steps import NEW_ROW
+from pdp.sources.dataset import Chunk
 
 # Whole splits are preprocessed at once if their rows are this narrow, or all data is this small.
 _NARROW_ROW_BYTES = 384
@@ -175,6 +176,21 @@ class Supplier:
         """Returns a function that finds out which rows of a split the filter keeps."""
         tally = self._on_service(self._work.reading.tally)
         return lambda split: tally(self._tasks[split])
+
+    def scanner(
+        self,
+        columns: tuple[str, ...],
+        summarize: Callable[[Chunk], Any],
+        tallies: Sequence[KeptRows] | None,
+    ) -> Callable[[int], Any]:
+        """Returns a function that summarises some columns of the kept rows of a split."""
+        scan = self._on_service(Scan(self._work.reading, summarize).scan)
+
+        def of_split(split: int) -> Any:
+            tally = None if tallies is None else tallies[split]
+            return scan(replace(self._tasks[split], columns=columns, tally=tally))
+
+        return of_split
 
     def _task(self, split: int, tallies: Sequence[KeptRows] | None, stays_raw: bool) -> Task:
         return replace(

@@ -86,6 +86,17 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """Reads and filters splits, and keeps only a summary of each."""
+
+    reading: Reading
+    summarize: Callable[[Chunk], Any]
+
+    def scan(self, task: Task) -> Any:
+        return self.summarize(self.reading.read(task).chunk)
+
+
+@dataclass(frozen=True)
 class Work:
     """Reads, filters, preprocesses and postprocesses splits."""
 
