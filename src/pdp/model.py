@@ -53,6 +53,7 @@ class PreprocessingModel(PlacedModule):
         label: As for `Preprocessor`.
         weight: As for `Preprocessor`.
         infer_rest: As for `Preprocessor`.
+        exclude: As for `Preprocessor`.
         distribution_aware: Whether each declared number that names no transform gets the one that
             suits its distribution, as with ``transform="auto"``. Inferred numbers always do.
         blocks: Modules of `pdp.nn`, or your own, that run on the features' tokens, in order.
@@ -69,12 +70,13 @@ class PreprocessingModel(PlacedModule):
         label: LabelSpec = None,
         weight: str | None = None,
         infer_rest: bool = False,
+        exclude: str | Sequence[str] = (),
         distribution_aware: bool = False,
         blocks: Sequence[nn.Module] = (),
         **options: Any,
     ) -> None:
         super().__init__()
-        own = ["features", "label", "weight", "infer_rest", "distribution_aware"]
+        own = ["features", "label", "weight", "infer_rest", "exclude", "distribution_aware"]
         refuse_unknown("PreprocessingModel", options, [*own, *_ENCODER_DEFAULTS])
         if not isinstance(distribution_aware, bool):
             raise OptionError(
@@ -86,11 +88,19 @@ class PreprocessingModel(PlacedModule):
         if not isinstance(features, Preprocessor):
             if distribution_aware and isinstance(features, Mapping):
                 features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
-            features = Preprocessor(features, label=label, weight=weight, infer_rest=infer_rest)
-        elif label is not None or weight is not None or infer_rest or distribution_aware:
+            features = Preprocessor(
+                features, label=label, weight=weight, infer_rest=infer_rest, exclude=exclude
+            )
+        elif (
+            label is not None
+            or weight is not None
+            or infer_rest
+            or len(exclude)
+            or distribution_aware
+        ):
             raise OptionError(
-                "PreprocessingModel: label, weight, infer_rest and distribution_aware cannot "
-                "change a Preprocessor that is already made. Leave them out, or pass its "
+                "PreprocessingModel: label, weight, infer_rest, exclude and distribution_aware "
+                "cannot change a Preprocessor that is already made. Leave them out, or pass its "
                 "features."
             )
         self.preprocessor = features

@@ -133,7 +133,7 @@ class Preprocessor(torch.nn.Module):
             features, notes = infer_features(
                 joined if self._joins else dataset,
                 self._declared,
-                list(self._labels),
+                self._labels,
                 self._exclude,
             )
         self._pipeline = fitting.fit(

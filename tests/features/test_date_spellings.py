@@ -1,10 +1,13 @@
 """Dates as each tool prints them, and what a fit settles about them."""
 
+import subprocess
+import sys
 from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from openpyxl.utils.datetime import from_excel
 
@@ -128,6 +131,26 @@ def test_a_fit_counts_every_spelling(recwarn):
     pre = fitted(raw(), ["25/03/2021", "26/03/2021", "1 May 2019", "2020-01-01"])
     assert (pre.statistics("x")["dates"], pre.statistics("x")["first_year"]) == (4, 2019)
     assert not recwarn
+
+
+@pytest.mark.parametrize(
+    "frequency", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "2M", "W", "W-WED", "D", "h", "min", "s", "ms"]
+)
+def test_a_period_is_its_start(frequency, tmp_path):
+    times = pd.Series([MORNING, datetime(1965, 11, 2), None])
+    frame = pd.DataFrame({"x": times.dt.to_period(frequency)})
+    frame.to_parquet(tmp_path / "t.parquet"), frame.to_feather(tmp_path / "t.feather")
+    starts = {"x": frame["x"].dt.start_time}
+    pre = pdp.Preprocessor({"x": raw()}).fit(tmp_path / "t.parquet")
+    for data in (frame, pa.table(frame), tmp_path / "t.parquet", tmp_path / "t.feather"):
+        assert pre(data).dense.tolist() == pre(starts).dense.tolist()
+
+
+def test_periods_are_read_where_pandas_has_not_registered_them(tmp_path):
+    pd.DataFrame({"x": pd.PeriodIndex(["2024-03"], freq="M")}).to_parquet(tmp_path / "t.parquet")
+    code = "import pdp, sys; print(pdp.Preprocessor().fit(sys.argv[1]).statistics('x'))"
+    command = [sys.executable, "-c", code, tmp_path / "t.parquet"]
+    assert "'first_year': 2024" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.parametrize("unit", ["W", "D", "h", "m", "s", "ns"])

@@ -165,3 +165,10 @@ def test_excluded_columns_get_no_feature_and_no_warning(tmp_path, recwarn):
         pdp.Preprocessor({"price": "numerical"}, exclude="id")
     with pytest.raises(pdp.OptionError, match="list of them"):
         pdp.Preprocessor(exclude=3)
+
+
+def test_no_feature_is_inferred_from_a_column_behind_a_label():
+    data = {name: orders()[name] for name in ("age", "price", "city", "bought")}
+    labels = {"spent": pdp.col("price") * pdp.col("bought"), "where": pdp.ClassLabel("city")}
+    assert list(pdp.Preprocessor(label=labels).fit(data).features) == ["age"]
+    assert list(pdp.inspect(data, label=labels).features) == ["age"]

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 import pdp
+from pdp.preprocessor import pipeline_of
 from tests.contract.case import ROWS, all_cases
 from tests.inference.helpers import orders
 
@@ -97,3 +98,93 @@ def test_no_kind_drifts_from_its_own_fit(case):
     assert all((column.shift or 0) < 1e-6 for column in drift.columns.values())
     assert drift.to_html() and pre._repr_html_()
     assert pdp.inspect(rows, features=case.features, label=case.label).features == pre.features
+
+
+def drawn(seed, rows=4000, *, ids=(0, 20), size=3, rate=0.02, mean=0.0):
+    rng = np.random.default_rng(seed)
+    return {
+        "item": rng.integers(*ids, rows),
+        "other": rng.integers(0, 20_000, rows),
+        "kind": rng.integers(0, 3, rows),
+        "basket": [rng.integers(0, 20, n).tolist() for n in rng.poisson(size, rows)],
+        "note": [" ".join(["word"] * n) for n in 1 + rng.poisson(size, rows)],
+        "vector": rng.normal(mean, 1, (rows, 2)),
+        "flag": (rng.random(rows) < rate).astype(int),
+        "class": np.where(rng.random(rows) < rate, "fraud", "fine"),
+        "amount": rng.normal(mean / 5, 1, rows),
+    }
+
+
+@pytest.fixture(scope="module")
+def every_kind(tmp_path_factory):
+    features = {
+        "item": pdp.CategoricalFeature(shared="ids"),
+        "other": pdp.CategoricalFeature(shared="ids"),
+        "hashed": pdp.CategoricalFeature(column="item", hash_buckets=100),
+        "given": pdp.CategoricalFeature(column="item", vocabulary=range(20)),
+        "rank": pdp.OrdinalFeature(column="item", order=range(20)),
+        "derived": pdp.NumericalFeature(column=pdp.col("item") * 100),
+        "cross": pdp.CrossFeature(columns=["item", "kind"]),
+        "basket": "list",
+        "sequence": pdp.ListFeature(column="basket", numeric=True),
+        "note": "text",
+        "vector": "vector",
+        "kind": "passthrough",
+    }
+    path = tmp_path_factory.mktemp("drift") / "a.pdp"
+    pre = pdp.Preprocessor(features, label=["flag", "class", "amount"])
+    pre.fit(drawn(0, 2000)).partial_fit(drawn(1, 2000)).save(path)
+    return pdp.load(path)
+
+
+BY_ITEM = {"item", "hashed", "given", "rank", "derived", "cross"}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, set()),
+        ({"rows": 30}, set()),
+        ({"ids": (0, 10)}, BY_ITEM),
+        ({"size": 6}, {"basket", "sequence", "note"}),
+        ({"rate": 0.06}, {"flag", "class"}),
+        ({"rate": 0.003}, {"flag", "class"}),
+        ({"mean": 0.8}, {"vector", "amount"}),
+    ],
+)
+def test_each_kind_reports_its_own_drift_and_no_other(every_kind, change, expected):
+    drift = pdp.inspect(drawn(2, **change), against=every_kind)
+    assert {w.column for w in drift.warnings} == expected
+    assert list(drift.not_compared) == ["kind"] and "Not compared for 'kind'" in str(drift)
+
+
+def test_lengths_give_the_kolmogorov_smirnov_distance(every_kind):
+    before, now = drawn(0, 2000)["basket"] + drawn(1, 2000)["basket"], drawn(2, size=6)
+    sizes = [[len(cell) for cell in own if cell] for own in (before, now["basket"])]
+    found = pdp.inspect(now, against=every_kind).columns["basket"]
+    assert found.length_shift == pytest.approx(ks_2samp(*sizes).statistic)
+    assert found.fitted_missing == pytest.approx(1 - len(sizes[0]) / 4000)
+
+
+def test_a_few_rising_unknowns_are_reported_also_in_a_shared_table(every_kind):
+    now = drawn(2)
+    now["item"][:50] = -1
+    drift = pdp.inspect(now, against=every_kind)
+    assert {w.column for w in drift.warnings} == BY_ITEM - {"hashed"}
+
+
+@pytest.mark.parametrize("rows", [300, 20_000, 100_000])
+@pytest.mark.parametrize("options", [{}, {"min_count": 2}, {"hash_buckets": 2**20}], ids=str)
+def test_a_shift_among_many_rare_ids_is_told_from_chance(rows, options):
+    rng = np.random.default_rng(0)
+    pre = pdp.Preprocessor({"x": pdp.CategoricalFeature(**options)})
+    pre.fit({"x": rng.integers(0, 2000, 20_000)})
+    assert not pdp.inspect({"x": rng.integers(0, 2000, rows)}, against=pre).warnings
+    assert pdp.inspect({"x": rng.integers(0, 700, max(rows, 5000))}, against=pre).warnings
+
+
+def test_an_old_file_says_what_it_cannot_compare():
+    pre = pdp.Preprocessor({"tags": "list"}).fit({"tags": [["a"], ["a", "b"]]})
+    del pipeline_of(pre).fitted.results["features/tags/sketch"]
+    drift = pdp.inspect({"tags": [["a"], ["b"]]}, against=pre)
+    assert drift.not_compared["tags"].startswith("its lengths, until it is fitted again")

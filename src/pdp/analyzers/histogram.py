@@ -129,6 +129,13 @@ class Histogram:
         buckets = np.stack([self.low, self.high, self.counts], 1)
         return {"buckets": buckets, "shift": self.shift, "rows": self.rows}
 
+    @classmethod
+    def restored(cls, state: State) -> "Histogram":
+        buckets = state.array("buckets", np.float64, None, 3)
+        state.require((buckets[:, 2] >= 1).all(), "buckets")
+        state.require(0 <= state.value("shift", int) < 64, "shift")
+        return _histogram(buckets, np.array([state.value(name, int) for name in ("shift", "rows")]))
+
 
 def _histogram(buckets: Floats, shift_and_rows: NDArray[Any]) -> Histogram:
     (low, high, counts), (shift, rows) = buckets.T, shift_and_rows.tolist()
@@ -143,7 +150,4 @@ class FindHistogram(Analyzer[Histogram]):
         return _histogram(*arrays)
 
     def restore(self, state: State) -> Histogram:
-        buckets = state.array("buckets", np.float64, None, 3)
-        state.require((buckets[:, 2] >= 1).all(), "buckets")
-        state.require(0 <= state.value("shift", int) < 64, "shift")
-        return _histogram(buckets, np.array([state.value(name, int) for name in ("shift", "rows")]))
+        return Histogram.restored(state)

@@ -41,6 +41,8 @@ class Feature(ABC):
     """
 
     kind: ClassVar[str]
+    # Whether a fit keeps a sketch of its column, to measure drift against.
+    sketched: ClassVar[bool] = True
     column: str | None = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:

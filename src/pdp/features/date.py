@@ -72,6 +72,7 @@ class DateFeature(Feature, kind="date"):
         errors: What a value that is no date gives: ``"raise"`` or ``"missing"``.
     """
 
+    sketched = False
     parts: tuple[str, ...] = ("year", "month", "day", "weekday", "hour")
     output: str = "cyclical"
     scale: str | None = "standard"

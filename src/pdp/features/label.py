@@ -272,6 +272,8 @@ class ClassLabel(Label):
 class Weight(Label):
     """How much each row counts in the loss. Like a label, it is read only if the data has it."""
 
+    sketched = False
+
     @property
     def task(self) -> str:
         return "weight"

@@ -59,7 +59,7 @@ class OrdinalFeature(Feature, kind="ordinal"):
     def lower(self, scope: Scope) -> Lowered:
         name, size, keys = scope.name, len(self.order), scope.read(Form.TEXT)
         rule = Rule(given=tuple(self.order), max_size=size + _MOST_STRAYS)
-        seen = scope.analyze("ranks", FindVocabulary(keys, rule)).result
+        seen = scope.analyze("vocabulary", FindVocabulary(keys, rule)).result
         counts, ranks = seen.counts[:size], np.arange(size, dtype=np.float64)
         strays = seen.present - int(counts.sum())
         if strays:

@@ -31,6 +31,7 @@ class PassthroughFeature(Feature, kind="passthrough"):
         impute: What stands in for a missing or infinite value, or None to make that an error.
     """
 
+    sketched = False
     dtype: str | None = None
     impute: float | None = 0
 

@@ -15,6 +15,7 @@ import torch
 
 from pdp.analyzers.base import Analyzer, CheckRows
 from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.sketch import FindSketch
 from pdp.analyzers.vocabulary import Vocabulary
 from pdp.errors import OptionError
 from pdp.expressions.fields import field_of
@@ -172,6 +173,8 @@ class Lowering:
         asked: The names of all that has been asked of ``fitted``.
         analyzed: The nodes of all analyses, even of those whose results are known.
         needs: For each feature and label, as "features/price", the others that it draws on.
+        sources: For each of them, the form and the node of its own column.
+        sketchers: What sketches that column for drift, where its own fit does not describe it.
     """
 
     def __init__(
@@ -206,6 +209,8 @@ class Lowering:
         self.joined: dict[tuple[str, str], list[str]] = {}
         self.needs: dict[str, set[str]] = {}
         self.analyzed: list[Node] = []
+        self.sources: dict[str, tuple[Form, Node]] = {}
+        self.sketchers: dict[str, FindSketch] = {}
         self._makers: dict[Hashable, str] = {}
         everything = [f"{section}/{name}" for section, own in self.specs.items() for name in own]
         for own in fitted.selected.needed if fitted.selected else everything:
@@ -214,6 +219,7 @@ class Lowering:
                 self.lowered[section][name] = self.lower(section, name)
             except Pending as pending:
                 self.lacking.append(str(pending))
+        self._ask_for_sketches()
         self.matches = {
             name: Scope(self, "joins", name).analyze(
                 "matches", CountMatches(ids, fitted.tables[name].many)
@@ -223,6 +229,22 @@ class Lowering:
         # Analyzers that share a name must all be in one pass.
         for key in self.postponed:
             self.pending.pop(key, None)
+
+    def _ask_for_sketches(self) -> None:
+        """No output depends on a sketch, so only a fit asks for one, and a file may lack it."""
+        analyses = {*self.pending, *self.fitted.results}
+        shared = {getattr(spec, "shared", None) for spec in self.specs["features"].values()}
+        for own, (form, node) in self.sources.items():
+            section, _, name = own.partition("/")
+            spec, key = self.specs[section][name], f"{own}/sketch"
+            had = key in self.fitted.results or key in (self.saved or ())
+            counted = name not in shared and {f"{own}/histogram", f"{own}/vocabulary"} & analyses
+            is_prose = getattr(spec, "keys_are", None) == "tokens"
+            if spec.sketched and (had or form.is_list or is_prose or not counted):
+                sketcher = FindSketch(form, node, counted=bool(counted), is_prose=is_prose)
+                self.sketchers[own] = sketcher
+                if had or self.types is not None:
+                    Scope(self, section, name).analyze("sketch", sketcher)
 
     def joined_parts(self) -> dict[str, list[Part]]:
         """For each side table, the columns that the features or their fit depend on."""
@@ -355,7 +377,12 @@ class Scope:
 
     def read(self, form: Form, column: Column | None = None, place: Place = Place()) -> Node:  # noqa: B008
         """Returns the node of a raw column or an expression, by default of the feature's own."""
-        column = column or self.column()
+        node = self._read(form, column := column or self.column(), place)
+        if column.name == self.column().name:
+            self._lowering.sources.setdefault(f"{self._section}/{self.name}", (form, node))
+        return node
+
+    def _read(self, form: Form, column: Column, place: Place) -> Node:
         if isinstance(column.name, Formula):
             self._lowering.has_expressions = True
             spec = self._lowering.specs[self._section][self.name]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pdp.errors import DataError, suggest, warn
+from pdp.expressions.formula import Formula, raw_names
 from pdp.features.base import Feature
 from pdp.inference.profiles import NO_ROWS, profile_columns
 from pdp.inference.rules import Choice, choose
@@ -20,13 +21,15 @@ class Roles:
 
     Attributes:
         known: All the columns, in order.
-        labels: The column of each label.
+        label_columns: The columns that any label is made from.
+        labels: The column of each label that is not an expression.
         declared: The declared features that read each column, by name.
         open: The columns that are left to inference.
         excluded: The columns that would be, but for the option ``exclude``.
     """
 
     known: Names
+    label_columns: set[str]
     labels: dict[str, str]
     declared: dict[str, dict[str, Feature]]
     open: list[str]
@@ -37,15 +40,20 @@ class Roles:
         cls,
         dataset: Dataset,
         declared: Mapping[str, Feature],
-        label_names: Sequence[str],
+        targets: Mapping[str, Feature] | Sequence[str],
         exclude: Sequence[str] = (),
     ) -> "Roles":
         known = Names(dataset.column_names)
         if not known.all:
             raise DataError(NO_ROWS)
-        labels = dict(zip(label_names, known.resolve(label_names), strict=True))
+        specs = targets if isinstance(targets, Mapping) else {}
+        sources = {n: specs[n]._columns_read(n)[0].name if specs else n for n in targets}
+        plain = {name: own for name, own in sources.items() if not isinstance(own, Formula)}
+        labels = {name: known.resolve([own])[0] for name, own in plain.items()}
+        # Each part of a label would give some of it away.
+        behind = {known.resolve([raw])[0] for own in sources.values() for raw in raw_names(own)}
         readers: dict[str, dict[str, Feature]] = {}
-        taken = {*labels.values(), *declared}
+        taken = {*behind, *sources, *declared}
         for name, feature in declared.items():
             own, *others = (column.name for column in feature._columns_read(name))
             if own in known:
@@ -60,7 +68,7 @@ class Roles:
                 )
         unwanted = {known.resolve([name])[0] for name in exclude}
         kept = [name for name in rest if name not in unwanted]
-        return cls(known, labels, readers, kept, [name for name in rest if name in unwanted])
+        return cls(known, behind, labels, readers, kept, [name for name in rest if name in unwanted])
 
     def combine(
         self, declared: Mapping[str, Feature], choices: Mapping[str, Choice]
@@ -72,7 +80,7 @@ class Roles:
             features |= self.declared.get(name, {})
             if (choice := choices.get(name)) is None:
                 unnamed = DECLARED if name else DROPPED + "it has no name"
-                notes[name] = LABEL if name in self.labels.values() else unnamed
+                notes[name] = LABEL if name in self.label_columns else unnamed
             elif choice.feature is None:
                 notes[name] = DROPPED + choice.reason
             else:
@@ -88,14 +96,14 @@ def dropped(notes: Mapping[str, str]) -> dict[str, str]:
 def infer_features(
     dataset: Dataset,
     declared: Mapping[str, Feature],
-    label_names: Sequence[str],
+    targets: Mapping[str, Feature] | Sequence[str],
     exclude: Sequence[str] = (),
 ) -> tuple[dict[str, Feature], dict[str, str]]:
     """The declared features and one for each other useful column, and a note on every column.
 
     A warning names the columns that are dropped.
     """
-    roles = Roles.of(dataset, declared, label_names, exclude)
+    roles = Roles.of(dataset, declared, targets, exclude)
     profiles = profile_columns(dataset, roles.open)
     choices = {name: choose(profile) for name, profile in profiles.items()}
     for name, choice in choices.items():

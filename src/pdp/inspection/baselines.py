@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pdp.features.scope import Lowered
+from pdp.analyzers.sketch import FindSketch, Sketch
+from pdp.analyzers.vocabulary import Vocabulary
+from pdp.features.scope import Lowered, Lowering
 from pdp.preprocessor import Preprocessor, pipeline_of
-from pdp.program.layout import Form, PackedBlock
-from pdp.program.linear import blocks_of
-from pdp.sources.dataset import Dataset
+from pdp.program import steps
+from pdp.program.layout import Form
+from pdp.program.linear import blocks_of, reached
+from pdp.program.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -17,42 +20,85 @@ class Baseline:
     """What the fit kept of one feature or label.
 
     Attributes:
-        blocks: What it reads, starting with the column of its values.
+        form: How its values are read.
+        values: The column or expression that they come from.
+        others: The other raw columns that a transform reads for it.
         statistics: What ``Preprocessor.statistics`` returns for it.
-        shared: Whether the counts of its vocabulary include those of other features.
+        keys: What it looks up in ``vocabulary``.
+        shared: Whether the counts of that vocabulary include those of other features.
+        sketcher: Sketches its column, if what the feature itself fits does not describe that.
+        sketch: The fitted one. A file of format 1 has none.
     """
 
     name: str
+    is_label: bool
     lowered: Lowered
-    blocks: Sequence[PackedBlock]
+    form: Form
+    values: Node
+    others: Sequence[Node]
     statistics: dict[str, Any]
+    keys: Node | None
+    vocabulary: Vocabulary | None
     shared: bool
+    sketcher: FindSketch | None
+    sketch: Sketch | None
 
     @property
     def rows(self) -> int:
         """The number of fitted rows, or 0 if this feature did not count them."""
-        one_key_per_row = self.blocks[0].form == Form.TEXT and not self.shared
+        if self.sketch:
+            return self.sketch.rows
+        one_key_per_row = self.form == Form.TEXT and not self.shared
         return self.statistics.get("rows") or self.statistics.get("cells", 0) * one_key_per_row
 
 
-def baselines_of(preprocessor: Preprocessor, dataset: Dataset) -> tuple[list[Baseline], int]:
-    """Returns a baseline for each feature, and for each label that the data has.
-
-    The second result is the number of fitted rows, or 0 if nothing counted them.
-    """
+def baselines_of(preprocessor: Preprocessor) -> tuple[list[Baseline], int]:
+    """Returns a baseline for each feature and label, and the number of fitted rows or else 0."""
     pipeline = pipeline_of(preprocessor)
-    lowered = {name: pipeline.lowered(name) for name in [*pipeline.features, *pipeline.labels]}
-    users, found = Counter(id(own.vocabulary) for own in lowered.values()), []
-    for name, own in lowered.items():
-        source = (pipeline.features.get(name) or pipeline.labels[name])._columns_read(name)[0]
-        reads = [block for block in blocks_of(own.nodes) if block.columns]
-        blocks = [
-            b for b in reads if b.columns[0].feature == name or b.columns[0].name == source.name
+    results = pipeline.fitted.results
+    lowering = Lowering(pipeline.specs["features"], pipeline.specs["labels"], pipeline.fitted)
+    sections = {"features": pipeline.features, "labels": pipeline.labels}
+    everything = (own for section in lowering.lowered.values() for own in section.values())
+    users, found = Counter(id(own.vocabulary) for own in everything), []
+    for section, name in ((section, name) for section, own in sections.items() for name in own):
+        own, key = lowering.lowered[section][name], f"{section}/{name}"
+        source = sections[section][name]._columns_read(name)[0]
+        blocks = [block for block in blocks_of(own.nodes) if block.columns]
+        mine = [
+            b for b in blocks if name == b.columns[0].feature or source.name == b.columns[0].name
         ]
         # The column of the values comes before those of an entity or a time.
-        blocks.sort(key=lambda b: (b.columns[0].name != source.name, b.columns[0].feature != name))
-        shared = own.vocabulary is not None and users[id(own.vocabulary)] > 1
-        blocks = blocks or reads or [PackedBlock(Form.TEXT, (source,))]
-        found.append(Baseline(name, own, blocks, own.facts(), shared))
-    compared = [b for b in found if b.name in pipeline.features or dataset.has_column(b.name)]
-    return compared, next(filter(None, (baseline.rows for baseline in found)), 0)
+        mine.sort(key=lambda block: block.columns[0].name != source.name)
+        raw = [(block.form, steps.read(block.form, block.columns[0])) for block in mine or blocks]
+        form, values = lowering.sources.get(key) or next(
+            iter(raw), (Form.TEXT, steps.read(Form.TEXT, source))
+        )
+        vocabulary = own.vocabulary or results.get(f"{key}/vocabulary")
+        keys = own.keys or _keys_in(own, vocabulary)
+        found.append(
+            Baseline(
+                name,
+                section == "labels",
+                own,
+                form,
+                values,
+                [node for _, node in raw],
+                own.facts(),
+                keys if vocabulary else None,
+                vocabulary if keys else None,
+                own.vocabulary is not None and users[id(own.vocabulary)] > 1,
+                lowering.sketchers.get(key),
+                results.get(f"{key}/sketch"),
+            )
+        )
+    return found, next(filter(None, (baseline.rows for baseline in found)), 0)
+
+
+def _keys_in(lowered: Lowered, vocabulary: Vocabulary | None) -> Node | None:
+    """The keys that a feature such as a cross looks up in a vocabulary."""
+    if vocabulary is None:
+        return None
+    slots = vocabulary.table.slots
+    return next(
+        (n.inputs[0] for n in reached(lowered.nodes) if n.options.get("slots") is slots), None
+    )

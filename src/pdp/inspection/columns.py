@@ -112,7 +112,7 @@ class Report(ReportView):
     ) -> None:
         self.warnings, self._inputs = [], local_inputs(dataset)
         self._labels = labels
-        self._roles = roles = Roles.of(dataset, declared, list(labels), exclude)
+        self._roles = roles = Roles.of(dataset, declared, labels, exclude)
         with warnings_as_findings(self.warnings):
             profiles = profile_columns(dataset, _to_read(roles))
             choices = {name: choose(profile) for name, profile in profiles.items()}

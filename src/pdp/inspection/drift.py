@@ -1,25 +1,20 @@
 """The report on new data: how it differs from what a preprocessor was fitted on."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
 
 from pdp.errors import DataError, suggest
 from pdp.inference.profiles import NO_ROWS, one_pass
 from pdp.inspection.baselines import baselines_of
 from pdp.inspection.charts import Chart, counted, percent
 from pdp.inspection.columns import reading_lines, warnings_as_findings
+from pdp.inspection.distances import rate_changed
 from pdp.inspection.views import Cell, Finding, ReportView
 from pdp.inspection.watchers import Comparison, Watcher, watcher_for
 from pdp.preprocessor import Preprocessor
 from pdp.sources.dataset import Dataset
 from pdp.writing import local_inputs
-
-# A change is reported if it is both this large and beyond chance.
-_LEAST_SHIFT, _LEAST_RATE_CHANGE, _DEVIATIONS = 0.1, 0.02, 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +29,7 @@ class FeatureDrift:
         fitted_unknown: The same share at the fit.
         shift: From 0 to 1. For numbers the Kolmogorov-Smirnov distance, and for categories the
             total variation distance.
+        length_shift: The Kolmogorov-Smirnov distance of the lengths of lists or texts.
     """
 
     name: str
@@ -42,29 +38,29 @@ class FeatureDrift:
     unknown: float | None = None
     fitted_unknown: float | None = None
     shift: float | None = None
+    length_shift: float | None = None
     _chart: Chart = field(default=None, repr=False, compare=False)
-
-
-def _beyond_chance(now: float, before: float, sizes: tuple[int, int]) -> bool:
-    pooled = float(np.average([now, before], weights=sizes))
-    deviation = math.sqrt(max(pooled * (1 - pooled), 0) * (1 / sizes[0] + 1 / sizes[1]))
-    return abs(now - before) > max(_LEAST_RATE_CHANGE, _DEVIATIONS * deviation)
 
 
 def _changes(seen: Comparison, missing: float | None, rows: tuple[int, int]) -> Iterator[str]:
     before = seen.fitted_missing
-    if missing is not None and before is not None and _beyond_chance(missing, before, rows):
+    if missing is not None and before is not None and rate_changed(missing, before, rows):
         yield f"{percent(missing)} of it is missing, against {percent(before)} at the fit."
     sizes = (seen.values, seen.fitted_values or seen.values)
     rose = not seen.failure and seen.unknown is not None and seen.unknown > seen.expected_unknown
-    if rose and _beyond_chance(seen.unknown or 0, seen.expected_unknown, sizes):
+    if rose and rate_changed(seen.unknown or 0, seen.expected_unknown, sizes):
         yield f"{percent(seen.unknown)} of its values {seen.unknown_text}."
-    if seen.shift is not None and seen.shift > max(_LEAST_SHIFT, seen.noise):
-        yield f"Its distribution has shifted by {seen.shift:.2f}: {seen.shift_text}."
+    if seen.shift is not None and seen.shift.matters:
+        yield f"Its distribution has shifted by {seen.shift.distance:.2f}: {seen.shift_text}."
+    yield from seen.changes
 
 
 def _pair(before: float | None, now: float | None) -> str:
     return percent(now) if before is None or now is None else f"{percent(before)} → {percent(now)}"
+
+
+def _distance(shift: float | None) -> str:
+    return "" if shift is None else f"{shift:.2f}"
 
 
 class Drift(ReportView):
@@ -74,16 +70,23 @@ class Drift(ReportView):
         rows: The number of new rows.
         columns: A ``FeatureDrift`` for each feature and label, by name.
         warnings: The changes that are large and beyond chance, and what would fail a transform.
+        not_compared: For each feature or label that was not compared in full, what was left out.
     """
 
-    _numbers = ("Missing", "Unknown", "Shift")
+    _numbers = ("Missing", "Unknown", "Shift", "Length")
 
     def __init__(self, dataset: Dataset, preprocessor: Preprocessor, files: list[Path]) -> None:
         self.warnings = []
         self._inputs = (*local_inputs(dataset), *preprocessor._fit_inputs, *files)
         self.columns: dict[str, FeatureDrift] = {}
-        baselines, before = baselines_of(preprocessor, dataset)
-        watchers = list(map(watcher_for, baselines))
+        self.not_compared: dict[str, str] = {}
+        baselines, before = baselines_of(preprocessor)
+        watchers = []
+        for watcher in map(watcher_for, baselines):
+            if watcher.is_label and not all(map(dataset.has_column, watcher.columns)):
+                self.not_compared[watcher.name] = "all of it, because the data lacks this label"
+            else:
+                watchers.append(watcher)
         with warnings_as_findings(self.warnings):
             self.rows = _scan(dataset, watchers)
         for watcher in watchers:
@@ -93,11 +96,18 @@ class Drift(ReportView):
         )
         legend = "Pairs are at the fit → now. Unknown: outside the fitted vocabulary or range."
         self._lines = [*reading_lines(dataset), legend]
+        names: dict[str, list[str]] = {}
+        for name, what in self.not_compared.items():
+            names.setdefault(what, []).append(repr(name))
+        self._lines += [
+            f"Not compared for {', '.join(own)}: {what}." for what, own in names.items()
+        ]
 
     def _compare(self, watcher: Watcher, before: int) -> FeatureDrift:
         name = watcher.name
         if watcher.failure:
             self.warnings.append(Finding(name, "values", watcher.failure))
+            self.not_compared[name] = "all of it, because it cannot be read"
             return FeatureDrift(name)
         seen = watcher.comparison(before)
         missing = None if seen.present is None else 1 - seen.present / self.rows
@@ -105,15 +115,22 @@ class Drift(ReportView):
         self.warnings += [Finding(name, "values", seen.failure)] * bool(seen.failure)
         self.warnings += [Finding(name, "drift", message) for message in changes]
         rates = (missing, seen.fitted_missing, seen.unknown, seen.fitted_unknown)
-        return FeatureDrift(name, *rates, seen.shift, seen.chart)
+        if seen.fitted_missing is None:
+            seen.not_compared.append("how often it is missing")
+        if seen.not_compared:
+            self.not_compared[name] = "; ".join(seen.not_compared)
+        shift = None if seen.shift is None else seen.shift.distance
+        return FeatureDrift(name, *rates, shift, seen.length_shift, seen.chart)
 
     def _rows(self) -> list[dict[str, Cell]]:
+        sized = any(own.length_shift is not None for own in self.columns.values())
         return [
             {
                 "Feature": own.name,
                 "Missing": _pair(own.fitted_missing, own.missing),
                 "Unknown": _pair(own.fitted_unknown, own.unknown),
-                "Shift": "" if own.shift is None else f"{own.shift:.2f}",
+                "Shift": _distance(own.shift),
+                **({"Length": _distance(own.length_shift)} if sized else {}),
                 "Distribution": own._chart,
             }
             for own in self.columns.values()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,22 +28,23 @@ def _frequency(field: pa.Field) -> bytes | None:
     return metadata.get(b"ARROW:extension:metadata", b"") if named else None
 
 
-def has_periods(schema: pa.Schema) -> bool:
-    return any(_frequency(field) is not None for field in schema)
+def periods_in(schema: pa.Schema) -> dict[str, bytes]:
+    """The columns that hold periods, each with the JSON of its type."""
+    return {field.name: found for field in schema if (found := _frequency(field)) is not None}
 
 
-def with_period_starts(table: Any) -> Any:
-    """The table or record batch, with a timestamp in place of each period."""
-    for at, field in enumerate(table.schema):
-        if (described := _frequency(field)) is not None:
+def with_period_starts(table: Any, periods: Mapping[str, bytes]) -> Any:
+    """The table or record batch, with timestamps in those of these columns that it has."""
+    for name, described in periods.items():
+        for at in table.schema.get_all_field_indices(name):
             try:
                 starts = _starts(table.column(at), json.loads(described)["freq"])
             except (ValueError, LookupError, TypeError, pa.ArrowException) as error:
                 raise DataError(
-                    f"Column {field.name!r} holds pandas periods that cannot be read, "
+                    f"Column {name!r} holds pandas periods that cannot be read, "
                     f"{described!r:.60}. Convert them with .dt.to_timestamp()."
                 ) from error
-            table = table.set_column(at, field.name, starts)
+            table = table.set_column(at, name, starts)
     return table
 
 

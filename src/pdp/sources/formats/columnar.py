@@ -20,6 +20,7 @@ from pdp.sources.formats.reader import Decoded, Part, Reader
 from pdp.sources.memory.frames import serialized
 from pdp.sources.names import Names
 from pdp.sources.nested import NestedNames
+from pdp.sources.periods import periods_in, with_period_starts
 from pdp.sources.sizes import expanded_bytes, value_bytes
 from pdp.sources.storage.spool import Pieces, spooled
 
@@ -132,6 +133,14 @@ class ColumnarReader(Reader):
             elif part.index == 0:
                 with closing(self._tables(part, columns, threads=True)) as tables:
                     yield from (partial(self._with_nulls, table) for table in tables)
+
+    @cached_property
+    def _periods(self) -> dict[str, bytes]:
+        return periods_in(self.stored_schema())
+
+    def with_nulls(self, table: pa.Table) -> pa.Table:
+        """A period is a count until here, which a marker of missing values must not match."""
+        return super().with_nulls(with_period_starts(table, self._periods))
 
     def _with_nulls(self, table: pa.Table) -> Decoded:
         return Decoded(self.with_nulls(table))

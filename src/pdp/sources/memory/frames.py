@@ -18,7 +18,7 @@ from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
 from pdp.sources.memory.members import holds_dicts, member_of, members_of
 from pdp.sources.names import Names
 from pdp.sources.nested import NestedNames
-from pdp.sources.periods import has_periods, with_period_starts
+from pdp.sources.periods import periods_in, with_period_starts
 from pdp.sources.sizes import in_chunks
 
 _SPLIT_ROWS = 65_536
@@ -122,10 +122,10 @@ class ArrowFrame(Frame):
         schema, recent = table.schema, ArrowFrame._recent
         if not schema.equals(recent[0], check_metadata=True):
             structs = any(map(nested.holds_structs, schema.types))
-            recent = (schema, Names(schema.names), has_periods(schema), structs)
+            recent = (schema, Names(schema.names), periods_in(schema), structs)
             ArrowFrame._recent = recent
         _, self._names, periods, self.has_structs = recent
-        self._table = with_period_starts(table) if periods else table
+        self._table = with_period_starts(table, periods)
 
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         found = self._names.resolve(columns)
