@@ -224,3 +224,24 @@ def test_onnx_reads_a_key_as_pdp_does_or_fails(known, read, refused, tmp_path):
     assert run(None, {"x": np.array([], object)})[0].size == 0
     with pytest.raises(Exception, match="a key is not spelled as the fitted data spells it"):
         run(None, {"x": np.array([refused], object)})
+
+
+def test_given_values_are_tidied_as_cells_are():
+    values = [" low", "e\u0301leve\u0301"]
+    assert ids(fitted(pdp.CategoricalFeature(vocabulary=values), values), ["low", "élevé"]) == [
+        3,
+        4,
+    ]
+    ranks = fitted(pdp.OrdinalFeature(order=values, scale=None), values)
+    assert ranks({"x": ["élevé", "low"]}).dense[:, 0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("typed", ["OSLO", "Oslo.", "\uff2fslo"])
+def test_a_misspelled_value_stays_another_and_is_named(typed, tmp_path):
+    path = write(tmp_path, f"x\nOslo\nOslo\n{typed}\n")
+    with pytest.warns(UserWarning, match=f"'Oslo' and '{typed}' are two values"):
+        assert pdp.Preprocessor({"x": "categorical"}).fit_transform(path)["x"].tolist() == [3, 3, 4]
+    with pytest.warns(
+        UserWarning, match=f"'{typed}' is unknown, and differs from the fitted 'Oslo'"
+    ):
+        assert fitted("categorical", ["Oslo"])(path)["x"].tolist() == [3, 3, 2]

@@ -1,5 +1,8 @@
 """The types of keys, and the values that their bytes spell."""
 
+import re
+import unicodedata
+
 import pyarrow as pa
 
 from pdp.sources.dataset import is_untyped
@@ -66,3 +69,12 @@ def decoded(keys: pa.Array, kind: str, spells_values: bool) -> pa.Array:
         if name != "float" or len(values.unique()) == len(values):
             return values
     return text
+
+
+def folded(value: str) -> str:
+    """Removes the differences that are typed by accident: case, spaces, NULs and a full stop."""
+    # Normalising sorts each run of combining marks in quadratic time, so it gets short pieces.
+    pieces = (
+        unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s{1,256}", value)
+    )
+    return " ".join("".join(pieces).casefold().replace("\0", " ").split()).removesuffix(".")

@@ -13,6 +13,7 @@ from pdp.backends.cpu import Program, located
 from pdp.backends.packing import Packer
 from pdp.engine.joining import JoinedData, join_warnings
 from pdp.engine.label_leaks import refuse_label_as_feature
+from pdp.engine.near_misses import twins_in_fit
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.errors import DataError, OptionError, warn
 from pdp.features.base import Feature
@@ -212,6 +213,7 @@ def fit(
         fitted.tables = {n: tables[n].holding(own) for n, own in lowering.joined_parts().items()}
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.folds_by_position else None
-    for message in (*lowering.warnings, *join_warnings(lowering)):
+    twins = twins_in_fit(pipeline.lowered_features | pipeline.lowered_labels)
+    for message in (*lowering.warnings, *join_warnings(lowering), *twins):
         warn(message)
     return pipeline

@@ -13,8 +13,10 @@ from pdp.backends.packing import Packer
 from pdp.engine.assembly import concatenate
 from pdp.engine.chunks import slice_chunk
 from pdp.engine.history import History
+from pdp.engine.near_misses import near_misses
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.engine.replay import Replayed
+from pdp.errors import warn
 from pdp.ops.threads import safe_after_fork
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
@@ -63,6 +65,9 @@ def batches(
         positions: Tensor | None = None
         if training and pipeline.uses_positions:
             positions = positions_from(position, rows)
+        if position == 0 and chunk.origin is not None and not training:
+            for message in near_misses(pipeline.lowered_features, chunk):
+                warn(message)
         position += rows
         if most_rows is None or rows <= most_rows:
             yield pipeline.transform(chunk, positions, columns)

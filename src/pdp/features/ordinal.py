@@ -13,6 +13,7 @@ from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.outputs import dense_output
 from pdp.features.scope import Lowered, Scope
+from pdp.features.vocabularies import with_tidy_values
 from pdp.program import steps
 from pdp.program.layout import Form
 
@@ -58,7 +59,7 @@ class OrdinalFeature(Feature, kind="ordinal"):
 
     def lower(self, scope: Scope) -> Lowered:
         name, size, keys = scope.name, len(self.order), scope.read(Form.TEXT)
-        rule = Rule(given=tuple(self.order), max_size=size + _MOST_STRAYS)
+        rule = with_tidy_values(Rule(given=tuple(self.order), max_size=size + _MOST_STRAYS), keys)
         seen = scope.analyze("vocabulary", FindVocabulary(keys, rule)).result
         counts, ranks = seen.counts[:size], np.arange(size, dtype=np.float64)
         strays = seen.present - int(counts.sum())

@@ -1,19 +1,26 @@
 """The options and the lowering that the kinds with a vocabulary share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
+from pdp.analyzers.counts import key_array, offsets_of
 from pdp.analyzers.keys import OPEN, key_type
 from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
+from pdp.backends.packing import pack_column
 from pdp.errors import OptionError
 from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.outputs import one_hot, one_hot_ids, table_output
 from pdp.features.scope import Analysis, Lowered, Scope
+from pdp.program.layout import Form
 from pdp.program.nodes import Node
+from pdp.program.readings import Reading
 from pdp.schema import MISSING_ID, PADDING_ID
+from pdp.sources.dataset import Chunk
 
 _BAGS = ("multi_hot", "counts")
 _FITTED_OPTIONS = ("max_size", "min_count", "evict_after")
@@ -35,11 +42,24 @@ def refuse_eviction(name: str, rule: Rule, output: str) -> None:
         )
 
 
+def with_tidy_values(rule: Rule, keys: Node) -> Rule:
+    """Trims and composes the given values, if that is done to the cells that they must match."""
+    column = keys.options.get("column") if keys.step == "read" else None
+    if not (rule.given and column and column.reading) or column.reading.exact or column.verbatim:
+        return rule
+    texts = [value for value in rule.given if isinstance(value, str)]
+    chunk = Chunk(pa.table({column.name: pa.array(texts, pa.large_string())}))
+    data, lengths = pack_column(chunk, Form.TEXT, replace(column, reading=Reading()))
+    tidy = dict(zip(texts, key_array(data, offsets_of(lengths)).to_pylist(), strict=True))
+    return replace(rule, given=tuple(tidy.get(v, b"").decode() or v for v in rule.given))
+
+
 def find_vocabulary(scope: Scope, keys: Node, rule: Rule, kind: str = OPEN) -> Analysis[Vocabulary]:
     """Asks for the vocabulary of some keys, unless the rule needs no fit."""
     if rule.learns:
         return scope.analyze("vocabulary", FindVocabulary(keys, rule, kind))
-    return Analysis("vocabulary", scope.keep("vocabulary", partial(Vocabulary.unfitted, rule)))
+    made = scope.keep("vocabulary", lambda: Vocabulary.unfitted(with_tidy_values(rule, keys)))
+    return Analysis("vocabulary", made)
 
 
 @dataclass(frozen=True, kw_only=True)

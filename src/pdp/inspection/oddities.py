@@ -1,12 +1,12 @@
 """Finds values that are probably not what they seem."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
 
 from pdp.analyzers.histogram import Histogram
+from pdp.analyzers.keys import folded
 from pdp.inference.profiles import Profile
 from pdp.inference.tallies import NumberTally, TextTally
 from pdp.inspection.charts import counted, number, percent
@@ -36,15 +36,6 @@ def _cells(count: float) -> str:
     return counted(count, "cell")
 
 
-def _folded(value: str) -> str:
-    """Removes the differences that are typed by accident: case, spaces, NULs and a full stop."""
-    # Normalising sorts each run of combining marks in quadratic time, so it gets short pieces.
-    pieces = (
-        unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s{1,256}", value)
-    )
-    return " ".join("".join(pieces).casefold().replace("\0", " ").split()).removesuffix(".")
-
-
 def _text_oddities(texts: TextTally, kind: str) -> Iterator[str]:
     sampled = zip(texts.sample.to_pylist(), texts.values.counts.tolist(), strict=True)
     counts = dict(texts.top()) | dict(sampled)
@@ -59,7 +50,7 @@ def _text_oddities(texts: TextTally, kind: str) -> Iterator[str]:
     if kind in ("category", "boolean", "list") and texts.values.is_exact:
         spellings: dict[str, list[str]] = {}
         for value in counts:
-            spellings.setdefault(_folded(value), []).append(value)
+            spellings.setdefault(folded(value), []).append(value)
         if twins := [own for own in spellings.values() if len(own) > 1]:
             first, second = twins[0][:2]
             more = f", as do {len(twins) - 1:,} more pairs" * (len(twins) > 1)

@@ -82,6 +82,8 @@ def _keys(g: Graph, texts: Value, reading: Reading) -> tuple[Value, Value]:
         padded = g("Concat", texts, g.constant(b"x").flat(), axis=0)
         pieces = g.several(2, "StringSplit", padded, delimiter=".", maxsplit=1)[0]
         texts = whole.choose(g("Slice", pieces, [0, 0], [-1, 1]).flat(), texts)
+        for pattern, digit in (("(?i)true", b"1"), ("(?i)false", b"0")):
+            texts = matches(g, texts, pattern).choose(digit, texts)
     foreign = matches(g, texts, rf"(?s){_SPACE}.*|.*{_SPACE}|.*({_DECOMPOSED}).*")
     if spellings := _spellings(form):
         foreign |= matches(g, texts, spellings[0]) & ~matches(g, texts, spellings[1])
