@@ -13,6 +13,7 @@ SUITES = (
     "clicks",
     "orders",
     "rows",
+    "ranking",
     "loader",
     "serving",
     "jagged",
@@ -33,7 +34,7 @@ def machine() -> dict[str, object]:
         "processor": names[0] if names else platform.machine(),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
-        **{name: version(name) for name in ("torch", "pyarrow", "polars")},
+        **{name: version(name) for name in ("torch", "pyarrow", "polars", "duckdb")},
     }
 
 
