@@ -24,6 +24,7 @@ from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec
 from pdp.features.numerical import NumericalFeature
+from pdp.joins.spec import Join
 from pdp.nn import optimizers
 from pdp.nn.encoder import Encoder, check_encoder_options
 from pdp.nn.layer import from_json, to_json
@@ -71,12 +72,21 @@ class PreprocessingModel(PlacedModule):
         weight: str | None = None,
         infer_rest: bool = False,
         exclude: str | Sequence[str] = (),
+        joins: Sequence[Join] = (),
         distribution_aware: bool = False,
         blocks: Sequence[nn.Module] = (),
         **options: Any,
     ) -> None:
         super().__init__()
-        own = ["features", "label", "weight", "infer_rest", "exclude", "distribution_aware"]
+        own = [
+            "features",
+            "label",
+            "weight",
+            "infer_rest",
+            "exclude",
+            "joins",
+            "distribution_aware",
+        ]
         refuse_unknown("PreprocessingModel", options, [*own, *_ENCODER_DEFAULTS])
         if not isinstance(distribution_aware, bool):
             raise OptionError(
@@ -89,17 +99,24 @@ class PreprocessingModel(PlacedModule):
             if distribution_aware and isinstance(features, Mapping):
                 features = _with_auto({n: to_feature(n, spec) for n, spec in features.items()})
             features = Preprocessor(
-                features, label=label, weight=weight, infer_rest=infer_rest, exclude=exclude
+                features,
+                label=label,
+                weight=weight,
+                infer_rest=infer_rest,
+                exclude=exclude,
+                joins=joins,
             )
         elif (
             label is not None
             or weight is not None
             or infer_rest
             or len(exclude)
+            or joins
             or distribution_aware
         ):
             raise OptionError(
-                "PreprocessingModel: label, weight, infer_rest, exclude and distribution_aware "
+                "PreprocessingModel: label, weight, infer_rest, exclude, joins and "
+                "distribution_aware "
                 "cannot change a Preprocessor that is already made. Leave them out, or pass its "
                 "features."
             )
@@ -130,15 +147,28 @@ class PreprocessingModel(PlacedModule):
         return self.encoder.output_dim
 
     @suggesting_keywords
-    def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+    def fit(
+        self,
+        data: Any,
+        *,
+        filter: Any = None,
+        filter_columns: Sequence[str] | None = None,
+        service: fitting.Scanner | None = None,
+    ) -> Self:
         """Fits the preprocessor and makes a new, untrained encoder. If it fails, nothing changes.
 
         Args:
             data: The rows, as for `Preprocessor.fit`.
+            filter: Which of them to fit on, as there.
+            filter_columns: The columns that the filter sees.
             service: A ``DataService`` whose cluster does the work.
         """
         with self._all_or_nothing(), safe_after_fork():
-            self._make_encoder(self.preprocessor.fit(data, service=service).schema)
+            self._make_encoder(
+                self.preprocessor.fit(
+                    data, filter=filter, filter_columns=filter_columns, service=service
+                ).schema
+            )
         return self
 
     @suggesting_keywords
@@ -146,6 +176,8 @@ class PreprocessingModel(PlacedModule):
         self,
         data: Any,
         *,
+        filter: Any = None,
+        filter_columns: Sequence[str] | None = None,
         service: fitting.Scanner | None = None,
         optimizer: optimizers.Optimizers = None,
     ) -> Self:
@@ -153,15 +185,25 @@ class PreprocessingModel(PlacedModule):
 
         Args:
             data: The rows, as for `Preprocessor.fit`.
+            filter: Which of them to fit on, as there.
+            filter_columns: The columns that the filter sees.
             service: A ``DataService`` whose cluster does the work.
             optimizer: One to go on training with, as for `Encoder.grow`.
         """
         if "encoder" not in self._modules:
-            return self.fit(data, service=service)
+            return self.fit(data, filter=filter, filter_columns=filter_columns, service=service)
         with self._all_or_nothing(), safe_after_fork():
             self.encoder.grow(
-                self.preprocessor.partial_fit(data, service=service).schema, optimizer
+                self.preprocessor.partial_fit(
+                    data, filter=filter, filter_columns=filter_columns, service=service
+                ).schema,
+                optimizer,
             )
+        return self
+
+    def refresh(self, name: str, table: Any) -> Self:
+        """Replaces a side table, as `Preprocessor.refresh` does."""
+        self.preprocessor.refresh(name, table)
         return self
 
     @contextlib.contextmanager
@@ -173,9 +215,15 @@ class PreprocessingModel(PlacedModule):
             vars(self.preprocessor).update(before)
             raise
 
-    def forward(self, data: Any, *packed: Tensor) -> Any:
-        """Encodes raw rows, the tensors of ``preprocessor.pack``, or a `Batch` on any device."""
+    def forward(self, data: Any, *packed: Tensor, context: Mapping[str, Any] | None = None) -> Any:
+        """Encodes raw rows, the tensors of ``preprocessor.pack``, or a `Batch` on any device.
+
+        Args:
+            context: Values that all the raw rows share, as for a `Preprocessor`.
+        """
         encoder = self.encoder
+        if context is not None:
+            data = self.preprocessor(data, *packed, context=context)
         batch = data if isinstance(data, Batch) else self.preprocessor(data, *packed)
         device = encoder._placement.device
         return encoder(batch if batch.dense.device == device else batch.to(device))

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -31,7 +31,6 @@ from pdp.errors import (
 from pdp.features.base import Feature
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels, without_weight
-from pdp.features.scope import Fitted
 from pdp.joins.spec import Join, to_joins
 from pdp.joins.table import open_table
 from pdp.printing import printable
@@ -39,6 +38,9 @@ from pdp.schema import Schema
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
 from pdp.writing import FilePath, Input, local_inputs
+
+if TYPE_CHECKING:
+    from pdp.sources.filtering import Condition
 
 _CPU = torch.device("cpu")
 # Refreshes of two tables at once must both take effect. Calls take no lock.
@@ -114,18 +116,29 @@ class Preprocessor(torch.nn.Module):
         return reading.open_rows(data, Packer([]) if self._infers else self._packer)
 
     @suggesting_keywords
-    def fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+    def fit(
+        self,
+        data: Any,
+        *,
+        filter: "Condition | None" = None,
+        filter_columns: Sequence[str] | None = None,
+        service: fitting.Scanner | None = None,
+    ) -> Self:
         """Fits on the data, and forgets any earlier fit. If it fails, nothing changes.
 
         Args:
             data: The rows. Files stream through in bounded memory.
+            filter: Which rows to fit on, as for a ``Loader``: a ``pyarrow.compute`` expression, or
+                a function from a ``pyarrow.Table`` of raw rows to a boolean mask.
+            filter_columns: The columns that the filter sees. By default those that an expression
+                names, or for a function, all.
             service: A ``DataService`` whose cluster does the work.
         """
-        dataset, old = self._open(data), self._pipeline
+        dataset, old = _filtered(self._open(data), filter, filter_columns), self._pipeline
         joined = JoinedData(dataset, self._joins, old.fitted.tables if old else {})
-        features, labels, earlier = self._declared, self._labels, None
+        features, labels, selected = self._declared, self._labels, None
         if old is not None and old.fitted.selected:
-            (features, labels), earlier = old.specs.values(), Fitted(selected=old.fitted.selected)
+            (features, labels), selected = old.specs.values(), old.fitted.selected
         notes: dict[str, str] = {}
         if self._infers:
             from pdp.inference.advice import infer_features
@@ -142,22 +155,29 @@ class Preprocessor(torch.nn.Module):
             dataset,
             _checked(service),
             notes=notes,
-            earlier=earlier,
             joined=joined,
+            selected=selected,
         )
         self._fit_inputs = sum(map(local_inputs, (dataset, *joined.sources.values())), ())
         return self
 
     @suggesting_keywords
-    def partial_fit(self, data: Any, *, service: fitting.Scanner | None = None) -> Self:
+    def partial_fit(
+        self,
+        data: Any,
+        *,
+        filter: "Condition | None" = None,
+        filter_columns: Sequence[str] | None = None,
+        service: fitting.Scanner | None = None,
+    ) -> Self:
         """Adds the data to the fit.
 
         New categories are appended, so no id changes. Scales follow all the data seen, while bin
         edges, learned transforms and inferred features stay as the first fit set them.
         """
         if self._pipeline is None:
-            return self.fit(data, service=service)
-        dataset, old = self._open(data), self._pipeline
+            return self.fit(data, filter=filter, filter_columns=filter_columns, service=service)
+        dataset, old = _filtered(self._open(data), filter, filter_columns), self._pipeline
         self._pipeline = fitting.fit(
             old.specs["features"],
             old.specs["labels"],
@@ -166,6 +186,7 @@ class Preprocessor(torch.nn.Module):
             notes=old.notes,
             earlier=old.fitted,
             joined=JoinedData(dataset, self.joins, old.fitted.tables),
+            selected=old.fitted.selected,
         )
         self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
         return self
@@ -424,6 +445,14 @@ def pipeline_of(preprocessor: Preprocessor) -> Pipeline:
             "This Preprocessor is not fitted. Call fit(data) first, or load one with pdp.load."
         )
     return preprocessor._pipeline
+
+
+def _filtered(dataset: Dataset, condition: Any, columns: Sequence[str] | None) -> Dataset:
+    if condition is None and columns is None:
+        return dataset
+    from pdp.sources.filtered import Filtered  # Arrow's functions are slow to import.
+
+    return Filtered(dataset, condition, columns)
 
 
 def _checked(service: Any) -> fitting.Scanner | None:

@@ -7,6 +7,7 @@ import torch
 
 import pdp
 from tests.contract.case import ROWS, all_cases
+from tests.export.helpers import assert_same_in_onnx, opened
 from tests.helpers import assert_same, outputs
 
 pytestmark = [
@@ -15,9 +16,22 @@ pytestmark = [
 ]
 
 
+def as_new_rows(pre, rows):
+    """The folds of training rows follow from their raw columns, which a join changes.
+
+    So do the statistics of such a feature, which fill in for the unknown keys of the last rows.
+    """
+    if pre._pipeline.uses_positions:
+        batch = next(iter(pdp.Loader(rows, pre, ROWS - 4, out_of_fold=False)))
+    else:
+        batch = pre(rows)
+    batch.labels = None
+    return batch
+
+
 def test_through_a_side_table(case, tmp_path):
-    if case.name in ("target_classes", "time series", "time series windows"):
-        pytest.skip("Folds and orders are not read from side tables yet.")
+    if case.name.startswith("time series"):
+        pytest.skip("Orders are not read from side tables yet.")
     fitted, keys = 2 * ROWS // 3, [f"k{row}" for row in range(ROWS)]
     direct = case.fitted()
     labels = {name: case.columns[name] for name in case.columns if name in direct._labels}
@@ -27,12 +41,11 @@ def test_through_a_side_table(case, tmp_path):
     pre = pdp.Preprocessor(case.features, label=case.label, joins=[join])
     pre.fit({name: values[:fitted] for name, values in data.items()})
     pre.save(tmp_path / "joined.pdp")
-    expected = direct({name: case.columns[name] for name in table})
-    expected.labels = None
-    rows = {"row key": keys}
-    for found in (pre(rows), pdp.load(tmp_path / "joined.pdp")(rows), pre(pre.pack(rows))):
-        found.labels = None
-        assert_same(found, expected)
+    rows, columns = {"row key": keys}, {name: case.columns[name] for name in table}
+    assert_same(as_new_rows(pre, rows), as_new_rows(direct, columns))
+    assert_same(pdp.load(tmp_path / "joined.pdp")(rows), pre(rows))
+    if not pre._pipeline.reads_other_rows:
+        assert_same_in_onnx(opened(pre, tmp_path), pre, {"row key": [*keys, "other", None]})
 
 
 def test_in_a_context(case):

@@ -263,6 +263,22 @@ def test_two_trainers_under_torchrun_share_the_pool(cluster, service, files, pre
         assert {worker["pid"] for worker in report["status"]["workers"]} <= pool
 
 
+def test_side_tables_and_a_filter_work_across_the_cluster(service, tmp_path):
+    files = write(tmp_path, 30, 20, 40)
+    sizes = {"row": list(range(0, 90, 2)), "size": [row % 7 for row in range(45)]}
+    local, remote = (
+        pdp.Preprocessor(
+            {"size": "categorical", "x": "numerical"}, joins=[pdp.Join(sizes, "row")]
+        ).fit(files, filter=pc.field("row") >= 35, service=own)
+        for own in (None, service)
+    )
+    assert remote.statistics("row") == local.statistics("row")
+    assert remote.statistics("x") == pytest.approx(local.statistics("x"))
+    assert remote.vocabulary("size") == local.vocabulary("size")
+    for mode in modes(service)[1:]:
+        assert_same(Loader(files, local, 16, **mode), Loader(files, local, 16))
+
+
 def test_a_fit_across_the_cluster_equals_a_local_one(service, tmp_path):
     def make():
         features = {

@@ -4,7 +4,7 @@ The surveys run in a fit's first pass, beside its analyzers. Those read the cell
 nearly always the final one, and the fit starts again if it is not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pdp.analyzers.base import Analyzer, Floats
+from pdp.analyzers.base import Analyzer, Floats, merged
 from pdp.analyzers.keys import OPEN, key_type
 from pdp.analyzers.moments import FindMoments
 from pdp.analyzers.surveys import Fact, FindSpelling, Survey
@@ -185,11 +185,19 @@ class Settling:
         return Readings(self._given, readings), changed
 
 
+def surveyed(settling: Settling, chunks: Sequence[Chunk]) -> Readings:
+    """Runs the surveys on chunks that are in memory, and returns the final readings."""
+    results = {
+        name: merged(_analyzed(own, chunk) for chunk in chunks)
+        for name, (own,) in settling.analyzers.items()
+    }
+    return settling.finish(results)[0]
+
+
 def settled(chunk: Chunk, form: Form, column: Column) -> Column:
     """Returns the column with the reading that a fit on just this chunk would give it."""
-    settling = Settling({"": (form, column)}, Reading(), chunk)
-    results = {name: _analyzed(own, chunk) for name, (own,) in settling.analyzers.items()}
-    return replace(column, reading=settling.finish(results)[0].columns.get("", Reading()))
+    found = surveyed(Settling({"": (form, column)}, Reading(), chunk), [chunk])
+    return replace(column, reading=found.columns.get("", Reading()))
 
 
 def as_numbers(cells: pa.Array | pa.ChunkedArray) -> Floats | None:

@@ -7,17 +7,22 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
+from torch import Tensor
 
 from pdp.backends.packing import Packer
+from pdp.engine.reading import is_packed
 from pdp.errors import DataError, OptionError
 from pdp.sources.dataset import Chunk, Dataset, Split
 from pdp.sources.memory.frames import Frame
 from pdp.sources.names import Names
 from pdp.sources.opening import open_data
+from pdp.tensors.batch import Batch
 
 
 def in_context(data: Any, context: Mapping[str, Any], packer: Packer) -> Any:
     """Returns the data in a form that has the context's columns too."""
+    if isinstance(data, Tensor | Batch) or is_packed(data):
+        raise OptionError("context= goes with raw rows, and these are tensors. Pass the rows.")
     if type(context) is not dict:
         if not isinstance(context, Mapping):
             raise OptionError(

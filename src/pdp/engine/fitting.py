@@ -19,7 +19,7 @@ from pdp.errors import DataError, OptionError, warn
 from pdp.features.base import Feature
 from pdp.features.folds import settle_row_columns
 from pdp.features.label import Label
-from pdp.features.scope import TEMPORARY, Fitted, Lowering
+from pdp.features.scope import TEMPORARY, Fitted, Lowering, Selection
 from pdp.ops.faults import CellError
 from pdp.ops.threads import run_in_parallel, safe_after_fork
 from pdp.program.layout import Form
@@ -152,12 +152,13 @@ def fit(
     notes: Mapping[str, str] = {},
     earlier: Fitted | None = None,
     joined: JoinedData | None = None,
+    selected: Selection | None = None,
 ) -> Pipeline:
     """Returns a new pipeline, which continues an earlier fit if it is given one."""
     is_first, earlier = earlier is None, earlier or Fitted()
     joined = joined or JoinedData(dataset, {})
     tables, labels = dict(joined.tables), joined.settled(labels)
-    fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved), tables, earlier.selected)
+    fitted = Fitted({}, dict(earlier.decisions), dict(earlier.unsaved), tables, selected)
     if is_first:
         fitted.settle(Readings(given_reading(dataset.source)))
     with safe_after_fork():
@@ -199,7 +200,7 @@ def fit(
                 if settling.analyzers:
                     run_pass(lowered(), settling.analyzers)
                 readings, changed = settling.finish(fitted.results)
-                fitted = Fitted(tables=tables) if changed else fitted
+                fitted = Fitted(tables=tables, selected=selected) if changed else fitted
                 fitted.settle(readings)
             while (lowering := lowered()).pending:
                 run_pass(lowering, {})
@@ -214,6 +215,6 @@ def fit(
         pipeline = Pipeline(lowering, notes)
         pipeline.fitted_on = dataset.fingerprint() if pipeline.folds_by_position else None
     twins = twins_in_fit(pipeline.lowered_features | pipeline.lowered_labels)
-    for message in (*lowering.warnings, *join_warnings(lowering), *twins):
+    for message in (*lowering.warnings, *join_warnings(lowering), *pipeline.bad_rows, *twins):
         warn(message)
     return pipeline

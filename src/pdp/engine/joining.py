@@ -18,11 +18,10 @@ from pdp.joins.spec import Join
 from pdp.joins.table import SideTable, naming, open_table
 from pdp.program import nodes, steps
 from pdp.program.layout import Column, Form
-from pdp.program.readings import Reading
 from pdp.schema import UNKNOWN_ID
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk, Dataset, Split, Verbatim
-from pdp.sources.marks import renamed
+from pdp.sources.marks import renamed, request
 
 
 class JoinedData(Dataset):
@@ -42,12 +41,13 @@ class JoinedData(Dataset):
     def __init__(
         self, data: Dataset, joins: Mapping[str, Join], held: Mapping[str, SideTable] = {}
     ) -> None:
-        self.data = data
+        self.data, self.source = data, data.source
         self.tables: dict[str, SideTable] = {}
         self.sources: dict[str, Dataset] = {}
         self.matches: dict[str, Matches] = {}
         self._joining = Joining({})
-        self._read: dict[str, list[Chunk]] = {}
+        self._read: dict[str, tuple[set[object], list[Chunk]]] = {}
+        self._filled_from: dict[str, list[Chunk]] = {}
         for name, join in joins.items():
             if join.table is None and name in held:
                 self.tables[name] = held[name]
@@ -106,7 +106,7 @@ class JoinedData(Dataset):
         for table in reversed(self.tables.values()):
             if table in wanted:
                 lookups.append(_Lookup(table, self._source(table), wanted[table]))
-                for name in map(Verbatim if table.many else str, table.join.on):
+                for name in map(Verbatim, table.join.on):
                     owner, own = self._joining.find(name, table) or (None, name)
                     wanted.setdefault(owner, {}).setdefault(name, renamed(name, own))
         self.matches |= {lookup.name: Matches() for lookup in lookups}
@@ -143,18 +143,26 @@ class JoinedData(Dataset):
         self._refuse_twins(joining.names)
         before = dict(tables)
         for name, parts in lowering.joined_parts().items():
-            table = tables[name]
-            columns = table.to_read([*table.columns, *joining.parts.get(name, ())])
-            if set(columns) <= set(table.types.names) and set(parts) <= set(table.columns):
+            table, named = tables[name], [*tables[name].columns, *joining.parts.get(name, ())]
+            typed = set(table.to_read(named)) <= set(table.types.names)
+            if typed and set(parts) <= set(table.columns):
                 continue
-            source, held = self._source(table), table.columns
             with naming(table.join):
-                if not set(columns) <= set(table.types.names) or name not in self._read:
-                    # A query may order its rows anew at each run, so nothing is kept.
-                    self._read[name], held = list(source.chunks(columns)), {}
-                new, _ = table.filled(self._read[name], [p for p in parts if p not in held])
+                table = table.surveyed(self._chunks(table, table.to_read(named)), parts)
+                chunks = self._chunks(table, table.to_read(named))
+                # A query may order its rows anew at each run, so one read must give all columns.
+                held = table.columns if chunks is self._filled_from.get(name) else {}
+                new, _ = table.filled(chunks, [part for part in parts if part not in held])
             tables[name] = replace(new, columns={**held, **new.columns})
+            self._filled_from[name] = chunks
         return tables != before
+
+    def _chunks(self, table: SideTable, columns: Sequence[str]) -> list[Chunk]:
+        """A table's rows, which are read again only if other cells are asked for."""
+        name, wanted = table.join.name, set(map(request, columns))
+        if name not in self._read or not wanted <= self._read[name][0]:
+            self._read[name] = wanted, list(self._source(table).chunks(columns))
+        return self._read[name][1]
 
 
 def _holds_lists(dataset: Dataset, name: str) -> bool:
@@ -181,14 +189,17 @@ class _Lookup:
     def __init__(self, table: SideTable, source: Dataset, columns: Mapping[str, str]) -> None:
         join, self.name, self._many = table.join, table.join.name, table.many
         with naming(join):
-            whole = whole_chunk(source, list(dict.fromkeys([*columns.values(), *join.right_on])))
-            table, kept = table.filled([whole], [])
+            whole = whole_chunk(
+                source, list(dict.fromkeys([*columns.values(), *table.to_read([])]))
+            )
+            table, kept = table.surveyed([whole], []).filled([whole], [])
         chosen = pa.table(whole.table.select(list(columns.values())))
         self._cells, self._names = plain(chosen, decode=True).combine_chunks(), list(columns)
         self._rows = np.concatenate([[0] * (UNKNOWN_ID + 1), np.flatnonzero(kept)])
         form = Form.TEXT_LIST if table.many else Form.TEXT
+        keys = zip(join.on, table.key_readings, strict=True)
         ids = table.match(
-            [steps.read(form, Column(n, n, join.separator, reading=Reading())) for n in join.on]
+            [steps.read(form, Column(n, n, join.separator, reading=r)) for n, r in keys]
         )
         self._program = Program(nodes.integers(ids, table.many))
 
@@ -213,10 +224,9 @@ def join_warnings(lowering: Lowering) -> list[str]:
                 f"No feature reads the join {name!r}. It offers {list(table.names)!r:.200}."
             )
         elif not lowering.matches[name].result.matched:
-            example = table.index["key_data"][: table.index["key_offsets"][1]].tobytes()
             messages.append(
                 f"No row of the data has a match in the join {name!r}, so its columns are all "
                 f"missing. Check that {list(table.join.on)} holds keys that are spelled like the "
-                f"table's, such as {example.decode(errors='replace')!r:.80}."
+                f"table's, such as {table.key_text(0)}."
             )
     return messages

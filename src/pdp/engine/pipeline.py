@@ -43,6 +43,7 @@ class Pipeline:
         fitted: All that the fit has found.
         notes: Why inference chose or dropped each column, by name.
         fitted_on: The fingerprint of the fitted data, if folds follow positions, as in format 1.
+        bad_rows: Warnings about rows of side tables that cannot be processed.
         schema: The outputs.
         packer: The columns of the features.
         unlabelled: The program of the features alone.
@@ -73,7 +74,7 @@ class Pipeline:
         self.packer = Packer(_read_by(nodes, blocks) if self.fitted.selected else blocks)
         self._matches = {name: found.known for name, found in lowering.matches.items()}
         of_targets = [node for own in self._lowered_targets.values() for node in own.nodes]
-        self._quicker = precomputed(lowering.joining, [*nodes, *of_targets])
+        self._quicker, self.bad_rows = precomputed(lowering.joining, [*nodes, *of_targets])
         self.unlabelled = self.compiled({})
         self.windows = [call for call in calls_of(nodes) if call.reads_other_rows]
         self.uses_positions = any(block.form == Form.POSITION for block in self.packer.blocks)
@@ -98,15 +99,16 @@ class Pipeline:
     def compiled(self, labels: Mapping[str, Lowered], *, exported: bool = False) -> BatchProgram:
         """An exported program reads its side tables' own columns, so that they can be replaced."""
         features = self.lowered_features
-        if self.fitted.tables and not exported:
-            features, labels = (
-                {
-                    n: replace(it, nodes=[self._quicker[x] for x in it.nodes])
-                    for n, it in own.items()
-                }
-                for own in (features, labels)
-            )
+        if not exported:
+            features, labels = self.quickened(features), self.quickened(labels)
         return BatchProgram(self.schema, features, labels, self.packer.blocks, exported=exported)
+
+    def quickened(self, lowered: Mapping[str, Lowered]) -> dict[str, Lowered]:
+        """The same features or labels, reading what has been computed for the side tables."""
+        return {
+            name: replace(own, nodes=[self._quicker[node] for node in own.nodes])
+            for name, own in lowered.items()
+        }
 
     def table(self, name: str) -> SideTable:
         if not isinstance(name, str) or name not in self.fitted.tables:

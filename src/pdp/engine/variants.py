@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pdp.engine.pipeline import Pipeline
-from pdp.errors import OptionError, suggest
+from pdp.errors import OptionError, suggest, warn
 from pdp.features.scope import Fitted, Lowering, Selection
 from pdp.joins.table import SideTable
 from pdp.ops.threads import safe_after_fork
@@ -18,7 +18,10 @@ def with_table(old: Pipeline, table: SideTable) -> Pipeline:
     """Returns the pipeline with one of its side tables replaced."""
     fitted = replace(old.fitted, tables={**old.fitted.tables, table.join.name: table})
     with safe_after_fork():
-        return Pipeline(_lowering(old, fitted), old.notes, old.fitted_on)
+        new = Pipeline(_lowering(old, fitted), old.notes, old.fitted_on)
+    for message in new.bad_rows:
+        warn(message)
+    return new
 
 
 def _selection(whole: Lowering, names: Sequence[str]) -> Selection:

@@ -59,10 +59,8 @@ class Folds:
             optional = scope.column(column, optional=True)
             self._given = scope.read(Form.NUMBER, optional, Place(rank=3))
             # Only a fit needs the column.
-            self._fitted_given = steps.read(
-                Form.NUMBER,
-                scope.settled(Form.NUMBER, dataclasses.replace(optional, optional=False)),
-            )
+            required = dataclasses.replace(optional, optional=False)
+            self._fitted_given = scope.read(Form.NUMBER, required, Place(served=False))
         self._name = "seen" if column is None else f"seen in {count} folds by {column}"
         with suppress(Pending):
             self._seen()

@@ -23,7 +23,7 @@ from pdp.expressions.formula import Formula
 from pdp.file_format.state import State
 from pdp.joins.lowering import Joining
 from pdp.joins.matches import CountMatches
-from pdp.joins.table import Part, SideTable
+from pdp.joins.table import Part, SideTable, with_nulls
 from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
 from pdp.program.linear import awaited
@@ -367,9 +367,11 @@ class Scope:
             self._pack(form, kept, place)
 
     def _pack(self, form: Form, columns: Sequence[Column], place: Place) -> None:
-        for column in columns:
-            self._lowering.reads.setdefault(column.role(form), (form, column))
-        block = PackedBlock(form, tuple(self.settled(form, column) for column in columns))
+        self._place(PackedBlock(form, tuple(self.settled(form, own) for own in columns)), place)
+
+    def _place(self, block: PackedBlock, place: Place) -> None:
+        for column in block.columns:
+            self._lowering.reads.setdefault(column.role(block.form), (block.form, column))
         if place.served:
             self._lowering.packed.setdefault((self._section, self.name), []).append((place, block))
         else:
@@ -396,8 +398,9 @@ class Scope:
         return steps.read(form, self.settled(form, column))
 
     def _read_key(self, served: bool, form: Form, column: Column, join: str) -> Node:
-        self._pack(form, [column], Place(JOIN_KEYS, join, once=True, served=served))
-        return steps.read(form, self.settled(form, column))
+        key = with_nulls(column, self._lowering.readings.default)
+        self._place(PackedBlock(form, (key,)), Place(JOIN_KEYS, join, once=True, served=served))
+        return steps.read(form, key)
 
     def field(self, column: str) -> pa.Field | None:
         """A column's type during a fit, and None at other times."""

@@ -68,7 +68,9 @@ class Roles:
                 )
         unwanted = {known.resolve([name])[0] for name in exclude}
         kept = [name for name in rest if name not in unwanted]
-        return cls(known, behind, labels, readers, kept, [name for name in rest if name in unwanted])
+        return cls(
+            known, behind, labels, readers, kept, [name for name in rest if name in unwanted]
+        )
 
     def combine(
         self, declared: Mapping[str, Feature], choices: Mapping[str, Choice]

@@ -70,6 +70,7 @@ def export(
             format=chosen,
             slots=slots,
             blocks=target.blocks if raw else (),
+            joins=[t.plan() for own in target.pipelines * raw for t in own.fitted.tables.values()],
             schema=None if raw else target.example_batch().schema,
             outputs=pytree.treespec_dumps(program.call_spec.out_spec),
             classes=None if classes is None else tuple(classes.tolist()),

@@ -12,7 +12,7 @@ from pdp.program import steps
 from pdp.program.layout import Column, Form
 from pdp.program.linear import reached
 from pdp.program.nodes import Node
-from pdp.program.readings import Reading
+from pdp.program.readings import EXACT
 from pdp.sources.names import fold
 
 _ITEMS = {Form.TEXT_LIST: Form.TEXT, Form.NUMBER_LIST: Form.NUMBER}
@@ -82,7 +82,8 @@ class Joining:
         if (found := self.find(column.name, before)) is None:
             return None
         table, name = found
-        held = replace(column, name=name, feature=name, optional=False, reading=Reading())
+        reading = column.reading if before is not None or column.reading is EXACT else None
+        held = replace(column, name=name, feature=name, optional=False, reading=reading)
         if table.many:
             if form not in _ITEMS:
                 raise OptionError(
@@ -101,8 +102,8 @@ class Joining:
     def match(self, table: SideTable, read_key: ReadKey) -> Node:
         """Returns the id of each row's match in a table."""
         join, form, keys = table.join, Form.TEXT_LIST if table.many else Form.TEXT, []
-        for name in join.on:
-            column = Column(name, join.name, join.separator)
+        for name, reading in zip(join.on, table.key_readings, strict=True):
+            column = Column(name, join.name, join.separator, reading=reading)
             joined = self.read(form, column, read_key, table)
             keys.append(joined or read_key(form, column, join.name))
         return self.matches.setdefault(join.name, table.match(keys))

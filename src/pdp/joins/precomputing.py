@@ -31,15 +31,15 @@ _PER_ITEM = ("take", "lookup")
 _ANY_TABLE = ""
 
 
-def precomputed(joining: Joining, wanted: Sequence[Node]) -> dict[Node, Node]:
-    """Returns a node that gives the same values, more quickly, for each of the wanted ones."""
+def precomputed(joining: Joining, wanted: Sequence[Node]) -> tuple[dict[Node, Node], list[str]]:
+    """Returns a quicker node for each of the wanted ones, and warnings about bad rows of tables."""
     if not joining.matches:
-        return {node: node for node in wanted}
+        return {node: node for node in wanted}, []
     graph = _Graph(joining, wanted)
-    while graph.frontier(wanted):
-        for table, group in graph.frontier(wanted).items():
+    while frontier := graph.frontier(wanted):
+        for table, group in frontier.items():
             graph.store(table, group)
-    return {node: graph.rewritten(node) for node in wanted}
+    return {node: graph.rewritten(node) for node in wanted}, list(graph.warnings.values())
 
 
 class _Graph:
@@ -56,6 +56,7 @@ class _Graph:
             self._tables[node] = self._table_of(node)
         self._done: dict[Node, Node] = {}
         self._failed: set[Node] = set()
+        self.warnings: dict[str, str] = {}
 
     def _one(self, node: Node) -> Node:
         """The node that stands for all that compute the same."""
@@ -98,12 +99,20 @@ class _Graph:
     def store(self, table: str, group: Sequence[Node]) -> None:
         try:
             columns = self._computed(table, group)
-        except CellError:
+        except CellError as error:
             if group[1:]:
                 for node in group:
                     self.store(table, [node])
-            else:
-                self._failed.update(group)
+                return
+            self._failed.update(group)
+            # Row 0 stands for no match, which a label, for one, may refuse.
+            if error.row:
+                key = self._joining.tables[table].key_text(error.row - 1)
+                self.warnings.setdefault(
+                    error.subject,
+                    f"The join {table!r} has a row that cannot be processed, so rows with the key "
+                    f"{key} will fail. {error.subject}: {error.problem}",
+                )
             return
         # Single numbers and ids lie side by side, so that a row misses the cache once.
         fields = [a for own in columns if not {"counts", "bytes"} & set(own) for a in own.values()]

@@ -1,5 +1,6 @@
 """A side table as a preprocessor holds it: an index of its keys, and the columns that are read."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -12,9 +13,8 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from pdp.analyzers.counts import Counted, KeyCounts, key_array, offsets_of
-from pdp.analyzers.keys import NUMERIC, OPEN, key_type
-from pdp.analyzers.vocabulary import Rule, Vocabulary
+from pdp.analyzers.counts import Counted, key_array, offsets_of
+from pdp.analyzers.readings import Settling, given_reading, surveyed
 from pdp.backends.cpu import Program
 from pdp.backends.packing import Packer
 from pdp.errors import DataError, FileError
@@ -24,7 +24,7 @@ from pdp.joins.spec import Join
 from pdp.program import nodes, steps
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.program.nodes import Node
-from pdp.program.readings import Reading
+from pdp.program.readings import Reading, Readings
 from pdp.sources.dataset import Chunk, Dataset
 from pdp.sources.names import Names
 from pdp.sources.opening import open_data
@@ -34,7 +34,10 @@ _INDEX_ARRAYS = ("slots", "key_data", "key_offsets")
 
 
 class Part(NamedTuple):
-    """A column under the table's own name for it, and the form that it is read in."""
+    """A column under the table's own name for it, and the form that it is read in.
+
+    Its reading is the table's to settle, unless it is the key of a later join or is read exactly.
+    """
 
     form: Form
     column: Column
@@ -66,7 +69,7 @@ class SideTable:
         offered: The table's names for the columns that features may read. A refresh keeps them,
             so that a new column cannot hide one of the data's.
         many: Whether the data's key is a list.
-        respell: For each column of the key, whether "3.0" is "3". The first read decides.
+        readings: What its cells mean. The fit settles that, and a refresh keeps it.
         index: The hash table of the keys.
         columns: The arrays of each column that is held.
         types: The types that those columns had.
@@ -75,7 +78,7 @@ class SideTable:
     join: Join
     offered: tuple[str, ...]
     many: bool = False
-    respell: tuple[bool, ...] = ()
+    readings: Readings = field(default_factory=Readings)
     index: Arrays = field(default_factory=lambda: _index_of(*Counted()[:2]))
     columns: Mapping[Part, Arrays] = field(default_factory=dict)
     types: pa.Schema = field(default_factory=lambda: pa.schema([]))
@@ -88,7 +91,11 @@ class SideTable:
             keys = names.resolve(join.right_on or ())
             others = [name for name in names.all if name and name not in keys]
             offered = names.resolve(join.columns) if join.columns else dict.fromkeys(others)
-        return cls(join=join._with_table(None), offered=tuple(offered))
+        return cls(
+            join=join._with_table(None),
+            offered=tuple(offered),
+            readings=Readings(given_reading(dataset.source)),
+        )
 
     @property
     def rows(self) -> int:
@@ -99,23 +106,33 @@ class SideTable:
         """The table's name for each column that it offers, by the name that features use."""
         return {self.join.prefix + name: name for name in self.offered}
 
-    def _key(self, texts: Sequence[Node]) -> Node:
-        flags = self.respell or [False] * len(texts)
-        return steps.join_keys(
-            [steps.respell(text) if flag else text for text, flag in zip(texts, flags, strict=True)]
-        )
+    def key_text(self, row: int) -> str:
+        """A row's key, for a message."""
+        start, end = self.index["key_offsets"][row : row + 2]
+        return _spelled(self.index["key_data"][start:end].tobytes(), len(self.join.on))
+
+    @property
+    def key_readings(self) -> list[Reading]:
+        """How to read each column of the data's key, so that it is spelled as the table's is."""
+        own = (self._settled(part).column.reading or Reading() for part in self._key_parts)
+        return [Reading(markers=reading.markers, key=reading.key) for reading in own]
+
+    def _settled(self, part: Part) -> Part:
+        (form, column), (default, known) = part, self.readings
+        if column.reading is None:
+            return Part(form, replace(column, reading=known.get(column.role(form), default)))
+        return Part(form, with_nulls(column, default))
 
     def match(self, texts: Sequence[Node]) -> Node:
         """Returns the id of the row that has this key, for ``steps.take``."""
-        # A lookup respells only the keys that it does not find, which is quicker.
-        respell = self.respell == (True,)
-        table = steps.Table(**self.index, unknown_buckets=1, seed=0, respell=respell)
-        found = steps.lookup(texts[0] if respell else self._key(texts), table)
+        table = steps.Table(**self.index, unknown_buckets=1, seed=0, respell=False)
+        found = steps.lookup(steps.join_keys(texts), table)
         return replace(found, options={**found.options, "table": self.label()})
 
     def label(self, part: Part | None = None) -> str:
         """What a program calls the index or a column, so that an export's can be replaced."""
-        return f"{self.join.name}/{json.dumps(list(part.to_dict().values())) if part else 'index'}"
+        parts = [self._settled(own).to_dict() for own in (*self._key_parts, part) if own]
+        return hashlib.sha256(json.dumps([self.join.name, parts]).encode()).hexdigest()[:16]
 
     def labelled_arrays(self) -> Arrays:
         groups = {None: self.index, **self.columns}
@@ -131,9 +148,21 @@ class SideTable:
 
     def to_read(self, parts: Iterable[Part]) -> list[str]:
         """What to read of a dataset, for the key and these columns."""
-        return Packer(
-            [PackedBlock(f, (column,)) for f, column in (*self._key_parts, *parts)]
-        ).required
+        settled = map(self._settled, (*self._key_parts, *parts))
+        return Packer([PackedBlock(form, (column,)) for form, column in settled]).required
+
+    def surveyed(self, chunks: Sequence[Chunk], parts: Iterable[Part]) -> "SideTable":
+        """Returns the table with the readings settled of its key and of these columns."""
+        (default, known), chunks = self.readings, [chunk for chunk in chunks if len(chunk.table)]
+        reads = {c.role(form): (form, c) for form, c in (*self._key_parts, *parts) if not c.reading}
+        reads = {role: own for role, own in reads.items() if role not in known}
+        if not chunks or not reads:
+            return self
+        found = surveyed(Settling(reads, default, chunks[0]), chunks)
+        return replace(
+            self,
+            readings=Readings(default, {**dict.fromkeys(reads, default), **known, **found.columns}),
+        )
 
     def read(self, dataset: Dataset) -> "SideTable":
         """Returns a table that holds the same columns of a dataset's rows."""
@@ -143,27 +172,22 @@ class SideTable:
 
     @property
     def _key_parts(self) -> list[Part]:
-        return [
-            Part(Form.TEXT, Column(name, name, reading=Reading()))
-            for name in self.join.right_on or ()
-        ]
+        return [Part(Form.TEXT, Column(name, name)) for name in self.join.right_on or ()]
 
     def filled(
         self, chunks: Iterable[Chunk], parts: Sequence[Part]
     ) -> tuple["SideTable", NDArray[np.bool_]]:
         """Returns the table of these rows, and which of them have a key and are held."""
-        packed, places, types = _packed(chunks, [*self._key_parts, *parts])
+        settled = {part: self._settled(part) for part in (*self._key_parts, *parts)}
+        found, places, types = _packed(chunks, list(settled.values()))
+        packed = {part: found[own] for part, own in settled.items()}
         keys = [packed[part] for part in self._key_parts]
         kept = np.logical_and.reduce([key["lengths"] >= 0 for key in keys])
         if not kept[1:].any():
             raise DataError("it has no row with a key. Check the path, and the key's columns.")
         if not kept[1:].all():
             keys = [kept_rows(key, kept | (np.arange(len(kept)) == 0)) for key in keys]
-        new = self
-        if not self.respell:
-            kinds = [key_type(types.field(name)) for name in self.join.right_on or ()]
-            new = replace(self, respell=tuple(map(_respells, keys, kinds)))
-        data, lengths = new._joint_keys(keys)
+        data, lengths = self._joint_keys(keys)
         try:
             index = _index_of(data, lengths)
         except ValueError:
@@ -173,12 +197,12 @@ class SideTable:
             part: addressable(packed[part] if kept.all() else kept_rows(packed[part], kept))
             for part in parts
         }
-        return replace(new, index=index, columns=columns, types=types), kept[1:]
+        return replace(self, index=index, columns=columns, types=types), kept[1:]
 
     def _joint_keys(self, keys: Sequence[Arrays]) -> list[NDArray[Any]]:
         """Returns the packed key of each row but the missing one."""
         blocks = [PackedBlock(form, (column,)) for form, column in self._key_parts]
-        key = self._key([steps.read(*part) for part in self._key_parts])
+        key = steps.join_keys([steps.read(*part) for part in self._key_parts])
         arrays = (array for own in keys for array in (own["bytes"], own["lengths"][None, 1:]))
         found = Program(nodes.packed(Form.TEXT, [key]), blocks)(
             tuple(map(torch.from_numpy, arrays))
@@ -191,7 +215,7 @@ class SideTable:
             "join": self.join._options(),
             "offered": list(self.offered),
             "many": self.many,
-            "respell": list(self.respell),
+            "readings": self.readings.state(),
             "parts": [part.to_dict() for part in self.columns],
         }
 
@@ -204,7 +228,7 @@ class SideTable:
             join=join,
             offered=tuple(state.values("offered", str, len(offered))),
             many=state.value("many", bool),
-            respell=tuple(state.values("respell", bool, len(join.on))),
+            readings=Readings.from_state(state.value("readings", dict)),
             columns={part: addressable(missing_row(part.form)) for part in parts},
         )
 
@@ -237,6 +261,12 @@ class SideTable:
             state.require(False, "types")
         index = dict(zip(_INDEX_ARRAYS, arrays, strict=True))
         return replace(plan, index=index, columns=columns, types=types)
+
+
+def with_nulls(key: Column, default: Reading) -> Column:
+    """A join's key, with the missing markers of the data or table that it is a column of."""
+    own = key.reading or default
+    return key if own.exact else replace(key, reading=own._replace(nulls=default.nulls))
 
 
 @contextmanager
@@ -276,12 +306,9 @@ def _packed(
     return packed, places, pa.schema(types.values())
 
 
-def _respells(key: Arrays, kind: str) -> bool:
-    """Decides to read a key as a categorical feature would."""
-    if kind != OPEN:
-        return kind in NUMERIC
-    counts = KeyCounts((Counted.of(key["bytes"], key["lengths"]),))
-    return Vocabulary.unfitted(Rule(max_size=1)).extended(counts).table.respell
+def _spelled(key: bytes, width: int) -> str:
+    parts = steps.split_key(key) if width > 1 else [key]
+    return ", ".join(f"{(part or b'').decode(errors='replace')!r:.80}" for part in parts)
 
 
 def _repeated(
@@ -301,13 +328,10 @@ def _repeated(
     keys = key_array(data, offsets_of(lengths)).dictionary_encode()
     codes = keys.indices.to_numpy()
     repeated = np.flatnonzero(np.bincount(codes) > 1)
-    key = keys.dictionary[repeated[0]].as_py()
-    values = [
-        (v or b"").decode(errors="replace") for v in (steps.split_key(key) if width > 1 else [key])
-    ]
+    key = _spelled(keys.dictionary[repeated[0]].as_py(), width)
     first, second = (place(int(row)) for row in rows[codes == repeated[0]][:2])
     return DataError(
-        f"the key {', '.join(f'{value!r:.80}' for value in values)} is in {first} and again in "
+        f"the key {key} is in {first} and again in "
         f"{second}; {len(repeated):,} of the table's keys repeat. Keep one row for each key, or "
         "join on more columns."
     )

@@ -14,7 +14,8 @@ from pdp.background import map_ahead
 from pdp.loading.picking import PART, shuffled
 from pdp.loading.plan import BatchWindow, Plan, RowRange
 from pdp.loading.processed import Picker, ProcessedRows
-from pdp.loading.raw import Indices, RawRows, gather
+from pdp.loading.raw import RawRows, gather
+from pdp.sources.filtering import Indices
 from pdp.tensors.batch import Batch
 
 # Each part costs time in every batch, so a window of many small splits is joined first.

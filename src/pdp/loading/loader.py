@@ -19,7 +19,6 @@ from pdp.loading import lightning, options, state
 from pdp.loading.batching import Batcher, NumberedBatch
 from pdp.loading.catalog import Catalog
 from pdp.loading.devices import Sender, SentBatch, checked_device, checked_pinning
-from pdp.loading.filtering import Condition, KeptRows, expression_digest
 from pdp.loading.groups import Groups, checked_columns, runs_of
 from pdp.loading.plan import Plan
 from pdp.loading.position import MOST_EPOCHS, Cursor, Position
@@ -31,6 +30,7 @@ from pdp.loading.stats import LoaderStats
 from pdp.loading.supplier import Recipe, Supplier
 from pdp.loading.work import Postprocessor
 from pdp.preprocessor import Preprocessor, pipeline_of
+from pdp.sources.filtering import Condition, KeptRows, expression_digest
 from pdp.sources.storage.retrying import RETRIES
 from pdp.tensors.batch import Batch
 from pdp.tensors.torchrec_batch import TorchRecBatch

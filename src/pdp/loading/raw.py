@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from pdp.loading.picking import PART
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk
+from pdp.sources.filtering import Indices
 from pdp.sources.memory.frames import serialized
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -128,8 +127,3 @@ def gather(parts: Sequence[RawRows], picks: Indices) -> tuple[list[RawRows], Ind
         moved[places] = number * PART + np.arange(len(places))
     joined = (RawRows.joined([taken for taken, _ in group]) for group in groups.values())
     return [part.contiguous() for part in joined], moved
-
-
-def span(chunk: Chunk) -> str:
-    """Names all rows of a chunk in a message."""
-    return f"the {len(chunk.table):,} rows from {chunk.place(0)}"

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdp.errors import SavedFileError
-from pdp.loading.filtering import KeptRows
 from pdp.loading.position import MOST_EPOCHS, Cursor
+from pdp.sources.filtering import KeptRows
 
 # Goes up whenever the same settings would give another order of rows.
 VERSION = 1

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from pyarrow.compute import Expression
 
 from pdp.background import map_ahead
 from pdp.engine.history import History
@@ -19,7 +18,6 @@ from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import fingerprint
 from pdp.errors import OptionError
 from pdp.loading.catalog import Catalog
-from pdp.loading.filtering import Condition, KeptRows, RowFilter
 from pdp.loading.options import whole
 from pdp.loading.processed import ProcessedRows
 from pdp.loading.raw import RawRows
@@ -29,6 +27,7 @@ from pdp.loading.work import Postprocessor, Reading, Scan, Task, Work
 from pdp.ops.threads import single_threaded
 from pdp.program.steps import NEW_ROW
 from pdp.sources.dataset import Chunk
+from pdp.sources.filtering import Condition, KeptRows, RowFilter, check_filter
 
 # Whole splits are preprocessed at once if their rows are this narrow, or all data is this small.
 _NARROW_ROW_BYTES = 384
@@ -51,19 +50,7 @@ class Recipe:
     def __post_init__(self) -> None:
         if not isinstance(self.cache, bool):
             whole("Loader", "cache", self.cache, 0)
-        if not (
-            self.filter is None or callable(self.filter) or isinstance(self.filter, Expression)
-        ):
-            raise OptionError(
-                "Loader: filter must be a pyarrow.compute expression, such as pc.field('age') > "
-                f"17, or a function from a table to a mask; got {self.filter!r}."
-            )
-        if self.filter_columns is not None:
-            if self.filter is None:
-                raise OptionError("Loader: filter_columns needs a filter.")
-            _check_list(
-                "filter_columns", self.filter_columns, "names", lambda c: isinstance(c, str)
-            )
+        check_filter("Loader", self.filter, self.filter_columns)
         _check_list("postprocessors", self.postprocessors, "functions", callable)
         if not isinstance(self.service, DataService | None):
             raise OptionError(f"Loader: service must be a DataService, got {self.service!r}.")

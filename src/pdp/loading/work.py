@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from pdp.engine.history import History
 from pdp.engine.pipeline import Pipeline
 from pdp.errors import DataError, OptionError, PdpError
-from pdp.loading.filtering import KeptRows, RowFilter
 from pdp.loading.processed import ProcessedRows
-from pdp.loading.raw import RawRows, span
+from pdp.loading.raw import RawRows
 from pdp.loading.series import SeriesContext
 from pdp.sources.dataset import Chunk, Split
+from pdp.sources.filtering import KeptRows, RowFilter, span
 from pdp.tensors.batch import Batch
 
 Postprocessor = Callable[[Batch], Batch]

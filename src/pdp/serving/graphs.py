@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -35,9 +35,18 @@ def nesting(spec: pytree.TreeSpec) -> Callable[[Sequence[Tensor]], Any]:
     return lambda leaves: build(iter(leaves))
 
 
-def without_packing(
-    module: fx.GraphModule, outputs: pytree.TreeSpec
-) -> Callable[[Rows], Any] | None:
+class RawGraph(NamedTuple):
+    """A graph that starts with one call of the interpreter."""
+
+    program: Program
+    rest: Callable[[Sequence[Tensor]], Any]
+    nested: Callable[[Sequence[Tensor]], Any]
+
+    def __call__(self, rows: Rows) -> Any:
+        return self.nested(self.rest(self.program(rows)))
+
+
+def without_packing(module: fx.GraphModule, outputs: pytree.TreeSpec) -> "RawGraph | None":
     """Returns the graph as a function of raw rows, which the interpreter reads as they are.
 
     It is None if anything but one call of the interpreter needs the packed tensors, as a time
@@ -70,4 +79,4 @@ def without_packing(
         [operator.attrgetter(node.target)(module) for node in constants], shapes
     )
     rest, nested = fx.GraphModule(module, graph).forward, nesting(outputs)
-    return lambda raw: nested(rest(program(raw)))
+    return RawGraph(program, rest, nested)

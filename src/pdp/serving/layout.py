@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -118,6 +118,7 @@ class Manifest:
         blocks: For a program of raw rows, their packed layout.
         schema: For a program of batches, their schema.
         outputs: How the flat results nest, as a serialised pytree spec.
+        joins: For each side table, what is needed to read a new one.
         classes: For a predictor of classes, the class of each column of its result.
     """
 
@@ -127,6 +128,7 @@ class Manifest:
     schema: Schema | None
     outputs: str
     classes: tuple[Any, ...] | None = None
+    joins: Sequence[Mapping[str, Any]] = field(default=(), kw_only=True)
 
     def dumps(self) -> str:
         blocks = [
@@ -139,6 +141,7 @@ class Manifest:
                 "format": self.format,
                 "tensors": [slot.to_dict() for slot in self.slots],
                 "blocks": blocks,
+                "joins": self.joins,
                 "schema": None if self.schema is None else self.schema.to_dict(),
                 "outputs": self.outputs,
                 "classes": self.classes,
@@ -167,4 +170,5 @@ class Manifest:
             None if plain["schema"] is None else Schema.from_dict(plain["schema"]),
             plain["outputs"],
             as_tuples(plain.get("classes")),
+            joins=plain.get("joins", ()),
         )

@@ -1,7 +1,7 @@
 """An exported file as a function of raw rows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -9,10 +9,14 @@ from torch import Tensor
 from pdp.backends.cpu import Rows, located
 from pdp.backends.packing import Packer
 from pdp.engine import reading
+from pdp.engine.context import in_context
 from pdp.errors import DataError
 from pdp.nn.schemas import identified
+from pdp.ops.library import native
 from pdp.schema import Schema
+from pdp.serving.graphs import RawGraph
 from pdp.serving.layout import Manifest, batch_tensors
+from pdp.serving.tables import ExportedTables
 from pdp.tensors.batch import Batch
 
 
@@ -33,15 +37,18 @@ class ExportedModel:
         self,
         manifest: Manifest,
         run: Callable[..., Any],
-        run_raw: Callable[[Rows], Any] | None = None,
+        run_raw: RawGraph | None = None,
     ) -> None:
         self._manifest, self._run, self._run_raw = manifest, run, run_raw or self._pack_and_run
+        self._as_exported, self._tables = (run, run_raw), ExportedTables(manifest.joins)
         self._packer = Packer(manifest.blocks)
         self._schema, self.format = manifest.schema or Schema(()), manifest.format
         self.columns = tuple(map(str, self._packer.required))
         self.classes = manifest.classes
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: Any, *, context: Mapping[str, Any] | None = None) -> Any:
+        if context is not None:
+            data = in_context(data, context, self._packer)
         before = torch.is_grad_enabled()
         # torch.no_grad would add a fifth to the time of one row.
         torch._C._set_grad_enabled(False)
@@ -51,6 +58,16 @@ class ExportedModel:
             return self._pack_and_run(self.pack(data))
         finally:
             torch._C._set_grad_enabled(before)
+
+    def refresh(self, name: str, table: Any) -> Self:
+        """Replaces a side table, as ``Preprocessor.refresh`` does. The file does not change."""
+        with self._tables.lock:
+            arrays, (run, raw) = self._tables.replaced(name, table), self._as_exported
+            held = native.hold_replacements(arrays)
+            self._run = lambda *tensors: native.call_replacing(held, run, tensors)
+            if raw is not None:
+                self._run_raw = raw._replace(program=raw.program.replacing(arrays))
+        return self
 
     def _pack_and_run(self, rows: Rows) -> Any:
         tensors = self._packer.pack(rows)

@@ -3,6 +3,7 @@
 from pdp.backends.onnx import (  # noqa: F401 (They register steps.)
     expressions,
     folds,
+    joins,
     keys,
     lists,
     numbers,

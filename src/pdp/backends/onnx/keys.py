@@ -69,7 +69,7 @@ def mapped(g: Graph, keys: Value, table: dict[bytes, int] | dict[int, int]) -> V
 
 @step
 def lookup(g: Graph, text: Operand, **options: Any) -> Operand:
-    table = Table(**options)
+    table = Table(*map(options.get, Table._fields))  # type: ignore[arg-type]
     keys, buckets = _keys(g, table), table.unknown_buckets
     if text.missing and MISSING_TEXT in keys:
         raise g.refusal(

@@ -184,6 +184,8 @@ def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
         for marker in map(float, reading.null_numbers if reading else ()):
             integers = integers.cast(DOUBLE).equals(marker).choose(fill, integers)
         return Operand(integers)
+    if exact.step == "take":
+        raise g.refusal("it needs a whole number that a row of its side table does not have.")
     # The only step that keeps a number exact is a check.
     integers = to_integer(g, exact.inputs[0], fill).values
     zeros = check(g, integers.cast(DOUBLE), **exact.options) * 0.0

@@ -45,12 +45,13 @@ def _converted_call(target: Target, g: Translation, call: Call) -> list[Value]:
 
 
 def _batch_from_raw(g: Translation, pipeline: Pipeline) -> dict[str, Value]:
+    features = pipeline.quickened(pipeline.lowered_features)
     # The order of the packed layout decides which of a column's two inputs has the plain name.
     packed = [column.feature for block in pipeline.packer.blocks for column in block.columns]
     for g.feature in dict.fromkeys([*filter(pipeline.features.get, packed), *pipeline.features]):
-        for node in pipeline.lowered_features[g.feature].nodes:
+        for node in features[g.feature].nodes:
             g.operand(node)
-    results = batch_results(pipeline.lowered_features.values())
+    results = batch_results(features.values())
     return {name: tensor_of(g, result) for name, result in results.items() if result.nodes}
 
 

@@ -1,4 +1,4 @@
-"""Applies a loader's filter to raw rows."""
+"""Applies the filter of a loader or a fit to raw rows."""
 
 import contextlib
 import hashlib
@@ -14,14 +14,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pdp.errors import DataError, OptionError
-from pdp.loading.raw import Indices, span
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk, Dataset, is_untyped
 from pdp.sources.formats.parsers import plain_numbers
 from pdp.sources.marks import Numeric
 
 Condition: TypeAlias = pc.Expression | Callable[[pa.Table], Any]
+Indices = NDArray[np.int64]
 _ROW = "pdp.row"
+
+
+def span(chunk: Chunk) -> str:
+    """Names all rows of a chunk in a message."""
+    return f"the {len(chunk.table):,} rows from {chunk.place(0)}"
+
+
+def check_filter(owner: str, condition: object, columns: Any) -> None:
+    if not (condition is None or callable(condition) or isinstance(condition, pc.Expression)):
+        raise OptionError(
+            f"{owner}: filter must be a pyarrow.compute expression, such as pc.field('age') > "
+            f"17, or a function from a table to a mask; got {condition!r}."
+        )
+    if columns is not None and condition is None:
+        raise OptionError(f"{owner}: filter_columns needs a filter.")
+    listed = isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns)
+    if columns is not None and not listed:
+        raise OptionError(f"{owner}: filter_columns must be a list of names, got {columns!r}.")
 
 
 class KeptRows(NamedTuple):
@@ -70,10 +88,13 @@ class RowFilter:
             columns = [
                 name for name in offered if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", printed)
             ]
-        # A name can carry a hint on how to read it, and counting must read as loading does.
-        hinted = {name: name for name in read_anyway}
         names = dict.fromkeys(read_anyway if columns is None else columns)
-        return cls(condition, tuple(hinted.get(name, name) for name in names))
+        return cls(condition, tuple(names)).reading(read_anyway)
+
+    def reading(self, read_anyway: Sequence[str]) -> "RowFilter":
+        """A name can carry a hint on how to read it, and a column is read only one way."""
+        hinted = {name: name for name in read_anyway}
+        return RowFilter(self.condition, tuple(hinted.get(name, name) for name in self.columns))
 
     def kept(self, chunk: Chunk) -> Indices:
         """Returns the indices of the rows that pass, in ascending order."""
@@ -114,6 +135,6 @@ def _checked(mask: Any, rows: int) -> NDArray[np.bool_]:
     else:
         got = f"a {type(mask).__name__}"
     raise OptionError(
-        f"Loader: the filter must return one boolean for each of the {rows:,} rows that it is "
+        f"The filter must return one boolean for each of the {rows:,} rows that it is "
         f"given, but it returned {got}."
     )
