@@ -104,10 +104,8 @@ def candidates(pre: pdp.Preprocessor, frame: pl.DataFrame) -> list[Result]:
     for form, convert in forms.items():
         short = [(convert(own), context) for own, context, _ in requests]
         long = [convert(whole) for _, _, whole in requests]
-        check(
-            pre(long[0]),
-            *(lambda batch: (batch.dense, batch.ids))(pre(short[0][0], context=short[0][1])),
-        )
+        shared = pre(short[0][0], context=short[0][1])
+        check(pre(long[0]), shared.dense, shared.ids)
         contestants = {
             "pdp": each(lambda request: pre(request[0], context=request[1]), short),
             "written out": each(pre, long),

@@ -86,6 +86,7 @@ class DuckDBRanking:
         }
         for name, frame in tables.items():
             self.connection.from_arrow(frame.to_arrow()).create(name)
+        along = "sin(radians(shop_lat - lat) / 2) ^ 2"
         across = "sin(radians(shop_lon - lon) / 2) ^ 2 * cos(radians(lat)) * cos(radians(shop_lat))"
         raw = {
             "discount": "1 - price / list_price",
@@ -94,14 +95,14 @@ class DuckDBRanking:
             "price_per_kg": "case when price / weight > 500 then 500 else price / weight end",
             "budget_share": "price / budget",
             "income_share": "sqrt(budget / coalesce(income, 30000))",
-            "distance": f"2 * {EARTH_KM} * asin(sqrt(sin(radians(shop_lat - lat) / 2) ^ 2 + {across}))",
+            "distance": f"2 * {EARTH_KM} * asin(sqrt({along} + {across}))",
             "age_gap": "abs(age - typical_age)",
             "is_premium": "(price > 50 and rating >= 4)::double",
             "attention": "case when position < 3 then 1 else 3 / position end",
         }
         numbers = [
-            f"coalesce((({raw.get(name, name)}) - {mean!r}::double) / {std!r}::double, 0)::float {name}"
-            for name, (mean, std) in prepared.scales.items()
+            f"coalesce((({raw.get(n, n)}) - {mean!r}::double) / {std!r}::double, 0)::float {n}"
+            for n, (mean, std) in prepared.scales.items()
         ]
         ids = [f"coalesce({n if n in IDS[:4] else n + '_ids.id'}, 0)::bigint {n}" for n in IDS]
         self.query = f"""
