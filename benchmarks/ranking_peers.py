@@ -12,10 +12,21 @@ import torch
 
 from benchmarks.peers import enum_lookup, selected, stacked
 
-NUMBERS = (
-    "discount markup margin price_per_kg budget_share income_share distance age_gap is_premium "
-    "attention rating age budget"
-).split()
+NUMBERS = [
+    "discount",
+    "markup",
+    "margin",
+    "price_per_kg",
+    "budget_share",
+    "income_share",
+    "distance",
+    "age_gap",
+    "is_premium",
+    "attention",
+    "rating",
+    "age",
+    "budget",
+]
 IDS = ["brand", "category", "segment", "country", "device", "city"]
 EARTH_KM = 6371.0088
 
