@@ -34,6 +34,7 @@ nav:
       - text.md
       - dates.md
       - derived.md
+      - expressions.md
       - time-series.md
       - custom.md
   - Data:

@@ -76,6 +76,22 @@ std::vector<std::string> seeds() {
       reduced +
           "read form=text tensor=2 index=0 settled=1 nulls=%00-9 key_kind=number key_width=3 "
           "key_decimals=1\nsurvey_keys in=0 output=5",
+      "read form=number tensor=0\nconstant is_text=0 value=2\nbinary in=0,1 function=modulo\n"
+      "select in=2,0,1\nis_in in=3 numbers=3:0:32\ndistance in=0,1,2,3\nnamed in=5 subject=x\n"
+      "to_exact in=4\nto_integer in=7 fill=0\nto_number in=8 index=0\nspell in=9 kind=number\n"
+      "parse_number in=10 lenient=1\nspell in=0 kind=time\n"
+      "parse_time in=12 formats=iso%00 zone=2:0:0\nmicroseconds in=13\nbucketize in=0 edges=3:0:0 "
+      "first_id=0\ngather in=15 slots=1 reals=3:0:32\nwrite in=6,11,14,16 output=0 offset=0",
+      text +
+          "change_case in=0 upper=1\nstrip in=1 start=1 end=1 characters=%C3%892\n"
+          "substring in=2 offset=-5 length=3\nconstant is_text=1 value=a\nconcatenate in=3,4\n"
+          "compare_text in=0,5 function=contains\nselect in=6,5,0\nsplit in=7 by=%20\n"
+          "list_item in=8 index=-1\nlist_contains in=8,9\ntext_length in=9 characters=1\n"
+          "is_in in=9 bytes=1:0:15 lengths=2:0:16\n"
+          "match in=0 starts=2:0:4 classes=2:0:4 table=2:0:16 columns=2\n"
+          "write in=10,11,12,13 output=0 offset=0",
+      "read form=number_list tensor=7 index=0\nreduce_list in=0 function=mean\n"
+      "list_item in=0 index=1\nlist_contains in=0,2\nwrite in=1,3 output=0 offset=0",
       reduced + reduced + reduced + reduced + text + "count_keys in=0 output=5",
       reduced + reduced + text + "survey_dates in=0 output=5 formats=iso%00%25Y%00 zone=2:0:0",
       reduced + reduced + reduced +

@@ -43,6 +43,13 @@ _Features = Annotated[
 _InferRest = Annotated[
     bool, typer.Option("--infer-rest", help="Also infer the columns that the spec leaves out.")
 ]
+_Derive = Annotated[
+    list[str] | None,
+    _option(
+        text="A feature, or a --label, to compute: 'price=sales / quantity'. Repeatable.",
+        metavar="NAME[:KIND]=EXPRESSION",
+    ),
+]
 _Exclude = Annotated[
     list[str] | None,
     _option(text="A column for inference to leave out. Repeat it for several.", metavar="NAME"),
@@ -80,6 +87,7 @@ def fit(
     features: _Features = None,
     infer_rest: _InferRest = False,
     exclude: _Exclude = None,
+    derive: _Derive = None,
     spec: _Spec = None,
     service: _Service = None,
 ) -> None:
@@ -114,6 +122,7 @@ def train(
     features: _Features = None,
     infer_rest: _InferRest = False,
     exclude: _Exclude = None,
+    derive: _Derive = None,
     validation: Annotated[
         str | None, _option(text="The data to stop on, or a share of DATA.", metavar="PATH|SHARE")
     ] = None,
@@ -156,6 +165,7 @@ def inspect(
     features: _Features = None,
     infer_rest: _InferRest = False,
     exclude: _Exclude = None,
+    derive: _Derive = None,
     against: Annotated[
         Path | None, _option(text="A saved fit. Shows how DATA has drifted from it.")
     ] = None,

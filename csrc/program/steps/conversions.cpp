@@ -56,16 +56,14 @@ void spell(StepBuilder& b) {
 
 void parse_numbers(StepBuilder& b) {
   b.maps(kText, kReals);
-  enum { kRaise, kLeaveMissing, kMark };
-  const size_t others = b.line.choice("others", {"raise", "missing", "mark"});
-  b.step.kernel = [=](const Tile& tile) {
+  b.step.kernel = [lenient = b.line.flag("lenient")](const Tile& tile) {
     const Column& in = tile.in();
     tile.out().shape_like(in);
     double* const out = tile.out().new_reals(in.size);
     in.text.for_each([&](int64_t i, std::string_view text, bool) {
       const auto number = parse_number(text);
-      out[i] = others == kMark ? !number : number.value_or(kMissing);
-      if (number || others != kRaise) return;
+      out[i] = number.value_or(kMissing);
+      if (number || lenient) return;
       throw CellError(in.row_of(i), quoted(text) + " is not a number. Correct it, or make such " +
                                         "text missing with .cast(float, strict=False).");
     });

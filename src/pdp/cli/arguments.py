@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from pdp.errors import OptionError
+from pdp.expressions.formula import KEY, Formula, to_formula
+from pdp.expressions.types import LISTS, NUMBER, TEXT, TIME
 from pdp.inference import read_spec
 from pdp.sources.source import Source
+
+# The kind of a derived feature is the first that suits its expression.
+_KINDS = ((NUMBER, "numerical"), (TEXT, "categorical"), (TIME, "date"), (LISTS, "list"))
 
 
 def _items(values: list[str]) -> list[str]:
@@ -31,11 +36,26 @@ def source_of(paths: list[str], flags: dict[str, Any]) -> Source:
     return Source(paths[0] if len(paths) == 1 else paths, **options)
 
 
+def _derived(given: str) -> tuple[str, str | None, Formula]:
+    """The name, the kind and the expression of a value of ``--derive``."""
+    if not (
+        found := re.fullmatch(r"\s*([^=:]*[^=:<>!\s])\s*(?::\s*(\w+)\s*)?=(?!=)(.*)", given, re.S)
+    ):
+        raise OptionError(
+            f"--derive takes NAME=EXPRESSION, as in 'price=sales / quantity'; got {given!r:.80}."
+        )
+    try:
+        return found[1], found[2], to_formula({KEY: found[3]})
+    except OptionError as error:
+        raise OptionError(f"--derive {found[1]!r}: {error}") from None
+
+
 def fit_arguments(
     features: Path | None,
     label: list[str] | None,
     infer_rest: bool,
     exclude: list[str] | None = None,
+    derive: list[str] | None = None,
 ) -> dict[str, Any]:
     """Returns the arguments for ``Preprocessor`` or ``inspect``. Flags override the spec file."""
     arguments = read_spec(features) if features else {}
@@ -48,4 +68,13 @@ def fit_arguments(
         arguments["label"] = tasks
     if exclude:
         arguments["exclude"] = exclude
+    labels = arguments["label"] if label else {}
+    for name, kind, column in map(_derived, derive or ()):
+        if name in labels:
+            labels[name] = {"task": kind or labels[name], "column": column}
+            continue
+        own = column.term.types
+        kind = kind or next((kind for types, kind in _KINDS if own & types), "numerical")
+        arguments.setdefault("features", {})[name] = {"kind": kind, "column": column}
+        infer_rest |= not features
     return arguments | ({"infer_rest": True} if infer_rest else {})

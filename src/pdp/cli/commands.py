@@ -46,11 +46,12 @@ def fit(
     features: Path | None,
     infer_rest: bool,
     exclude: list[str] | None,
+    derive: list[str] | None,
     spec: Path | None,
     service: str | None,
 ) -> None:
     _check_outputs([output, spec], source, features)
-    preprocessor = Preprocessor(**fit_arguments(features, label, infer_rest, exclude))
+    preprocessor = Preprocessor(**fit_arguments(features, label, infer_rest, exclude, derive))
     dataset = open_data(source)
     with nullcontext() if service is None else DataService(service) as cluster:
         preprocessor.fit(dataset, service=cluster)
@@ -80,6 +81,7 @@ def train(
     features: Path | None,
     infer_rest: bool,
     exclude: list[str] | None,
+    derive: list[str] | None,
     validation: str | None,
     **options: Any,
 ) -> None:
@@ -90,7 +92,7 @@ def train(
     for data in (source, held_out):
         if isinstance(data, Source):
             _check_outputs([output], data, features)
-    arguments = fit_arguments(features, label, infer_rest, exclude)
+    arguments = fit_arguments(features, label, infer_rest, exclude, derive)
     if not arguments.get("label"):
         raise OptionError("Name the column to predict with --label.")
     predictor = trainer.train(source, validation=held_out, **arguments, **options)
@@ -113,15 +115,16 @@ def inspect(
     features: Path | None,
     infer_rest: bool,
     exclude: list[str] | None,
+    derive: list[str] | None,
     against: Path | None,
     fail_on: list[str] | None,
     html: Path | None,
     spec: Path | None,
 ) -> None:
-    if against and (label or features or infer_rest or exclude or spec):
+    if against and (label or features or infer_rest or exclude or derive or spec):
         raise OptionError(
             "--against brings its own features and labels. Leave out --label, --features, "
-            "--infer-rest, --exclude and --save-spec."
+            "--infer-rest, --exclude, --derive and --save-spec."
         )
     topics = set(fail_on or ())
     if "drift" in topics and not against:
@@ -130,7 +133,9 @@ def inspect(
         raise OptionError("--against does not look for leaks or at labels. Use --fail-on drift.")
     _check_outputs([html, spec], source, features, against)
     arguments = (
-        {"against": against} if against else fit_arguments(features, label, infer_rest, exclude)
+        {"against": against}
+        if against
+        else fit_arguments(features, label, infer_rest, exclude, derive)
     )
     found = report.inspect(source, **arguments)
     # The files come first, because a reader such as `head` may close the pipe.

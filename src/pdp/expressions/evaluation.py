@@ -131,15 +131,7 @@ class Evaluator(ABC):
             options = [own for own in options if own.takes != (TIME,)]
         before, self._undecided = self.guessing, False
         if len({own.takes for own in options if BOOL not in own.takes}) > 1:
-            found = [
-                self._fitted(operand, types.union(own.takes[index] for own in options))
-                for index, operand in enumerate(term.operands)
-            ]
-            if not (fitting := types.fitting(options, found)):
-                raise OptionError(
-                    f"In {term!r}: {mismatch(term.op, term.operands, found, options)}"
-                )
-            options = fitting
+            options = self._narrowed(term, options)
         self.guessing = before or self._undecided
         try:
             yield options[0]
@@ -157,31 +149,43 @@ class Evaluator(ABC):
             self._undecided = True
         return found or ColumnType(types.COLUMN)
 
-    def _fitted(self, term: Term, wanted: Type) -> Type:
+    def _fitted(self, term: Term, wanted: Type, unasked: Type = types.NOTHING) -> Type:
         """The types that a term can have, given what its columns hold."""
         options = [own for own in term.signatures if types.results([own]) & wanted]
-        if term.op == "col" and len(options) > 1:
-            return self._column_type(term, wanted).types
-        if len({own.gives for own in options} - {BOOL}) < 2 or not term.operands:
+        if len({own.gives for own in options} - {BOOL}) < 2:
             return term.types
-        found = [
-            self._fitted(operand, types.union(own.takes[index] for own in options))
-            if len({own.takes[index] for own in options}) > 1
-            else operand.types
-            for index, operand in enumerate(term.operands)
-        ]
-        if not (fitting := types.fitting(options, found)):
-            raise OptionError(f"In {term!r}: {mismatch(term.op, term.operands, found, options)}")
-        return types.results(fitting)
+        if term.op == "col":
+            return self._column_type(term, wanted & ~unasked).types
+        return types.results(self._narrowed(term, options)) if term.operands else term.types
 
-    def _are_ids(self, sides: Sequence[Term]) -> bool:
-        """Whether these may be equal as floats without being equal, and so must be spelled."""
+    def _narrowed(self, term: Term, options: list[Signature]) -> list[Signature]:
+        """The signatures that suit what the term's columns hold."""
+        # Whether text spells dates takes a pass to find out, so the rest is settled first.
+        for unasked in (TIME, types.NOTHING):
+            found = []
+            for index, operand in enumerate(term.operands):
+                wanted = types.union(own.takes[index] for own in options)
+                own = self._fitted(operand, wanted, unasked)
+                found.append(own | (unasked & operand.types) if own & TEXT else own)
+            if not (fitting := types.fitting(options, found)):
+                shown = [own & ~unasked or own for own in found]
+                raise OptionError(
+                    f"In {term!r}: {mismatch(term.op, term.operands, shown, options)}"
+                )
+            options = fitting
+        return options
+
+    def _are_ids(self, equality: Term) -> bool:
+        """Whether unequal operands may be equal as floats, and so must be compared as text."""
+        sides = equality.operands
         origins = [side.origins for side in sides]
         if not all(
             any(o.op == "col" or _is_large(o.options.get("value")) for o in own) for own in origins
         ):
             return False
-        columns = [term for own in origins for term in own if term.op == "col"]
+        # The items of a list are as the value that is sought among them.
+        judged = origins[equality.op == "list.contains" :]
+        columns = [term for own in judged for term in own if term.op == "col"]
         return all([self._column_type(term, types.COLUMN).whole for term in columns])  # noqa: C419
 
     def _value(self, term: Term, wanted: Type) -> Node:
@@ -242,7 +246,7 @@ class Evaluator(ABC):
                 return more.is_in(steps.respell(self.spelled(first)), spelled, text=True)
             given: Any = values if text else list(map(_number, values))
             return more.is_in(self.value(first, takes[0]), given, text=text)
-        if op in _EQUALITIES and takes[1] == NUMBER and self._are_ids(term.operands):
+        if op in _EQUALITIES and takes[1] == NUMBER and self._are_ids(term):
             takes = (TEXT_LIST if op == "list.contains" else TEXT, TEXT)
             nodes = list(map(steps.respell, map(self.spelled, term.operands, takes)))
         else:
@@ -271,7 +275,7 @@ def _step(op: str, nodes: list[Node], options: Any, first: Type) -> Node:
             return more.concatenate(*nodes)
         case "cast":
             if first == TEXT:
-                x = more.parse_number(x, others="missing" if "strict" in options else "raise")
+                x = more.parse_number(x, lenient="strict" in options)
             whole = steps.unary("trunc", x) if options["dtype"] == "int" else x
             return numbers.truth(x) if options["dtype"] == "bool" else whole
         case "list.get":

@@ -15,7 +15,7 @@ from pdp.errors import OptionError
 from pdp.expressions.pattern_syntax import END, Characters, Syntax, in_re2, named_class, parse
 from pdp.program.expression_steps import Automaton
 
-_MOST_CHARACTERS, _MOST_NODES, _MOST_WORK = 10_000, 20_000, 2_000_000
+_MOST_CHARACTERS, _MOST_NODES, _MOST_STATES, _MOST_WORK = 10_000, 20_000, 10_000, 2_000_000
 # What lies on one side of a place in the text.
 _EDGE, _WORD, _OTHER = range(3)
 
@@ -126,7 +126,8 @@ def compiled(pattern: str) -> Automaton:
                 state = (frozenset(following[index]), side)
                 table[-1][index] = numbers.setdefault(state, len(states))
                 states += [state] * (table[-1][index] == len(states))
-            if (work := work + len(reached) + 4 * len(own)) > _MOST_WORK:
+            work += len(reached) + 4 * len(own)
+            if work > _MOST_WORK or len(states) > _MOST_STATES:
                 _too_large()
     ranges, moves = np.array(starts, np.int32), np.array(table, np.int32)
     return Automaton(ranges, classes.astype(np.int32), moves, in_re2(syntax) or "")

@@ -91,7 +91,6 @@ AGGREGATES = ("mean", "std", "min", "max", "count", "n_unique")
 
 _ORDERED = (NUMBER, TEXT, TIME, DURATION)
 _MEASURED = (NUMBER, TIME, DURATION)
-_ITEMS = ((NUMBER_LIST, NUMBER), (TEXT_LIST, TEXT))
 
 # Each row is the operands' types and then the result's. The first that fits is preferred.
 _ROWS: dict[Sequence[str], list[tuple[Type, ...]]] = {
@@ -129,9 +128,9 @@ _ROWS: dict[Sequence[str], list[tuple[Type, ...]]] = {
     tuple(TIME_PARTS): [(TIME, NUMBER)],
     ("dt.convert_time_zone",): [(TIME, TIME)],
     tuple(MICROSECONDS): [(DURATION, NUMBER)],
-    ("list.len",): [(items, NUMBER) for items, _ in _ITEMS],
-    ("list.get",): list(_ITEMS),
-    ("list.contains",): [(items, item, BOOL) for items, item in _ITEMS],
+    ("list.len",): [(TEXT_LIST, NUMBER), (NUMBER_LIST, NUMBER)],
+    ("list.get",): [(TEXT_LIST, TEXT), (NUMBER_LIST, NUMBER)],
+    ("list.contains",): [(NUMBER_LIST, NUMBER, BOOL), (TEXT_LIST, TEXT, BOOL)],
     ("list.sum", "list.mean", "list.min", "list.max"): [(NUMBER_LIST, NUMBER)],
     ("mean", "min", "max"): [(own, own) for own in _MEASURED],
     ("std",): [(NUMBER, NUMBER), (DURATION, DURATION)],

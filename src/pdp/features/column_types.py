@@ -7,27 +7,32 @@ import pyarrow as pa
 from pdp.analyzers.date_formats import COUNTS, EPOCHS, ISO
 from pdp.analyzers.dates import Survey, SurveyDates
 from pdp.analyzers.keys import NUMERIC, OPEN, key_type
-from pdp.analyzers.moments import FindMoments
+from pdp.analyzers.surveys import Fact, FindSpelling
 from pdp.expressions import types
 from pdp.expressions.evaluation import ColumnType
-from pdp.expressions.types import TEXT, TIME, Type
+from pdp.expressions.types import NUMBER, TEXT, TIME, Type
 from pdp.features.scope import Pending, Scope
-from pdp.program import expression_steps, steps
-from pdp.program.nodes import Node
+from pdp.program import steps
+from pdp.program.nodes import Node, reduction
+from pdp.sources.marks import NumberStyle
 
-# A file without types may spell numbers in a column that is meant as text.
 _TYPES = {
-    "integers": ColumnType(types.TRUTH, whole=True),
-    "numbers": ColumnType(types.TRUTH),
-    "spelled integers": ColumnType(types.TRUTH | TEXT, whole=True),
-    "spelled numbers": ColumnType(types.TRUTH | TEXT),
+    "integers": ColumnType(NUMBER, whole=True),
+    "numbers": ColumnType(NUMBER),
     "nothing": ColumnType(types.COLUMN),
     "text": ColumnType(TEXT),
     "times": ColumnType(TIME),
     "lists of integers": ColumnType(types.LISTS, whole=True),
-    "lists of numbers": ColumnType(types.LISTS),
+    "lists of numbers": ColumnType(types.NUMBER_LIST),
     "lists of text": ColumnType(types.TEXT_LIST),
 }
+
+
+class _SurveyNumbers(FindSpelling):
+    """Surveys any node, which may come from a side table."""
+
+    def __init__(self, text: Node) -> None:
+        self.results = [reduction("survey_numbers", text, 1)]
 
 
 class _CountDates(SurveyDates):
@@ -53,21 +58,12 @@ def field_type(field: pa.Field) -> str | None:
 
 
 def _spelled_type(scope: Scope, text: Node) -> str:
-    numbers = expression_steps.parse_number(text, others="missing")
-    others, fractions = (
-        scope.analyze(name, FindMoments(x), saved=False)
-        for name, x in (
-            ("others", expression_steps.parse_number(text, others="mark")),
-            ("fractions", numbers % 1),
-        )
-    )
-    if others.result.high:
+    survey = scope.analyze("spelling", _SurveyNumbers(text), saved=False).result
+    styles = set(filter(survey.shows, NumberStyle))
+    if survey.has(Fact.OTHER_WORD, Fact.TRUTH_WORD) or NumberStyle.ODD in styles:
         return "text"
-    if not fractions.result.size:
-        return "nothing"
-    return (
-        "spelled numbers" if fractions.result.low or fractions.result.high else "spelled integers"
-    )
+    whole = styles == {NumberStyle.PLAIN} and not survey.has(Fact.UNIT, Fact.BRACKETED)
+    return "integers" if whole else "numbers" if styles else "nothing"
 
 
 def decided_type(scope: Scope, name: str, text: Node, wanted: Type) -> ColumnType:
@@ -77,24 +73,21 @@ def decided_type(scope: Scope, name: str, text: Node, wanted: Type) -> ColumnTyp
         scope: That of the column.
         text: The column, read as text.
     """
-    if not wanted & types.SCALARS:
-        # Text serves for any list, except that it is slow for floats and refuses large ones.
-        def lists() -> dict[str, Any]:
-            return {"numbers": field_type(_field(scope, name)) == "lists of numbers"}
-
-        numbers = scope.decide("list", lists).value("numbers", bool)
-        return ColumnType(types.NUMBER_LIST if numbers else types.TEXT_LIST)
+    lists = not wanted & types.SCALARS
 
     def holds() -> dict[str, Any]:
-        return {"holds": field_type(_field(scope, name)) or _spelled_type(scope, text)}
+        found = field_type(_field(scope, name))
+        return {"holds": found or ("nothing" if lists else _spelled_type(scope, text))}
 
     def dates() -> dict[str, Any]:
         survey = _CountDates(text, steps.TimeRules(""), None, "")
         found: Any = scope.analyze("dates", survey, saved=False).result
         return {"dates": found[0]}
 
-    decided = scope.decide("type", holds)
+    decided = scope.decide("items" if lists else "type", holds)
     decided.require((own := decided.value("holds", str)) in _TYPES, "holds")
+    if own == "text" and lists:
+        return ColumnType(types.LISTS)
     if own == "text" and wanted & TIME and scope.decide("dates", dates).value("dates", bool):
         return ColumnType(TIME)
     return ColumnType(TEXT) if own == "times" and not wanted & TIME else _TYPES[own]

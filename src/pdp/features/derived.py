@@ -130,7 +130,7 @@ class _Evaluator(Evaluator):
 
     def column_type(self, name: str, wanted: Type) -> ColumnType | None:
         scope = self._scope
-        text = scope.read(Form.TEXT, Column(name, name), Place(served=False))
+        text = scope.read(Form.TEXT, Column(name, name, verbatim=True), Place(served=False))
         decide = partial(decided_type, scope.of_expression(name), name, text, wanted)
         try:
             return scope.shared((decided_type, name, wanted), decide)
@@ -195,10 +195,13 @@ class _Evaluator(Evaluator):
 
     def aggregate(self, term: Term, wanted: Type, keys: Sequence[Term]) -> Node:
         (operand,), function = term.operands, term.op
-        at_fit = _Evaluator(self._scope, self._column, served=False)
-        at_fit.guessing = self.guessing
+        # Features share an aggregate, so how this one reads its own text must not matter.
+        column = replace(self._column, verbatim=False)
+        at_fit = _Evaluator(self._scope, column, served=False)
+        in_use = _Evaluator(self._scope, column, served=self._place.served)
+        at_fit.guessing = in_use.guessing = self.guessing
         x = at_fit.spelled(operand) if function == "n_unique" else at_fit.value(operand, wanted)
-        key = self._key(keys) if keys else None
+        key = in_use._key(keys) if keys else None
         if any(block.form == Form.POSITION for block in blocks_of([x])):
             raise OptionError(
                 f"{term!r} aggregates a value that is itself made from other rows' labels, which "

@@ -57,7 +57,9 @@ class Label(Feature):
 
     def lower(self, scope: Scope) -> Lowered:
         """Until the task is decided, a number stands in, so that features can be checked."""
-        return NumberLabel(scale=None).lower(scope)
+        own = self.column.term.types if isinstance(self.column, Formula) else types.NUMBER
+        task = "number" if own & types.NUMBER else "class" if own & types.SCALARS else "classes"
+        return _BY_TASK[task].lower(scope)
 
 
 def _task_of(column: Column, sample: pa.Table) -> str:

@@ -209,7 +209,8 @@ def _to_read(roles: Roles) -> list[str]:
 
 def _check(features: Mapping[str, Feature], labels: Mapping[str, Label], roles: Roles) -> None:
     """Refuses options and column names as a fit would."""
-    for name in Packer(draft(features, labels).labelled_blocks()).required:
+    drafted = draft(features, labels)
+    for name in Packer([*drafted.labelled_blocks(), *drafted.fit_only]).required:
         roles.known.resolve([name])
 
 

@@ -105,9 +105,9 @@ def spell(x: Node, kind: Literal["number", "bool", "time"]) -> Node:
     return Node("spell", (x,), {"kind": kind})
 
 
-def parse_number(text: Node, *, others: Literal["raise", "missing", "mark"]) -> Node:
-    """The number that a text spells. ``"mark"`` gives 1 for any other text instead, and else 0."""
-    return Node("parse_number", (text,), {"others": others})
+def parse_number(text: Node, *, lenient: bool) -> Node:
+    """The number that a text spells. Other text is an error, or if ``lenient`` is missing."""
+    return Node("parse_number", (text,), {"lenient": lenient})
 
 
 def to_exact(x: Node) -> Node:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pdp.errors import OptionError, warn
+from pdp.expressions.formula import Formula
+from pdp.expressions.types import BOOL, NUMBER
 from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
 from pdp.features.date import DateFeature
@@ -23,7 +25,9 @@ _MOST_IDS = 100_000
 
 def choose_label(dataset: Dataset, name: str, label: Label) -> Label:
     """Returns a label that one network can learn, with its task decided and a number scaled."""
-    if label.task == "auto":
+    if label.task == "auto" and isinstance(label.column, Formula):
+        label = _label_of_expression(dataset, name, label)
+    elif label.task == "auto":
         (column,) = Names(dataset.column_names).resolve([label.column or name])
         profile = profile_columns(dataset, [column])[column]
         kind = NumberLabel if _is_amount(profile) else ClassLabel
@@ -40,6 +44,17 @@ def choose_label(dataset: Dataset, name: str, label: Label) -> Label:
             f"train takes a label with the transform 'log', 'log1p' or None; got {label!r}."
         )
     return replace(label, scale="standard")
+
+
+def _label_of_expression(dataset: Dataset, name: str, label: Label) -> Label:
+    """A condition is a class. So are text, and a choice among constants."""
+    assert isinstance(label.column, Formula)
+    origins = label.column.term.origins
+    if all(own.op == "lit" or (own.op != "col" and own.types & BOOL) for own in origins):
+        return ClassLabel(label.column)
+    if column := next((own.options["name"] for own in origins if own.op == "col"), None):
+        return replace(choose_label(dataset, name, Label(column)), column=label.column)
+    return (NumberLabel if label.column.term.types & NUMBER else ClassLabel)(label.column)
 
 
 def _is_amount(profile: Profile) -> bool:

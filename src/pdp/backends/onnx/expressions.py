@@ -107,7 +107,7 @@ def spell(g: Graph, x: Operand, kind: str) -> Operand:
 
 
 @step
-def parse_number(g: Graph, text: Operand, others: str) -> Operand:
+def parse_number(g: Graph, text: Operand, lenient: bool) -> Operand:
     """As ``parse_number`` in csrc/base/spelling.cpp."""
 
     def spells(pattern: str) -> Value:
@@ -121,7 +121,7 @@ def parse_number(g: Graph, text: Operand, others: str) -> Operand:
     # The runtime's own parser fails on a number that underflows.
     extreme = other & spells(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
     other &= ~spells(r"|na|n/a|#n/a|<na>|null|none|\?|[+-]?(nan|inf|infinity)")
-    return Operand(g.checked(x, other if others == "raise" else extreme, "a text is not a number"))
+    return Operand(g.checked(x, extreme if lenient else other, "a text is not a number"))
 
 
 @step_of_nodes
