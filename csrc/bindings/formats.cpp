@@ -156,6 +156,13 @@ Eight record_block(const Tensor& bytes, const Tensor& name_bytes, const Tensor& 
           tensor_of(many)};
 }
 
+Tensor json_lines(const Tensor& bytes) {
+  const FileBytes block(bytes);
+  Output<uint8_t> lines({int64_t(block.size())});
+  json_as_lines(block.text(), reinterpret_cast<char*>(lines.data()));
+  return lines.tensor;
+}
+
 Tensor tfrecord_cut(const Tensor& bytes) {
   return numbers({tfrecord_whole_records(FileBytes(bytes).text())});
 }
@@ -178,6 +185,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
   m.def(
       "json_block(Tensor bytes, Tensor name_bytes, Tensor name_offsets, bool skip_bad) -> "
       "(Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
+  m.def("json_lines(Tensor bytes) -> Tensor");
   m.def("tfrecord_cut(Tensor bytes) -> Tensor");
   m.def(
       "tfrecord_block(Tensor bytes, Tensor name_bytes, Tensor name_offsets, bool skip_bad) -> "
@@ -192,6 +200,7 @@ STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
   m.impl("number_forms", PDP_BOX(&number_forms));
   m.impl("settle_number_marks", PDP_BOX(&settle_number_marks));
   m.impl("json_block", PDP_BOX(&record_block<read_json_lines>));
+  m.impl("json_lines", PDP_BOX(&json_lines));
   m.impl("tfrecord_cut", PDP_BOX(&tfrecord_cut));
   m.impl("tfrecord_block", PDP_BOX(&record_block<read_tfrecords>));
 }

@@ -92,6 +92,8 @@ class Scanner {
         ++cells, cell = at + 1;
       } else if (at == size) {
         break;
+      } else if (at == cell && pass_plainly_quoted(cursor, at)) {
+        continue;
       } else if (!is_simple_ && (at < cell || is_escaped(at))) {
         continue;
       } else if (is_line_end(text[at])) {
@@ -180,6 +182,18 @@ class Scanner {
       }
     }
     return true;
+  }
+
+  // Passes the usual quoted cell, which has no mark within and a delimiter right behind.
+  PDP_INLINE bool pass_plainly_quoted(Cursor& cursor, size_t open) const {
+    if (!is_simple_ || text_[open] != dialect_.quote) return false;
+    Cursor ahead = cursor;
+    const size_t at = advance(ahead);
+    if (at + 1 >= text_.size() || text_[at] != quote_ || text_[at + 1] != delimiter_ ||
+        text_[at - 1] == '\\') {
+      return false;
+    }
+    return cursor = ahead, true;
   }
 
   PDP_INLINE bool pass_quoted(Cursor& cursor, size_t open, Row& row) const {
@@ -405,6 +419,9 @@ void CsvIndex::gather(std::span<const int64_t> columns, std::span<const size_t> 
   const auto* const text = reinterpret_cast<const uint8_t*>(text_.data());
   const size_t size = text_.size(), stride = stride_, rows = rows_;
   const size_t gap = dialect_.delimiter.size();
+  // Cells that need only lose this quote take a shorter way. No byte is 256.
+  const bool escapes = dialect_.escape == Escape::kQuoted || dialect_.escape == Escape::kAll;
+  const int quote = dialect_.quote && !escapes ? dialect_.quote : 256;
   for (size_t i = 0; i < columns.size(); ++i) offsets[i * (rows + 1)] = int32_t(layout[i]);
 
   for (size_t first = 0; first < rows; first += kTile) {
@@ -424,6 +441,9 @@ void CsvIndex::gather(std::span<const int64_t> columns, std::span<const size_t> 
           if (length <= kShortCell && start + kShortCell <= size &&
               !(special[text[start]] | special[text[start + length - (length != 0)]])) [[likely]] {
             std::memcpy(bytes + end, text + start, kShortCell);
+          } else if (length >= 2 && text[start] == quote && text[start + length - 1] == quote &&
+                     !std::memchr(text + start + 1, quote, length - 2)) {
+            length -= 2, std::memcpy(bytes + end, text + start + 1, length);
           } else {
             length = clean_cell(text_.substr(start, length), dialect_, bytes + end);
           }

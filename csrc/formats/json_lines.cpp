@@ -175,8 +175,31 @@ class RowWriter {
  public:
   explicit RowWriter(Records& records) : records_(records) {}
 
-  void add(Records::Key& key, Value value, bool in_array = false, int depth = 0) {
+  void add(Records::Key& key, const Value& value, bool in_array = false, int depth = 0) {
     records_.list(key);
+    if (key.column || value.is_object || value.kind == kList) store(key, value, in_array, depth);
+  }
+
+  void commit() {
+    for (Records::Column* column : opened_) {
+      column->lengths.back() = int32_t(column->valid.size() - column->row_start);
+    }
+    opened_.clear();
+    records_.commit();
+  }
+
+ private:
+  // Each level parses its text once more.
+  static constexpr int kDeepestColumn = 16;
+
+  // Gives the column a value in this row. Returns false if it has one already.
+  bool open(Records::Column& column) {
+    if (column.lengths.size() > records_.rows) return false;
+    column.lengths.push_back(0), column.row_start = column.valid.size();
+    return opened_.push_back(&column), true;
+  }
+
+  void store(Records::Key& key, Value value, bool in_array, int depth) {
     // BigQuery gives back a list of Parquet as {"list": [{"element": x}]}.
     const auto wrapped = only_member(value, "list");
     const bool is_wrapped = wrapped && wrapped->kind == kList;
@@ -213,25 +236,6 @@ class RowWriter {
     });
   }
 
-  void commit() {
-    for (Records::Column* column : opened_) {
-      column->lengths.back() = int32_t(column->valid.size() - column->row_start);
-    }
-    opened_.clear();
-    records_.commit();
-  }
-
- private:
-  // Each level parses its text once more.
-  static constexpr int kDeepestColumn = 16;
-
-  // Gives the column a value in this row. Returns false if it has one already.
-  bool open(Records::Column& column) {
-    if (column.lengths.size() > records_.rows) return false;
-    column.lengths.push_back(0), column.row_start = column.valid.size();
-    return opened_.push_back(&column), true;
-  }
-
   void add_members(Records::Key& key, const Value& object, bool in_array, int depth) {
     key.many = true;
     each_member(object, [&](std::string_view name, const Value& value) {
@@ -245,6 +249,27 @@ class RowWriter {
 };
 
 }  // namespace
+
+void json_as_lines(std::string_view text, char* out) {
+  size_t depth = 0;
+  bool in_string = false, escaped = false;
+  for (char c : text) {
+    if (c == '\n' || c == '\r') {
+      c = depth ? ' ' : '\n';
+    } else if (in_string) {
+      in_string = escaped || c != '"', escaped = !escaped && c == '\\';
+    } else if (c == '"') {
+      in_string = true;
+    } else if (c == '{' || c == '[') {
+      ++depth;
+    } else if (depth && (c == '}' || c == ']')) {
+      --depth;
+    } else if (!depth && (c == ',' || c == ']')) {
+      c = '\n';
+    }
+    *out++ = c;
+  }
+}
 
 void read_json_lines(std::string_view text, bool skip_bad, Records& records) {
   std::vector<std::pair<Records::Key*, Value>> members;

@@ -134,6 +134,10 @@ class Records {
 // array are lists, with an item for each object.
 void read_json_lines(std::string_view text, bool skip_bad, Records& records);
 
+// Turns objects that span lines, or are the items of an array, into one object a line. Every byte
+// keeps its offset. `text` starts outside any object, and after the array's opening bracket.
+void json_as_lines(std::string_view text, char* out);
+
 // The length of the longest start of `bytes` that is whole TFRecord records.
 size_t tfrecord_whole_records(std::string_view bytes);
 

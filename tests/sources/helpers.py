@@ -39,7 +39,8 @@ def write(folder, content, name="data.csv"):
 
 
 @contextmanager
-def small_blocks(size, sample=blocks.SAMPLE_BYTES):
+def small_blocks(size, sample=blocks.SAMPLE_BYTES, tail=1):
     sizes = {"CHUNK_BYTES": size, "SPLIT_BYTES": size + 3, "SAMPLE_BYTES": sample}
+    sizes["TAIL_BYTES"] = tail
     with mock.patch.multiple(blocks, **sizes), mock.patch.dict(grid._surveys, clear=True):
         yield

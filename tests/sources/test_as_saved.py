@@ -69,7 +69,7 @@ FORMS = {
 @pytest.mark.parametrize("size", [9, 1 << 20])
 @pytest.mark.parametrize("name", FORMS)
 def test_forms(tmp_path, name, size):
-    with small_blocks(size):
+    with small_blocks(size, tail=80):
         assert read(write(tmp_path, FORMS[name]), list(CLEAN)) == CLEAN
 
 
@@ -137,7 +137,7 @@ def test_refusals(tmp_path, text, message):
 )
 @pytest.mark.parametrize("size", [5, 1 << 20])
 def test_cells_and_their_lookalikes(tmp_path, text, cells, size):
-    with small_blocks(size):
+    with small_blocks(size, tail=80):
         assert read(write(tmp_path, text), ["a"])["a"] == cells
 
 
@@ -168,7 +168,7 @@ def test_backslashes_as_the_csv_module_writes_them(tmp_path_factory, cells):
 
 
 def test_long_runs_of_empty_rows(tmp_path):
-    with small_blocks(30_000, sample=30_000):
+    with small_blocks(30_000, sample=30_000, tail=100):
         gap = ",,\n" * 40_000
         assert read(write(tmp_path, between(gap) + gap))["n"] == ["1", *[None] * 40_000, "2", "4"]
         assert len(read(write(tmp_path, HEADER + BODY * 9000 + "Total,9999999,\n"))["n"]) == 27_000
@@ -219,6 +219,24 @@ def test_cells_of_a_workbook(tmp_path):
 def test_forms_of_a_workbook(tmp_path, name):
     sheet_of(line.split(",") for line in FORMS[name].splitlines())[0].save(tmp_path / "a.xlsx")
     assert read(tmp_path / "a.xlsx") == CLEAN
+
+
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"lines": True}])
+def test_json_as_pandas_writes_it(tmp_path, options):
+    frame = FRAME.assign(note=['"}],\\', "{[", "\n"])
+    frame.to_json(path := tmp_path / "a.json", orient="records", **options)
+    with small_blocks(20):
+        assert read(path) == frame.to_dict("list")
+    frame.to_json(path)
+    with pytest.raises(DataError, match="column by column"):
+        read(path)
+
+
+def test_indented_json(tmp_path):
+    text = '{\n "a": 1\n}\n{\n "a": 2\n}\n'
+    assert read(write(tmp_path, text, "a.json")) == {"a": [1, 2]}
+    with pytest.raises(DataError, match="line 7: this is not valid JSON"):
+        read(write(tmp_path, text + '{\n "a":', "a.json"))
 
 
 def test_timestamps_as_spark_writes_them(tmp_path):

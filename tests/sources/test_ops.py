@@ -34,6 +34,7 @@ CALLS = {
     "number_forms": (text(b"1,52"), offsets(0, 3, 4)),
     "settle_number_marks": (text(b"1,52"), offsets(0, 3, 4), COMMA, -1, 0, 0),
     "json_block": (text(b'{"a": [1]}'), text(b"a"), offsets(0, 1), False),
+    "json_lines": (text(b'{"a":\n1},{}]'),),
     "tfrecord_cut": (text(records({"a": 1})),),
     "tfrecord_block": (text(records({"a": 1})), text(b"a"), offsets(0, 1), False),
 }

@@ -92,8 +92,6 @@ def test_json_limits(tmp_path):
     assert read(json_file(tmp_path, '{"a": 1, "b": ' + "[" * 255 + "]" * 255 + "}"))["a"] == [1]
     with pytest.raises(DataError, match="100,000 different keys"):
         read(json_file(tmp_path, dict.fromkeys(range(100_001), 1)))
-    with pytest.raises(DataError, match="one JSON array"):
-        read(json_file(tmp_path, [{"a": 1}], name="data.json"))
 
 
 def example_class(packed):

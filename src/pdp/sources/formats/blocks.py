@@ -16,6 +16,8 @@ from pdp.sources.storage.spool import Pieces, spooled
 
 # Detection looks at this much of a file, whatever the size of its blocks.
 SAMPLE_BYTES = 1 << 20
+# A footer is looked for in this much of the end of a file.
+TAIL_BYTES = 1 << 16
 CHUNK_BYTES = 16 << 20
 SPLIT_BYTES = 8 << 20
 SPLIT_ROWS = 65_536

@@ -1,7 +1,6 @@
 """CSV and other delimited text."""
 
 import re
-from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
@@ -30,9 +29,7 @@ from pdp.sources.formats.sample_rows import (
 from pdp.sources.formats.text import TextReader, count_lines
 
 _HINT = re.compile(rb'"?sep=([^\w\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
-_REST_OF_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")
-# A footer is looked for in this much of the end of a file.
-_TAIL_BYTES = 1 << 16
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 class _Detected(NamedTuple):
@@ -156,40 +153,44 @@ class CsvReader(TextReader, GridReader):
             numeric=numeric_columns(SampleRow(0, 0, [""] * shape.width), body),
         )
 
+    def _filled_size(self, data: bytearray) -> int:
+        """Returns the size of ``data`` without the spaces, delimiters and line ends at its end."""
+        for stop in range(len(data), 0, -4096):
+            start = max(0, stop - 4096)
+            if size := len(data[start:stop].rstrip(self._blank)):
+                return start + size
+        return 0
+
+    @property
+    def _blank(self) -> bytes:
+        return b" \t\r\n\x1a" + self._detected.dialect.delimiter.encode()
+
     def _blocks(self, size: int) -> Generator[ByteBlock]:
-        """Holds each block back until it is known to lie before the footer."""
-        blank = b" \t\r\n\x1a" + self._detected.dialect.delimiter.encode()
-        held: deque[ByteBlock] = deque()
-        # How many bytes of each held block are sure not to be blank, and their sum.
-        filled: deque[int] = deque()
-        ahead = 0
         with closing(super()._blocks(size)) as found:
             for block in found:
-                held.append(block)
-                filled.append(len(block.data[: 4 * _TAIL_BYTES].translate(None, blank)))
-                ahead += filled[-1]
-                while len(held) > 1 and (
-                    ahead - filled[0] > _TAIL_BYTES or block.stop - held[1].start > LONGEST_ROW
-                ):
-                    ahead -= filled.popleft()
-                    yield held.popleft()
-        end = self._data_end(held, blank)
-        for block in held:
-            if block.start < end:
-                del block.data[end - block.start :]
-                yield block._replace(last=block.stop == end)
+                if block.last:
+                    del block.data[self._data_end(block) - block.start :]
+                if block.data:
+                    yield block
 
-    def _data_end(self, held: Sequence[ByteBlock], blank: bytes) -> int:
-        """Returns the offset just past the last row of data, given the last blocks."""
-        start, tail = _tail(held, blank)
-        dialect, shape = self._detected.dialect, self._shape
+    def _data_end(self, last: ByteBlock) -> int:
+        """Returns the offset just past the last row of data, given the file's last block."""
+        dialect, shape, blank = self._detected.dialect, self._shape, self._blank
+        if not (size := self._filled_size(last.data)):
+            return last.start
+        skipped = max(0, size - blocks.TAIL_BYTES)
+        line_end = _LINE_END.search(last.data, size)
+        start, tail = (
+            last.start + skipped,
+            last.data[skipped : line_end.end() if line_end else None],
+        )
         lines = tail.splitlines(keepends=True)
         if (wanted := self.source.skip_footer) is not None:
             ends = [at for at, line in enumerate(lines) if line.strip(blank)]
             if wanted >= len(ends) and start > shape.start:
                 raise DataError(
                     f"{self.file.name}: the lines that skip_footer leaves out have more than "
-                    f"{_TAIL_BYTES >> 10} KiB, the limit. Check skip_footer, or remove them."
+                    f"{blocks.TAIL_BYTES >> 10} KiB, the limit. Check skip_footer, or remove them."
                 )
             return start + sum(
                 map(len, lines[: ends[-wanted - 1] + 1 if wanted < len(ends) else 0])
@@ -231,7 +232,9 @@ class CsvReader(TextReader, GridReader):
         return self._detected.delimiter
 
     def _cut(self, data: bytearray) -> int:
-        return parsers.csv_cut(data, self._detected.dialect)
+        # The last rows wait for the next block, so that the file's last block has all its footer.
+        with memoryview(data)[: max(0, self._filled_size(data) - blocks.TAIL_BYTES)] as sure:
+            return parsers.csv_cut(sure, self._detected.dialect)
 
     def _parse(
         self, block: ByteBlock, positions: Sequence[int], skip_bad: bool
@@ -280,20 +283,3 @@ class CsvReader(TextReader, GridReader):
         if self._detected.dialect.escape in (parsers.Escape.QUOTED, parsers.Escape.ALL):
             grid["escape"] = True
         return {**super().details(), "delimiter": self._delimiter, **grid}
-
-
-def _tail(held: Sequence[ByteBlock], blank: bytes) -> tuple[int, bytes]:
-    """Returns the last bytes of these blocks before any blank lines, and their offset."""
-    tail, start, line_end = b"", 0, b""
-    for block in reversed(held):
-        for stop in range(len(block.data), 0, -_TAIL_BYTES):
-            piece = bytes(block.data[max(0, stop - _TAIL_BYTES) : stop])
-            start = block.start + stop - len(piece)
-            if not tail:
-                # The last line keeps its empty cells, which may reach into the next piece.
-                size = len(piece.rstrip(blank))
-                line_end = _REST_OF_LINE.match(piece[size:] + line_end)[0]  # type: ignore[index]
-                piece = piece[:size] + line_end if size else b""
-            if len(tail := piece + tail) >= _TAIL_BYTES:
-                return start, tail
-    return start, tail

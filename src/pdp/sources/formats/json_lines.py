@@ -1,4 +1,4 @@
-"""JSON Lines."""
+"""JSON objects: one on each line, indented, or in one array."""
 
 import re
 from collections.abc import Sequence
@@ -6,14 +6,19 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from pdp.errors import DataError
+from pdp.errors import DataError, OptionError
 from pdp.sources.cells import TypedValues
 from pdp.sources.formats import parsers
 from pdp.sources.formats.blocks import ByteBlock
 from pdp.sources.formats.parsers import Items, Kind, Records
 from pdp.sources.formats.records import RecordReader, by_row, item_array
-from pdp.sources.formats.text import TextReader
+from pdp.sources.formats.text import TextReader, count_lines
 from pdp.sources.names import Names
+
+# What precedes the first object of an array, or of objects that are indented.
+_NOT_LINES = re.compile(rb"\s*\[|\s*(?=\{[ \t]*[\r\n])")
+# How pandas starts a file by default.
+_BY_COLUMN = re.compile(rb'\{"[^"]*":\{"0":[^{}]*,"1":')
 
 
 class JsonReader(RecordReader, TextReader):
@@ -21,14 +26,30 @@ class JsonReader(RecordReader, TextReader):
     options = ("encoding", "skip_rows", "skip_bad_rows")
 
     @cached_property
-    def _data_start(self) -> int:
+    def _layout(self) -> tuple[int, bool]:
+        """The offset of the first object, and whether each is on a line of its own."""
         start = self._after_preamble()
-        if re.match(rb"\s*\[", self._start(start + 4096)[start:]):
+        head = self._start(start + 4096)[start:]
+        if _BY_COLUMN.match(head) and not count_lines(head.rstrip()):
             raise DataError(
-                f"{self.file.name} is one JSON array, not JSON Lines. Write one object on each "
-                "line, or pass the list that json.load gives."
+                f"{self.file.name} holds a frame column by column. Write it with "
+                "to_json(orient='records'), or pass the frame that read_json gives."
             )
-        return start
+        if not (found := _NOT_LINES.match(head)):
+            return start, True
+        if self.source.skip_bad_rows:
+            raise OptionError(
+                f"Source: skip_bad_rows needs one object on each line, which {self.file.name} does "
+                "not have. Leave it out."
+            )
+        return start + found.end(), False
+
+    @property
+    def _data_start(self) -> int:
+        return self._layout[0]
+
+    def _as_lines(self, data: bytearray) -> bytearray:
+        return data if self._layout[1] else parsers.json_lines(data)
 
     @cached_property
     def names(self) -> Names:
@@ -36,12 +57,12 @@ class JsonReader(RecordReader, TextReader):
         return Names(self._all_keys, self.file.name, unlisted=objects)
 
     def _cut(self, data: bytearray) -> int:
-        return parsers.csv_cut(data, parsers.LINES)
+        return parsers.csv_cut(self._as_lines(data), parsers.LINES)
 
     def _parse(self, block: ByteBlock, columns: Sequence[str], skip_bad: bool) -> Records:
         data = self._utf8(block)
         with self._locating(block.start, data):
-            return parsers.json_block(data, columns, skip_bad)
+            return parsers.json_block(self._as_lines(data), columns, skip_bad)
 
     def _column(self, name: str, items: Items) -> TypedValues:
         values, untyped = _typed(item_array(items, pa.string()), items.kinds & ~Kind.LIST)

@@ -148,7 +148,7 @@ def _code(mark: str) -> int:
     return ord(mark) if mark else 0
 
 
-def csv_cut(block: bytearray, dialect: Dialect) -> int:
+def csv_cut(block: bytearray | memoryview, dialect: Dialect) -> int:
     """Returns the offset just past the last complete row in ``block``."""
     return int(_ops.csv_cut(_tensor(block), dialect.tensor()))
 
@@ -221,6 +221,11 @@ def plain_numbers(cells: pa.StringArray, marks: NumberMarks) -> pa.StringArray:
     return settle_number_marks(cells, "", None, marks)
 
 
+def json_lines(block: bytearray) -> bytearray:
+    """Puts each object of an array or of indented JSON on one line, at the same offset."""
+    return bytearray(_ops.json_lines(_tensor(block)).numpy())
+
+
 def json_block(block: bytearray, columns: Sequence[str], skip_bad: bool) -> Records:
     """Parses these columns of a block of JSON Lines, with every item as text."""
     return _records(_ops.json_block, block, columns, skip_bad)
@@ -273,6 +278,11 @@ for _name in ("csv_cut", "has_number_marks", "tfrecord_cut"):
     torch.library.register_fake(f"pdp::{_name}", _fake_number)
 for _name in ("json_block", "tfrecord_block"):
     torch.library.register_fake(f"pdp::{_name}", _fake_records)
+
+
+@torch.library.register_fake("pdp::json_lines")
+def _(data: Tensor) -> Tensor:
+    return torch.empty_like(data)
 
 
 @torch.library.register_fake("pdp::csv_head")
