@@ -153,17 +153,31 @@ class CsvReader(TextReader, GridReader):
             numeric=numeric_columns(SampleRow(0, 0, [""] * shape.width), body),
         )
 
-    def _filled_size(self, data: bytearray) -> int:
-        """Returns the size of ``data`` without the spaces, delimiters and line ends at its end."""
+    def _filled_size(self, data: bytearray, quote: bytes) -> int:
+        """Returns the size of ``data`` without the empty cells and lines at its end."""
         for stop in range(len(data), 0, -4096):
             start = max(0, stop - 4096)
-            if size := len(data[start:stop].rstrip(self._blank)):
+            if size := len(data[start:stop].rstrip(self._blank + quote)):
                 return start + size
         return 0
 
     @property
     def _blank(self) -> bytes:
         return b" \t\r\n\x1a" + self._detected.dialect.delimiter.encode()
+
+    def _last_line_end(self, data: bytearray) -> int:
+        """Returns the offset just past the last line that has a cell."""
+        quote = self._detected.dialect.quote.encode()
+        blank, mark = re.escape(self._blank), re.escape(quote)
+        empty = re.compile(rb"(?:[%s]|%s%s(?!%s))*+" % (blank, mark, mark, mark))
+        # "" is a row in a file of one column. Quotes that are not just a pair are part of a cell.
+        for ignored in (quote if self._shape.width > 1 else b"", b""):
+            size = self._filled_size(data, ignored)
+            found = _LINE_END.search(data, size)
+            end = size and (found.end() if found else len(data))
+            if not ignored or empty.fullmatch(data, end):
+                break
+        return end
 
     def _blocks(self, size: int) -> Generator[ByteBlock]:
         with closing(super()._blocks(size)) as found:
@@ -176,14 +190,10 @@ class CsvReader(TextReader, GridReader):
     def _data_end(self, last: ByteBlock) -> int:
         """Returns the offset just past the last row of data, given the file's last block."""
         dialect, shape, blank = self._detected.dialect, self._shape, self._blank
-        if not (size := self._filled_size(last.data)):
+        if not (size := self._last_line_end(last.data)):
             return last.start
         skipped = max(0, size - blocks.TAIL_BYTES)
-        line_end = _LINE_END.search(last.data, size)
-        start, tail = (
-            last.start + skipped,
-            last.data[skipped : line_end.end() if line_end else None],
-        )
+        start, tail = last.start + skipped, last.data[skipped:size]
         lines = tail.splitlines(keepends=True)
         if (wanted := self.source.skip_footer) is not None:
             ends = [at for at, line in enumerate(lines) if line.strip(blank)]
@@ -209,7 +219,7 @@ class CsvReader(TextReader, GridReader):
         except UnclearError as error:
             place = self._place(error.row.start, bytearray())
             raise DataError(f"{self.file.name}, {place}: {error}.") from None
-        return rows[-count - 1].stop
+        return rows[-count - 1].stop if count else start + sum(map(len, lines[first:]))
 
     def _rows_at(self, start: int, data: bytearray) -> list[SampleRow]:
         rows = parsers.csv_head(data, self._detected.dialect, HEAD_ROWS, self._block_encoding)
@@ -233,8 +243,10 @@ class CsvReader(TextReader, GridReader):
 
     def _cut(self, data: bytearray) -> int:
         # The last rows wait for the next block, so that the file's last block has all its footer.
-        with memoryview(data)[: max(0, self._filled_size(data) - blocks.TAIL_BYTES)] as sure:
-            return parsers.csv_cut(sure, self._detected.dialect)
+        dialect = self._detected.dialect
+        size = self._filled_size(data, dialect.quote.encode()) - blocks.TAIL_BYTES
+        with memoryview(data)[: max(0, size)] as sure:
+            return parsers.csv_cut(sure, dialect)
 
     def _parse(
         self, block: ByteBlock, positions: Sequence[int], skip_bad: bool
