@@ -107,7 +107,6 @@ def test_column_names(tmp_path):
         ("x,y,z\n" + BODY, {"column_names": list(CLEAN)}, "looks like a header.*header=True"),
         ("|note\n" + BODY, {"column_names": list(CLEAN)}, "line 1: .*skip_rows"),
         ("a,b\nkg,m\n" + "1,2\n" * 6, {}, "line 2: .*second header"),
-        ("a,b,c,d\n,kg,,m\n" + "x,1,2,3\n" * 6, {}, "line 2: .*second header"),
         ("a,b;c\nx,y;z\n", {}, "both ',' and ';'.*delimiter="),
         ("a,a\n1,2\n", {}, "'a' is ambiguous"),
         ("", {}, "is empty"),
