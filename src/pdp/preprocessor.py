@@ -29,7 +29,7 @@ from pdp.errors import (
     suggesting_keywords,
 )
 from pdp.features.base import Feature
-from pdp.features.kinds import to_feature
+from pdp.features.kinds import as_formerly, to_feature
 from pdp.features.label import LabelSpec, to_labels, without_weight
 from pdp.joins.spec import Join, to_joins
 from pdp.joins.table import open_table
@@ -424,7 +424,7 @@ class Preprocessor(torch.nn.Module):
     def _check_twin(self, saved: Pipeline) -> None:
         remedy = "Give the preprocessor the same features, or none to take the saved ones"
         for name, feature in self._declared.items():
-            if saved.features.get(name) != feature:
+            if saved.features.get(name) not in (feature, as_formerly(feature)):
                 found = saved.features.get(name, "absent")
                 raise SavedFileError(f"its {name!r} is {found}, not {feature}. {remedy}")
         if not self._infers and list(saved.features) != list(self._declared):

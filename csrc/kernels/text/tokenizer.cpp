@@ -37,6 +37,7 @@ PDP_INLINE Bytes within(Bytes bytes, uint8_t low, uint8_t high) {
 
 struct Found {
   size_t words;
+  // Where words end at punctuation, only that which may be a sign counts.
   bool non_ascii, punctuation;
 };
 
@@ -53,7 +54,7 @@ PDP_INLINE Found find_words(std::string_view text, const char* readable_end, boo
       std::memset(line + at, 0, kStride);
       from = static_cast<char*>(std::memcpy(line + at, from, left));
     }
-    uint64_t word = 0, high = 0, plain = 0;
+    uint64_t word = 0, high = 0, plain = 0, units = 0, signs = 0;
     for (size_t i = 0; i < kStride; i += 16) {
       const Bytes bytes = load<Bytes>(from + i), top = Bytes(bytes >= 0x80);
       const Bytes lowered = bytes | (within(bytes, 'A', 'Z') & case_bit);
@@ -62,13 +63,16 @@ PDP_INLINE Found find_words(std::string_view text, const char* readable_end, boo
       high |= bits_of(top) << i;
       if constexpr (kSplit) {
         word |= bits_of(letter | Bytes(bytes == '_')) << i;
+        units |= bits_of(within(bytes, '$', '%')) << i;
+        signs |= bits_of(Bytes(bytes == '+') | Bytes(bytes == '-')) << i;
       } else {
         word |= bits_of(~(within(bytes, '\t', '\r') | Bytes(bytes == ' '))) << i;
         plain |= bits_of(letter) << i;
       }
     }
     const uint64_t own = left < kStride ? (uint64_t(1) << left) - 1 : ~uint64_t(0);
-    word &= own, any_high |= high & own, any_punctuation |= word & ~plain;
+    word &= own, any_high |= high & own;
+    any_punctuation |= kSplit ? (units | (signs & ~(word << 1 | carry))) & own : word & ~plain;
     uint64_t changes = word ^ (word << 1 | carry);
     carry = word >> 63;
     // Eight at a time and past the end, since a branch per edge would be mispredicted.
@@ -93,6 +97,18 @@ PDP_VECTORISED Found find_words(std::string_view text, const char* readable_end,
                         : find_words<false>(text, readable_end, lowercase, line, base, edges);
 }
 
+// Currency signs, arrows, operators, pictures and emoji, by block so that new emoji count too.
+bool is_symbol(char32_t code) {
+  const auto from = [=](char32_t first, char32_t last) { return code >= first && code <= last; };
+  return from('$', '%') || from(0xA2, 0xA5) || from(0xB0, 0xB1) || from(0x20A0, 0x20CF) ||
+         from(0x2190, 0x2BFF) || from(0x1F000, 0x1FAFF);
+}
+
+// Whether a character that follows no word is the sign of the number that starts with the next.
+bool is_sign(char32_t code, char32_t next) {
+  return (code == '-' || code == '+') && (next - '0' < 10 || next == '.' || next == '$');
+}
+
 // Finds the words of one row at a time, and appends them to `words` several rows at a time.
 class WordCutter {
  public:
@@ -104,11 +120,16 @@ class WordCutter {
                       "the text is longer than 256 MiB. Shorten it.");
     }
     const Punctuation mode = options_.punctuation;
-    Found found = scan(text, readable_end, mode == Punctuation::kSplit);
-    const bool edits = mode == Punctuation::kRemove || mode == Punctuation::kTokens;
+    Found found =
+        scan(text, readable_end, mode == Punctuation::kSplit || mode == Punctuation::kSigns);
+    const bool edits = mode != Punctuation::kSplit && mode != Punctuation::kKeep;
     const bool decodes = found.non_ascii && !options_.ascii_only;
     if (decodes || (found.punctuation && edits)) {
-      decodes ? rewrite_unicode(text) : rewrite_ascii(text);
+      if (mode == Punctuation::kSigns) {
+        rewrite_signs(text, decodes);
+      } else {
+        decodes ? rewrite_unicode(text) : rewrite_ascii(text);
+      }
       text = {spaced_.data(), spaced_.size};
       found = scan(text, text.data() + text.size() + kStride, false);
     }
@@ -147,7 +168,7 @@ class WordCutter {
                       edges_.room(text.size() + kStride));
   }
 
-  // Both rewrites put the text into spaced_, such that its words end at ASCII spaces only.
+  // Each rewrite puts the text into spaced_, such that its words end at ASCII spaces only.
 
   void rewrite_ascii(std::string_view text) {
     spaced_.size = 0;
@@ -184,6 +205,35 @@ class WordCutter {
       }
       const bool shown = mode == Punctuation::kKeep || mode == Punctuation::kTokens;
       if (place == kInWord || (place == kInPunctuation && shown)) to = unicode::encode(code, to);
+    }
+    spaced_.size = to - spaced_.data();
+  }
+
+  // Unless it decodes, each byte counts as a character, and those above ASCII as letters.
+  void rewrite_signs(std::string_view text, bool decodes) {
+    if (decodes) {
+      unicode::normalize(text, options_.lowercase, options_.strip_accents, codes_);
+      std::ranges::replace(codes_, U'\u2212', U'-');
+    } else {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+      codes_.assign(bytes, bytes + text.size());
+    }
+    spaced_.size = 0;
+    char* to = spaced_.room(6 * codes_.size() + kStride);
+    bool in_word = false;
+    for (size_t at = 0; at < codes_.size(); ++at) {
+      const char32_t code = codes_[at];
+      const uint8_t flags = code < 0x80 || decodes ? unicode::flags_of(code) : unicode::kWord;
+      if (!(flags & unicode::kMark)) {
+        in_word =
+            (flags & unicode::kWord) || code == '_' || (!in_word && is_sign(code, codes_[at + 1]));
+      }
+      if (in_word) {
+        decodes ? void(to = unicode::encode(code, to)) : void(*to++ = char(code));
+      } else {
+        *to++ = ' ';
+        if (is_symbol(code)) to = unicode::encode(code, to), *to++ = ' ';
+      }
     }
     spaced_.size = to - spaced_.data();
   }

@@ -11,7 +11,7 @@
 
 namespace pdp {
 
-enum class Punctuation { kSplit, kRemove, kKeep, kTokens };
+enum class Punctuation { kSplit, kRemove, kKeep, kTokens, kSigns };
 enum class Analyzer { kWord, kChar, kCharWithinWords };
 
 constexpr int64_t kLongestNgram = 32;

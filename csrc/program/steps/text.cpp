@@ -14,7 +14,7 @@ void tokenize_text(StepBuilder& b) {
       line.flag("lowercase"),
       line.flag("strip_accents"),
       line.flag("ascii_only"),
-      Punctuation(line.choice("punctuation", {"split", "remove", "keep", "tokens"})),
+      Punctuation(line.choice("punctuation", {"split", "remove", "keep", "tokens", "signs"})),
       Analyzer(line.choice("analyzer", {"word", "char", "char_wb"})),
       shortest,
       line.integer("longest_ngram", shortest, kLongestNgram),

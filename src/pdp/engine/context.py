@@ -13,7 +13,7 @@ from pdp.backends.packing import Packer
 from pdp.engine.reading import is_packed
 from pdp.errors import DataError, OptionError
 from pdp.sources.dataset import Chunk, Dataset, Split
-from pdp.sources.memory.frames import Frame
+from pdp.sources.memory.frames import Frame, RowFrame
 from pdp.sources.names import Names
 from pdp.sources.opening import open_data
 from pdp.tensors.batch import Batch
@@ -39,6 +39,8 @@ def in_context(data: Any, context: Mapping[str, Any], packer: Packer) -> Any:
         )
     if is_row:
         return {**context, **rows}
+    if isinstance(rows, RowFrame):
+        rows = rows.expecting([name for name in packer.required if name not in context])
     return (_SharingFrame if isinstance(rows, Frame) else _Sharing)(rows, context)
 
 

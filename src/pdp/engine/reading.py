@@ -20,7 +20,7 @@ from pdp.errors import warn
 from pdp.ops.threads import safe_after_fork
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset
-from pdp.sources.memory.frames import Frame
+from pdp.sources.memory.frames import Frame, RowFrame
 from pdp.sources.opening import open_data
 from pdp.sources.reconciling import concat_reconciled
 from pdp.tensors.batch import Batch
@@ -31,6 +31,12 @@ T = TypeVar("T")
 def open_rows(data: Any, packer: Packer) -> Dataset:
     """As ``open_data``, but also for a dict that is one row."""
     return open_data([data] if isinstance(data, Mapping) and packer.is_row(data) else data)
+
+
+def open_request(data: Any, packer: Packer) -> Dataset:
+    """The same after a fit, when a key that every row lacks is missing, and is no error."""
+    dataset = open_rows(data, packer)
+    return dataset.expecting(packer.required) if isinstance(dataset, RowFrame) else dataset
 
 
 def replayed(dataset: Dataset) -> Dataset:
@@ -93,7 +99,7 @@ def batches(
 
 def transform(pipeline: Pipeline, data: Any, *, training: bool = False) -> Batch:
     """One batch of all rows."""
-    dataset = open_rows(data, pipeline.packer)
+    dataset = open_request(data, pipeline.packer)
     if isinstance(dataset, Frame) and not training:
         columns = pipeline.columns(dataset)
         return pipeline.transform(whole_chunk(dataset, columns), None, columns)
@@ -113,7 +119,7 @@ def on_all_rows(work: Callable[[Rows], T], data: Any, packer: Packer) -> T:
             return work(packer.flat(data))
         except NeedsTableError:
             pass
-    dataset = open_rows(data, packer)
+    dataset = open_request(data, packer)
     return work(whole_chunk(dataset, packer.columns(dataset)))
 
 

@@ -13,7 +13,7 @@ from pdp.engine.pipeline import Pipeline
 from pdp.errors import SavedFileError
 from pdp.features.base import Feature
 from pdp.features.custom import CustomFeature
-from pdp.features.kinds import same_spec, to_dict, to_feature
+from pdp.features.kinds import as_formerly, same_spec, to_dict, to_feature
 from pdp.features.label import label_spec, to_labels
 from pdp.features.scope import Fitted, Lowering, Selection
 from pdp.file_format import version1
@@ -74,6 +74,8 @@ def restored(
         features = {}
         for name, own in spec.value("features", dict).items():
             same = (declared or {}).get(name)
+            if same and version == 1 and not same_spec(same, own):
+                same = as_formerly(same)
             features[name] = same if same and same_spec(same, own) else to_feature(name, own)
         spec.require(features, "features")
         labels = to_labels(spec.value("labels", dict))

@@ -43,6 +43,8 @@ class Feature(ABC):
     kind: ClassVar[str]
     # Whether a fit keeps a sketch of its column, to measure drift against.
     sketched: ClassVar[bool] = True
+    # The options whose defaults were these in format 1.
+    _former_defaults: ClassVar[dict[str, Any]] = {}
     column: str | None = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:

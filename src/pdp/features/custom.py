@@ -82,7 +82,10 @@ class CustomFeature(Feature):
         return {}
 
     def merge(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """The statistic of the rows of both. By default, the sum of each entry."""
+        """The statistic of the rows of both. By default, the sum of each entry.
+
+        A fit tries the default on its rows, and refuses to add up an entry that is not a sum.
+        """
         return {name: a[name] + b[name] for name in a}
 
     def finish(self, statistic: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -115,7 +118,8 @@ class CustomFeature(Feature):
             if not _is_plain(value):
                 wanted = "a finite number, text, a truth value, None or a list of these"
                 options.refuse(self, option, wanted, "Nothing else can be saved.")
-        methods, arguments = UserMethods(scope.name, self), []
+        adds = type(self).merge is CustomFeature.merge
+        methods, arguments = UserMethods(scope.name, self, adds=adds), []
         for name, form in methods.forms.items():
             column = scope.column(name, verbatim=form == "text")
             place = Place("custom", slot=(scope.name, name))

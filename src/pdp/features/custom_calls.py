@@ -12,6 +12,7 @@ from torch import Tensor
 from pdp.analyzers.base import Analyzer
 from pdp.backends.packing import Packer
 from pdp.errors import OptionError, PdpError
+from pdp.features.custom_sums import entry_that_is_no_sum
 from pdp.features.outputs import dense_output, id_output
 from pdp.file_format.state import State
 from pdp.ops.faults import CellError
@@ -31,10 +32,11 @@ class UserMethods:
 
     Attributes:
         forms: What ``reads`` returned.
+        adds: Whether it has the default ``merge``.
     """
 
-    def __init__(self, name: str, feature: Any) -> None:
-        self.name, self.feature = name, feature
+    def __init__(self, name: str, feature: Any, *, adds: bool) -> None:
+        self.name, self.feature, self.adds = name, feature, adds
         self.forms = forms = feature.reads(feature.column or name)
         named = isinstance(forms, Mapping) and all(isinstance(c, str) and c for c in forms)
         if not (named and forms and all(str(form) in FORMS for form in forms.values())):
@@ -63,10 +65,11 @@ class UserMethods:
             for name, value in found.items()
         }
 
-    def arguments(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def arguments(self, tensors: Sequence[Tensor], *, copy: bool = True) -> list[Tensor]:
         """Copies, so that a method may work in place."""
         pairs = zip(tensors, self._per_row, strict=True)
-        return [(tensor[0] if per_row else tensor).clone() for tensor, per_row in pairs]
+        flat = [tensor[0] if per_row else tensor for tensor, per_row in pairs]
+        return [tensor.clone() for tensor in flat] if copy else flat
 
     def merged(self, a: Tensors, b: Tensors) -> Tensors:
         found = self.feature.merge(self.checked("summarize", a), self.checked("summarize", b))
@@ -146,15 +149,24 @@ class UserMethods:
 class UserStatistic:
     methods: UserMethods
     entries: Tensors
+    # An entry that the default merge has been found to get wrong.
+    no_sum: str | None = None
 
     def merge(self, other: "UserStatistic") -> "UserStatistic":
+        if (name := self.no_sum or other.no_sum) and self.methods.adds:
+            raise OptionError(
+                f"Feature {self.methods.name!r}: the entry {name!r} of its statistic is not a sum "
+                "over rows, so the statistics of several chunks or fits cannot be added up. Give "
+                f"{type(self.methods.feature).__name__} a method merge(a, b) that combines two."
+            )
         return UserStatistic(self.methods, self.methods.merged(self.entries, other.entries))
 
     def state(self) -> dict[str, Any]:
         """Each entry as bytes, since NumPy lacks some of torch's types."""
         layout = {name: [str(own.dtype), list(own.shape)] for name, own in self.entries.items()}
         flat = (own.reshape(-1).view(torch.uint8).numpy() for own in self.entries.values())
-        return {"layout": layout} | {f"entry{index}": own for index, own in enumerate(flat)}
+        facts = {"layout": layout} | ({"no_sum": self.no_sum} if self.no_sum else {})
+        return facts | {f"entry{index}": own for index, own in enumerate(flat)}
 
 
 class Summarize(Analyzer[UserStatistic]):
@@ -163,13 +175,23 @@ class Summarize(Analyzer[UserStatistic]):
     def __init__(
         self, methods: UserMethods, arguments: Sequence[tuple[Form, Sequence[Node]]]
     ) -> None:
-        self._methods = methods
+        self._methods, self._is_sum = methods, False
         self.results = [result for form, own in arguments for result in nodes.packed(form, own)]
 
     def summarize(self, *arrays: NDArray[Any]) -> UserStatistic:
         methods = self._methods
-        found = methods.feature.summarize(*methods.arguments(list(map(torch.from_numpy, arrays))))
-        return UserStatistic(methods, methods.checked("summarize", found))
+        tensors = methods.arguments(list(map(torch.from_numpy, arrays)), copy=False)
+        found = self._of(tensors)
+        if not methods.adds or self._is_sum:
+            return UserStatistic(methods, found)
+        no_sum = entry_that_is_no_sum(self._of, list(methods.forms.values()), tensors, found)
+        # Zeros add up whatever made them, so later chunks are tried until there are other values.
+        self._is_sum = no_sum is None and all(own.all() for own in found.values())
+        return UserStatistic(methods, found, no_sum)
+
+    def _of(self, tensors: Sequence[Tensor]) -> Tensors:
+        found = self._methods.feature.summarize(*(tensor.clone() for tensor in tensors))
+        return self._methods.checked("summarize", found)
 
     def restore(self, state: State) -> UserStatistic:
         entries = {}
@@ -182,4 +204,5 @@ class Summarize(Analyzer[UserStatistic]):
                 if size
                 else torch.empty(shape, dtype=own, device="cpu")
             )
-        return UserStatistic(self._methods, entries)
+        no_sum = state.value("no_sum", str) if "no_sum" in state else None
+        return UserStatistic(self._methods, entries, no_sum)

@@ -83,6 +83,12 @@ def to_dict(feature: Feature) -> dict[str, Any]:
     return {"kind": feature.kind, **feature.saved_options()}
 
 
+def as_formerly(feature: Feature) -> Feature:
+    """What the same declaration meant in format 1, before some defaults changed."""
+    former = {k: v for k, v in feature._former_defaults.items() if k not in feature.options()}
+    return dataclasses.replace(feature, **former) if former else feature
+
+
 def same_spec(feature: Feature, saved: object) -> bool:
     """Whether ``saved`` is what ``to_dict(feature)`` reads as after a trip through JSON.
 

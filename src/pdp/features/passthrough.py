@@ -1,6 +1,7 @@
 """Numbers that are carried along as they are."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import torch
@@ -21,19 +22,20 @@ _DTYPES = {name: getattr(torch, name) for name in ("int64", "float32", "float64"
 
 @dataclass(frozen=True, kw_only=True)
 class PassthroughFeature(Feature, kind="passthrough"):
-    """A number for the caller, such as a row id or a sample weight, as ``batch[name]``, ``[B]``.
+    """A number for the caller, such as a row id, as ``batch[name]``, ``[B]``.
 
     It is not part of ``batch.dense``, and an encoder leaves it out.
 
     Attributes:
         dtype: ``"int64"``, ``"float32"``, ``"float64"`` or ``"bool"``. By default the column's
             own; from a file without types, int64 if every value is whole, or else float64.
-        impute: What stands in for a missing or infinite value, or None to make that an error.
+        impute: What stands in for a missing or infinite value. By default that is an error.
     """
 
     sketched = False
+    _former_defaults: ClassVar[dict[str, Any]] = {"impute": 0}
     dtype: str | None = None
-    impute: float | None = 0
+    impute: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.dtype, torch.dtype):

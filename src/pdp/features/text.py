@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -22,7 +22,7 @@ from pdp.program import steps
 from pdp.program.layout import Form
 from pdp.program.nodes import Call, Node
 
-PUNCTUATION = ("split", "remove", "keep", "tokens")
+PUNCTUATION = ("signs", "split", "remove", "keep", "tokens")
 ANALYZERS = ("word", "char", "char_wb")
 NORMS = (None, "l1", "l2")
 LONGEST_NGRAM = 32
@@ -69,8 +69,9 @@ class TextFeature(LookupFeature, kind="text"):
         lowercase: Whether to put the text in lower case.
         strip_accents: Whether to drop accents, so that "é" is "e".
         punctuation: What becomes of punctuation and symbols. ``"split"``: they end a word.
-            ``"remove"``: they vanish. ``"keep"``: they are part of the word. ``"tokens"``: each is
-            a word.
+            ``"signs"``: so they do, but a number keeps its sign, and emoji, currency signs and
+            other symbols are words. ``"remove"``: they vanish. ``"keep"``: they are part of the
+            word. ``"tokens"``: each is a word.
         ascii_only: Whether to treat all that is not ASCII as letters, and leave it as it is.
         stop_words: Words to leave out, or ``"english"`` for a list of common function words.
         min_word_length: Leaves out words of fewer characters.
@@ -87,13 +88,14 @@ class TextFeature(LookupFeature, kind="text"):
     """
 
     keys_are = "tokens"
+    _former_defaults: ClassVar[dict[str, Any]] = {"punctuation": "split"}
     output: str = "ids"
     sparse: bool = False
     max_length: int | None = None
     keep: str = "first"
     lowercase: bool = True
     strip_accents: bool = False
-    punctuation: str = "split"
+    punctuation: str = "signs"
     ascii_only: bool = False
     stop_words: str | Sequence[str] | None = None
     min_word_length: int = 1
@@ -123,6 +125,9 @@ class TextFeature(LookupFeature, kind="text"):
             value = getattr(self, option)
             if not (value is None or callable(value) or (isinstance(value, str) and value)):
                 options.refuse(self, option, "a function, the name of a registered one, or None")
+        if self.punctuation == "split" and (self.tokenizer, self.encoder) != (None, None):
+            # Format 1 saved this, its default, also where it had no effect.
+            object.__setattr__(self, "punctuation", "signs")
         if self.encoder is not None:
             others = {field.name for field in dataclasses.fields(self)} - {"column", "encoder"}
             options.check_unset(self, sorted(others), "with an encoder")

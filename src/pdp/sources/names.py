@@ -1,17 +1,34 @@
 """Finds the column that a name means, whatever its letter case and spacing."""
 
+import difflib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from pdp.errors import DataError, suggest
+
+_LONGEST_COMPARED = 100
 
 
 def fold(name: str) -> str:
     """What two spellings of one column name have in common."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+@lru_cache(maxsize=64)
+def misspellings(wanted: tuple[str, ...], given: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Pairs a wanted name with each given name that looks like a typing error for it."""
+    folded = {fold(name): name for name in wanted}
+    pairs = []
+    for other in given:
+        if (own := fold(other)) not in folded and len(own) < _LONGEST_COMPARED:
+            # Names that differ in their digits, such as item_1 and item_2, are a series.
+            close = difflib.get_close_matches(own, folded, n=1, cutoff=0.8)
+            digits = re.findall(r"\d+", own)
+            pairs += [(folded[c], other) for c in close if re.findall(r"\d+", c) == digits]
+    return pairs
 
 
 class Names:

@@ -1,5 +1,7 @@
 """Cuts text into tokens, as csrc/kernels/text/tokenizer.cpp does."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,16 @@ from pdp.backends.onnx.translation import Operand, step
 from pdp.backends.onnx.unicode import CASED, CODES, IGNORED, MARK, PUNCTUATION, SPACE, WORD
 from pdp.program.steps import Table
 from pdp.schema import UNKNOWN_ID
+
+# The ranges of is_symbol in the native tokenizer.
+_SYMBOLS = (
+    (0x24, 0x25),
+    (0xA2, 0xA5),
+    (0xB0, 0xB1),
+    (0x20A0, 0x20CF),
+    (0x2190, 0x2BFF),
+    (0x1F000, 0x1FAFF),
+)
 
 
 def _by_row(g: Graph, words: Operand, parts: Operand) -> Operand:
@@ -72,6 +84,19 @@ def _normalized(g: Graph, codes: Value, **options: bool) -> Value:
     return g.loop(lambda _, joins: joins, compose, codes, codes >= 0)[0]
 
 
+def _with_signs(codes: Value, kinds: Value, *, ascii_only: bool) -> tuple[Value, Value]:
+    """Makes the sign of a number a part of its word. The codes end with a space."""
+    codes, at = (
+        codes if ascii_only else codes.equals(0x2212).choose(ord("-"), codes),
+        codes.indexes(),
+    )
+    after = codes[at + 1 - codes.size()]
+    number = (after >= ord("0")) & (after <= ord("9"))
+    number = number | after.equals(ord(".")) | after.equals(ord("$"))
+    signs = (codes.equals(ord("-")) | codes.equals(ord("+"))) & number & ~kinds[at - 1].equals(WORD)
+    return codes, signs.choose(WORD, kinds)
+
+
 def _words(g: Graph, texts: Value, punctuation: str, **options: bool) -> Operand:
     """Returns the words of each text, as ``rewrite_unicode`` in the native tokenizer finds them."""
     # Reading a string takes a turn of a loop per byte, so only distinct, short pieces are read.
@@ -85,9 +110,14 @@ def _words(g: Graph, texts: Value, punctuation: str, **options: bool) -> Operand
     marks = kinds.equals(MARK)
     under = _before(kinds, ~marks)
     kinds = marks.choose(under.equals(SPACE).choose(PUNCTUATION, under), kinds)
+    if punctuation == "signs":
+        codes, kinds = _with_signs(codes, kinds, ascii_only=options["ascii_only"])
     breaks, signs = kinds.equals(SPACE), kinds.equals(PUNCTUATION)
     shown = ~breaks if punctuation in ("keep", "tokens") else kinds.equals(WORD)
-    if punctuation in ("split", "tokens"):
+    if punctuation == "signs":
+        symbols = reduce(or_, ((codes >= first) & (codes <= last) for first, last in _SYMBOLS))
+        shown |= signs & symbols
+    if punctuation in ("signs", "split", "tokens"):
         breaks |= ~marks & (signs | signs[signs.indexes() - 1])
     _, firsts, _, sizes = g.several(4, "Unique", breaks.running_count().kept(shown))
     words = joined(g, Operand(characters_of(g, codes.kept(shown)), sizes))

@@ -72,7 +72,7 @@ def _text(chain: Chain) -> str:
         max_length=own["max_length"],
         max_size=limit and limit - 1 - (own["output"] == "padded"),
         lowercase=None if own["lowercase"] or cleaning else False,
-        punctuation=None if cleaning else own["punctuation"],
+        punctuation="split" if cleaning else own["punctuation"],
         stop_words=cleaning and cleaning["stop_words"],
         ngrams=None if own["ngrams"] == 1 else own["ngrams"],
     )

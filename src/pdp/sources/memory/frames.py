@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from pdp.errors import DataError
+from pdp.errors import DataError, warn
 from pdp.sources import nested
 from pdp.sources.cells import TypedValues, sized, table_of, to_column
 from pdp.sources.dataset import CHUNK_ROWS, Chunk, Dataset, Split
 from pdp.sources.memory.members import holds_dicts, member_of, members_of
-from pdp.sources.names import Names
+from pdp.sources.names import Names, misspellings
 from pdp.sources.nested import NestedNames
 from pdp.sources.periods import periods_in, with_period_starts
 from pdp.sources.sizes import in_chunks
@@ -252,6 +252,30 @@ class RowFrame(_ColumnFrame):
         if sum(map(len, self._rows)) < self.rows * len(self._keys):
             self._join_spellings([name for name, path in self._resolve(columns) if not path[1:]])
         return super().table(columns)
+
+    def expecting(self, columns: Sequence[str]) -> "RowFrame":
+        """Returns rows in which these columns are missing even if no row has them.
+
+        A row that has a misspelled key in place of one is an error, whatever the other rows have.
+        """
+        absent = [name for name in columns if self._rows and not self.has_column(name)]
+        if not absent and sum(map(len, self._rows)) == self.rows * len(self._keys):
+            return self
+        for name, other in misspellings(tuple(columns), self._names.all):
+            keys = {name, *self._names.other_spellings(name, ())}
+            for at, row in enumerate(self._rows):
+                if other in row and keys.isdisjoint(row):
+                    raise DataError(
+                        f"Column {name!r} is missing from row {at}. Did you mean {other!r}? If "
+                        f"not, give the row {name!r}: None."
+                    )
+        if not absent:
+            return self
+        warn(
+            f"No row has the key {', '.join(map(repr, absent)):.200}, which counts as missing. To "
+            "say that a value is missing, pass None for it."
+        )
+        return RowFrame([{**self._rows[0], **dict.fromkeys(absent)}, *self._rows[1:]])
 
     def _join_spellings(self, columns: Sequence[str]) -> None:
         """Reads a row that spells a key its own way as it would be read alone."""
