@@ -45,6 +45,7 @@ nav:
       - training.md
       - tensors.md
       - dlpack.md
+      - sklearn.md
       - loader.md
       - service.md
       - layers.md

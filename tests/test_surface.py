@@ -86,7 +86,7 @@ def lines_of(name, value):
 def public():
     yield "pdp.inference.read_spec", read_spec
     yield "pdp.integrations.lightning.DataModule", DataModule
-    for module in (pdp, pdp.nn, pdp.nn.series):
+    for module in (pdp, pdp.nn, pdp.nn.series, pdp.sklearn):
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
                 yield f"{module.__name__}.{name}", value
@@ -107,8 +107,8 @@ def test_the_surface_is_as_pinned():
 def test_type_checkers_see_the_same_names():
     stub = ast.parse(Path(pdp.__file__).with_suffix(".pyi").read_text())
     homes = {a.name: node.module for node in stub.body for a in getattr(node, "names", ())}
-    assert homes == {**pdp._HOMES, "nn": "pdp"}
-    assert dir(pdp) == sorted([*homes, "__version__"])
+    assert homes == {**pdp._HOMES, "nn": "pdp", "sklearn": "pdp"}
+    assert dir(pdp) == sorted([*homes.keys() - {"sklearn"}, "__version__"])
 
 
 def test_the_reference_has_every_name():
@@ -151,6 +151,7 @@ import pdp
 assert torch.ops.pdp.run and "pdp.tensors.batch" in sys.modules
 [getattr(pdp, name) for name in pdp.__all__]
 extras = {"ray", "lightning", "onnx", "h5py", "pandas", "polars", "torchrec", "rich", "typer"}
+extras.add("sklearn")
 assert not extras & set(sys.modules), extras & set(sys.modules)
 changed = [name for name, value in state().items() if value != before[name]]
 assert not changed, changed

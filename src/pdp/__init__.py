@@ -60,8 +60,9 @@ __all__ = sorted([*_HOMES, "nn"])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("pdp.nn")
+    # sklearn needs an extra, so `from pdp import *` leaves it out.
+    if name in ("nn", "sklearn"):
+        return importlib.import_module(f"pdp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'pdp' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

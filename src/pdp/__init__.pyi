@@ -1,4 +1,5 @@
 from pdp import nn as nn
+from pdp import sklearn as sklearn
 from pdp.errors import DataError as DataError
 from pdp.errors import FileError as FileError
 from pdp.errors import OptionError as OptionError

@@ -125,14 +125,14 @@ class TextFeature(LookupFeature, kind="text"):
             value = getattr(self, option)
             if not (value is None or callable(value) or (isinstance(value, str) and value)):
                 options.refuse(self, option, "a function, the name of a registered one, or None")
-        if self.punctuation == "split" and (self.tokenizer, self.encoder) != (None, None):
-            # Format 1 saved this, its default, also where it had no effect.
-            object.__setattr__(self, "punctuation", "signs")
+        # Format 1 saved its default, "split", also where that had no effect.
+        excused = {"punctuation"} if self.punctuation == "split" else set()
         if self.encoder is not None:
             others = {field.name for field in dataclasses.fields(self)} - {"column", "encoder"}
-            options.check_unset(self, sorted(others), "with an encoder")
+            options.check_unset(self, sorted(others - excused), "with an encoder")
         if self.tokenizer is not None:
-            options.check_unset(self, _TOKENIZER_OPTIONS, "with a tokenizer of your own")
+            unused = [name for name in _TOKENIZER_OPTIONS if name not in excused]
+            options.check_unset(self, unused, "with a tokenizer of your own")
         self._check_tokens()
         self._check_output()
 

@@ -1,17 +1,19 @@
 """The tensors of some rows."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from pdp.errors import DataError
+from pdp.errors import DataError, import_extra
 from pdp.printing import printable
-from pdp.schema import Schema
+from pdp.schema import Output, Schema
 from pdp.tensors import checks
 from pdp.tensors.checks import IntArray
+from pdp.tensors.columns import block_of, distinct_names, matrix_of
 from pdp.tensors.container import Container, cast_floats, describe, map_tensors
 from pdp.tensors.jagged_base import JaggedBase
 from pdp.tensors.keyed import take_dense
@@ -227,6 +229,62 @@ class Batch(Container, pytree_name="pdp.Batch"):
             KeyedJaggedTensor.concat([singles, lists]) if lists._keys else singles
         ).to_torchrec()
 
+    def _targets(self) -> list[tuple[str, Tensor]]:
+        labels = self.labels
+        if isinstance(labels, Tensor):
+            labels = {self.schema.labels[0].name if self.schema.labels else "label": labels}
+        weights = [] if self.weights is None else [("row_weight", self.weights)]
+        return [*(labels or {}).items(), *weights]
+
+    @overload
+    def to_numpy(self, *, names: Literal[False] = False) -> dict[str, Any]: ...
+
+    @overload
+    def to_numpy(self, *, names: Literal[True]) -> tuple[NDArray[Any], list[str]]: ...
+
+    def to_numpy(self, *, names: bool = False) -> Any:
+        """The tensors by name, as a dict of NumPy arrays that share CPU memory.
+
+        Args:
+            names: Gives instead one matrix of all features, and the name of each of its columns.
+        """
+        if not names:
+            return super().to_numpy()
+        blocks = []
+        for output in self.schema:
+            if not isinstance(item := self[output.name], Tensor):
+                raise DataError(
+                    f"Feature {output.name!r} has lists of any length, which a matrix cannot hold. "
+                    "Give it a fixed width, as output='multi_hot' or 'tfidf' does, or leave it out."
+                )
+            blocks.append(block_of(output, item))
+        return matrix_of(blocks), distinct_names(own for own, _ in blocks)
+
+    def to_pandas(self, *, labels: bool = False) -> Any:
+        """A data frame of the features, with a named column for each value or list.
+
+        Args:
+            labels: Whether to add the labels, and ``row_weight`` for any weights.
+        """
+        from pdp.tensors.arrow import write_lists
+
+        pd = import_extra("pandas", extra="sklearn", purpose="to_pandas")
+        blocks = []
+        for output in self.schema:
+            if isinstance(item := self[output.name], Tensor):
+                blocks.append(block_of(output, item))
+                continue
+            lists = {output.name: item.to_arrow()}
+            if output.weighted:
+                lists[f"{output.name}_weights"] = write_lists(item.weights(), item.offsets())
+            for name, own in lists.items():
+                blocks.append(([name], own.to_numpy(zero_copy_only=False)[:, None]))
+        for name, own in self._targets() if labels else ():
+            blocks.append(block_of(Output(name=name, kind="tensor"), own))
+        distinct_names(own for own, _ in blocks)
+        frames = [pd.DataFrame(array, columns=list(own), copy=True) for own, array in blocks]
+        return pd.concat(frames, axis=1)
+
     def to_arrow(self) -> "pa.Table":
         """A table with a column for each feature and label, and ``row_weight`` for any weights.
 
@@ -246,12 +304,7 @@ class Batch(Container, pytree_name="pdp.Batch"):
             if output.weighted:
                 weights = write_lists(item.weights(), item.offsets())
                 columns.append((f"{output.name}_weights", weights))
-        labels = self.labels
-        if isinstance(labels, Tensor):
-            labels = {self.schema.labels[0].name if self.schema.labels else "label": labels}
-        columns += [(name, write_values(label)) for name, label in (labels or {}).items()]
-        if self.weights is not None:
-            columns.append(("row_weight", write_values(self.weights)))
+        columns += [(name, write_values(own)) for name, own in self._targets()]
         return write_table(columns)
 
     def __repr__(self) -> str:
