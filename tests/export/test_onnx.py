@@ -70,7 +70,10 @@ def test_extreme_numbers(tmp_path):
     features |= {
         "rank": pdp.NumericalFeature(column="x", scale="quantile", period=7, indicator=True),
         "bins": pdp.NumericalFeature(column="x", bins=[0, 1, 2.5, 3]),
-        **{t: pdp.PassthroughFeature(column="x", dtype=t) for t in ("bool", "float32", "float64")},
+        **{
+            t: pdp.PassthroughFeature(column="x", dtype=t, impute=0)
+            for t in ("bool", "float32", "float64")
+        },
     }
     pre = pdp.Preprocessor(features).fit({"x": fitted, "size": fitted, "share": [0.1, 0.6] * 5})
     found = run_onnx(opened(pre, tmp_path), columns)
@@ -353,7 +356,7 @@ def test_the_learned_half_exports_whatever_the_features(alone, tmp_path):
         "tags": pdp.ListFeature(hash_buckets=5, weights="sizes"),
         "more": pdp.ListFeature(column="tags"),
         "sizes": pdp.ListFeature(numeric=True),
-        "id": pdp.PassthroughFeature(column="price"),
+        "id": pdp.PassthroughFeature(column="price", impute=0),
     }
     columns = orders() | {"sizes": [[1.5] * len(tags) for tags in orders()["tags"]]}
     model = pdp.PreprocessingModel(features).fit(columns).eval()

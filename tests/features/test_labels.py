@@ -70,6 +70,31 @@ def test_an_unseen_class_is_named():
         fit([">50K", "<=50K"])[0]({"x": [1, 2], "y": [">50K", ">50K."]})
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["8.90%", "10%", "NA"], [8.9, 10, np.nan]),
+        (["$1,200.50", "($3.00)", "$7"], [1200.5, -3, 7]),
+        (["1,5", "2,25", "?"], [1.5, 2.25, np.nan]),
+        (["(1)", "(2)", "(1)"], [0, 1, 0]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The label 'y' is missing")
+def test_a_written_number_is_a_number(cells, expected, tmp_path):
+    pd.DataFrame({"x": [1, 2, 3], "y": cells}).to_csv(tmp_path / "a.csv", index=False)
+    for data in (tmp_path / "a.csv", {"x": [1, 2, 3], "y": cells}):
+        labels = pdp.Preprocessor({"x": "numerical"}, label="y").fit_transform(data).labels
+        np.testing.assert_allclose(labels, expected, rtol=1e-6)
+
+
+def test_a_marker_that_the_source_names_is_no_class(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2.5\n2,unknown\n")
+    source = pdp.Source(tmp_path / "a.csv", null_values=["unknown"])
+    with pytest.warns(UserWarning, match="missing in 1 of 2"):
+        labels = pdp.Preprocessor({"x": "numerical"}, label="y").fit_transform(source).labels
+    np.testing.assert_array_equal(labels, [2.5, np.nan])
+
+
 def test_a_missing_item_of_a_list_is_refused():
     with pytest.raises(pdp.PdpError, match=r"Column 'y', row 1: .* missing"):
         fit([["a"], ["a", None]])

@@ -231,7 +231,7 @@ def test_passthrough_keeps_values_and_types():
         "time": [1.7e9 + 0.25, 2.0],
         "flag": [True, None],
     }
-    pre = pdp.Preprocessor(dict.fromkeys(data, "passthrough")).fit(data)
+    pre = pdp.Preprocessor(dict.fromkeys(data, pdp.PassthroughFeature(impute=0))).fit(data)
     batch = pre(data)
     dtypes = [torch.int64, torch.float32, torch.float64, torch.bool]
     assert [batch[name].dtype for name in data] == dtypes

@@ -51,7 +51,7 @@ def test_a_bad_option_is_named(kind, options, message):
         ({"features": {}}, "features must be a dict"),
         ({"labels": "y"}, "Did you mean 'label'"),
         ({"label": 3}, "label must be"),
-        ({"label": {"y": "regression"}}, "task must be one of"),
+        ({"label": {"y": "regression"}}, "task of the label 'y' must be"),
     ],
 )
 def test_a_bad_declaration_is_named(arguments, message):

@@ -217,7 +217,7 @@ def test_a_row_is_packed_into_the_same_bytes_as_a_table_of_it(pre, change):
 def test_a_bad_row_is_explained(pre):
     with pytest.raises(pdp.PdpError, match=r"'start', row 0: .*soon"):
         pre(ROWS[0] | {"start": "soon"})
-    with pytest.raises(pdp.PdpError, match="start"):
+    with pytest.warns(UserWarning, match="start"):
         pre({name: value for name, value in ROWS[0].items() if name != "start"})
 
 

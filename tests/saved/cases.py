@@ -149,10 +149,10 @@ def numbers():
         "given_bins": number(column="share", bins=[0.25, 0.5]),
         "vector": pdp.VectorFeature(),
         "vector_text": pdp.VectorFeature(size=3, separator=";"),
-        "id": pdp.PassthroughFeature(),
+        "id": pdp.PassthroughFeature(impute=0),
         "as_float64": pdp.PassthroughFeature(column="x", impute=-1),
         "as_float32": pdp.PassthroughFeature(column="row", dtype="float32", impute=None),
-        "as_bool": pdp.PassthroughFeature(column="flag"),
+        "as_bool": pdp.PassthroughFeature(column="flag", impute=0),
     }
 
 

@@ -66,7 +66,7 @@ def preprocessor():
         "series": pdp.TimeSeriesFeature(
             column="x", sort_by="when", group_by="shop", lags=[1], rolling_stats=["mean"], window=2
         ),
-        "id": pdp.PassthroughFeature(),
+        "id": pdp.PassthroughFeature(impute=0),
     }
     return pdp.Preprocessor(features, label=["y", "class", "tags"])
 

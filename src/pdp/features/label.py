@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from pdp.analyzers.classes import MISSING_MARKERS, FindClasses
 from pdp.analyzers.histogram import FindHistogram
 from pdp.analyzers.keys import NUMERIC, OPEN, key_type
 from pdp.analyzers.moments import FindMoments
+from pdp.analyzers.readings import as_numbers
 from pdp.analyzers.vocabulary import Rule
 from pdp.backends.packing import pack_column
 from pdp.errors import DataError, OptionError, suggest
@@ -65,28 +67,37 @@ class Label(Feature):
 def _task_of(column: Column, sample: pa.Table) -> str:
     if isinstance(column.name, Formula):
         return _task_of_expression(column.name.term, column.feature, sample)
-    field = sample.schema.field(column.name)
-
-    def reads_as(form: Form) -> bool:
-        try:
-            return bool(pack_column(Chunk(sample), form, column))
-        except DataError:
-            return False
-
+    field, cells = sample.schema.field(column.name), sample.column(column.name)
     kind = key_type(field)
     if pa.types.is_nested(field.type):
         return "classes"
-    if kind in NUMERIC or (kind == OPEN and reads_as(Form.NUMBER)):
+    if kind in NUMERIC:
         return "number"
-    if kind == OPEN and reads_as(Form.TEXT_LIST):
-        return "classes"
-    if kind == "string" and not pa.types.is_dictionary(field.type) and reads_as(Form.NUMBER):
-        import pyarrow.compute as pc  # Slow to import, and not needed to transform.
+    if kind not in (OPEN, "string") or (kind != OPEN and pa.types.is_dictionary(field.type)):
+        return "class"
+    import pyarrow.compute as pc  # Slow to import, and not needed to transform.
 
-        # Whole numbers and truth values that someone has stored as text are codes.
-        cells = sample.column(column.name).cast(pa.large_string())
-        codes = pc.match_substring_regex(cells, r"^\s*(-?\d+|true|false)\s*$", ignore_case=True)
-        return "class" if pc.all(codes, min_count=0).as_py() else "number"
+    cells = cells.cast(pa.large_string())
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    cells = cells.filter(pc.invert(pc.is_in(words, pa.array(MISSING_MARKERS, words.type))))
+
+    def all_match(pattern: str) -> bool:
+        found = pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$", ignore_case=True)
+        return bool(pc.all(found, min_count=0).as_py())
+
+    if all_match(r"-?\d+|true|false"):
+        # Where a table has types, those who stored these as text meant them as codes.
+        return "number" if kind == OPEN else "class"
+    if as_numbers(cells) is not None:
+        return "number"
+    # Single values in parentheses could be read as tuples, but are more likely names.
+    with suppress(DataError):
+        if (
+            kind == OPEN
+            and not all_match(r"\([^,]*\)")
+            and pack_column(Chunk(sample), Form.TEXT_LIST, column)
+        ):
+            return "classes"
     return "class"
 
 

@@ -33,7 +33,7 @@ CASES = [
     ),
     Case(
         "passthrough",
-        {"id": PassthroughFeature(), "x": PassthroughFeature(dtype="float32", impute=-1)},
+        {"id": PassthroughFeature(impute=0), "x": PassthroughFeature(dtype="float32", impute=-1)},
         {**X, "id": with_gaps([2**60 + i for i in range(ROWS)])},
     ),
 ]
