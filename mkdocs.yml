@@ -36,6 +36,7 @@ nav:
       - derived.md
       - expressions.md
       - time-series.md
+      - histories.md
       - custom.md
   - Data:
       - files.md

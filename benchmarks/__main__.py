@@ -18,6 +18,7 @@ SUITES = (
     "serving",
     "jagged",
     "series",
+    "histories",
     "growth",
     "memory",
     "vocabulary",

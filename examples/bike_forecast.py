@@ -66,7 +66,7 @@ def forecast_by_day(
     pre: pdp.Preprocessor, model: Model, past: pa.Table, future: pa.Table
 ) -> torch.Tensor:
     """Forecasts 24 rows at a time, each from the forecasts before it."""
-    stream, forecasts = pre.stream().prime(past), []
+    stream, forecasts = pre.stream(), []
     for start in range(0, len(future), 24):
         day, imagined = future.slice(start, 24), stream.copy()
         for row in day.drop_columns("cnt").to_pylist():
@@ -84,11 +84,11 @@ def main(path: str, epochs: int = 10) -> dict[str, float]:
     pre = pdp.Preprocessor(FEATURES, label="cnt").fit(past)
     model = train(pre, past, epochs)
 
-    held_out = pre.stream().prime(past)(future)
+    held_out = pre(future)
     last_week = pdp.TimeSeriesFeature(sort_by="at", lags=["7d"], fill="forward", scale=None)
     baseline = pdp.Preprocessor({"cnt": last_week}).fit(past)
     forecasts = {
-        "same hour last week": baseline(hours)["cnt"][cut:, 0],
+        "same hour last week": baseline(future)["cnt"][:, 0],
         "model, one hour ahead": model(held_out),
         "model, 1 to 24 hours ahead": forecast_by_day(pre, model, past, future),
     }

@@ -16,7 +16,7 @@ from pdp.cli import app
 from pdp.engine.stream import Stream
 from pdp.expressions.namespaces import Lists, Strings, Times
 from pdp.features.base import Feature
-from pdp.features.series.plan import HistoryNeed
+from pdp.features.series.window import HistoryNeed
 from pdp.inference import read_spec
 from pdp.inspection.columns import ColumnReport, Report
 from pdp.inspection.drift import Drift, FeatureDrift

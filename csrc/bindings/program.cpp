@@ -10,18 +10,6 @@ namespace {
 
 constexpr size_t kMostCompiled = 64;
 
-// `held` keeps any copy that had to be made.
-ArrayView view_of(const Tensor& given, std::vector<Tensor>& held) {
-  require(given.defined() && given.is_cpu(), "a program takes CPU tensors");
-  const Tensor& tensor =
-      given.is_contiguous() ? given : held.emplace_back(torch::stable::contiguous(given));
-  const auto dtype = std::ranges::find(kScalarTypes, tensor.scalar_type());
-  require(dtype != std::end(kScalarTypes), "a tensor has a type that no program takes");
-  ArrayView view{Dtype(dtype - kScalarTypes), {}, tensor.const_data_ptr()};
-  for (const int64_t size : tensor.sizes()) view.shape.add(size);
-  return view;
-}
-
 // A compiled program depends on nothing but its description and where its arrays lie.
 const Program& compiled(std::string_view description, const std::vector<Constant>& constants) {
   struct Entry {
@@ -61,6 +49,17 @@ std::vector<Tensor> run(std::vector<Tensor> constants, std::vector<Tensor> input
 }
 
 }  // namespace
+
+ArrayView view_of(const Tensor& given, std::vector<Tensor>& held) {
+  require(given.defined() && given.is_cpu(), "a program takes CPU tensors");
+  const Tensor& tensor =
+      given.is_contiguous() ? given : held.emplace_back(torch::stable::contiguous(given));
+  const auto dtype = std::ranges::find(kScalarTypes, tensor.scalar_type());
+  require(dtype != std::end(kScalarTypes), "a tensor has a type that no program takes");
+  ArrayView view{Dtype(dtype - kScalarTypes), {}, tensor.const_data_ptr()};
+  for (const int64_t size : tensor.sizes()) view.shape.add(size);
+  return view;
+}
 
 std::vector<Tensor> run_program(std::string_view description, const std::vector<Tensor>& constants,
                                 const std::vector<Tensor>& inputs) {

@@ -15,6 +15,9 @@ namespace pdp {
 // list, ids with weights.
 using Type = unsigned;
 constexpr Type kReals = 1, kIntegers = 2, kFloats = 4, kText = 8, kTimes = 16, kList = 32;
+// Lists that are not copied yet. Each row has a span in `integers`, `stride` apart, of the words
+// that `reals` points to. `now` has the row's time, as far apart.
+constexpr Type kSpans = 64;
 
 // The values of up to kTile rows. Only the parts that its type names are set.
 struct Values {
@@ -24,6 +27,7 @@ struct Values {
   const int64_t* integers = nullptr;
   const float* floats = nullptr;  // a vector per row, `stride` apart
   int64_t stride = 0;
+  const int64_t* now = nullptr;
   Cells text = {};
   const DateTile* times = nullptr;
   // Whether the reader has put the ids of its text into `integers`, and left the text unread.

@@ -1,6 +1,7 @@
 #include "program/reader.h"
 
 #include "base/spelling.h"
+#include "kernels/lists/span.h"
 #include "kernels/numbers/functions.h"
 #include "kernels/text/list_text.h"
 
@@ -134,6 +135,10 @@ void PackedReader::check(const Source& source) {
     case Form::kPosition:
     case Form::kIntegers:
       return has_rows(tensor(first, Dtype::kInt64, 1).shape.sizes[0]);
+    case Form::kSpans:
+      tensor(first + 1, Dtype::kInt64, 1);
+      require(source.index < tensor(first, Dtype::kInt64, 2).shape.sizes[1] - 1, kNotPacked);
+      return has_rows(tensors_[first].shape.sizes[0]);
     case Form::kMatrix:
       const Shape& shape = tensor(first, Dtype::kFloat32, 2).shape;
       require(source.index >= 0 && source.index <= shape.sizes[1] - source.width, kNotPacked);
@@ -176,6 +181,20 @@ void PackedReader::borrow(const Source& source, int64_t first_row, int64_t count
     case Form::kIntegers:
       out.integers = data_of<int64_t>(own) + first_row;
       return;
+    case Form::kSpans: {
+      out.stride = own.shape.sizes[1], out.size = 0;
+      out.integers = data_of<int64_t>(own) + first_row * out.stride + source.index;
+      out.now = data_of<int64_t>(own) + (first_row + 1) * out.stride - 1;
+      out.reals = data_of<double>(tensors_[at + 1]);
+      int32_t* const counts = out.new_counts(count);
+      for (int64_t row = 0; row < count; ++row) {
+        const Span span(out.integers[row * out.stride]);
+        require(span.start + span.count <= tensors_[at + 1].shape.sizes[0],
+                "a span is out of range");
+        out.size += counts[row] = int32_t(span.count);
+      }
+      return;
+    }
     case Form::kMatrix:
       out.stride = own.shape.sizes[1];
       out.floats = data_of<float>(own) + first_row * out.stride + source.index;
@@ -186,6 +205,11 @@ int64_t PackedReader::bytes(size_t index, int64_t first_row, int64_t count) cons
   const Source& source = sources_[index];
   int64_t at = source.tensor, first = source.index * rows + first_row, end = first + count;
   int64_t bytes = 0;
+  if (source.form == Form::kSpans) {
+    const int64_t* const spans = data_of<int64_t>(tensors_[at]) + source.index;
+    for (int64_t row = first_row; row < first_row + count; ++row)
+      bytes += 8 * Span(spans[row * tensors_[at].shape.sizes[1]]).count;
+  }
   if (is_list(source.form)) {
     first = offset(at, first), end = offset(at++, end), bytes = 8 * (end - first);
   }

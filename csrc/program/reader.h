@@ -22,7 +22,8 @@ enum class Form {
   kPosition,
   kIntegers,
   kIdList,
-  kMatrix
+  kMatrix,
+  kSpans
 };
 
 // A column that a program reads.

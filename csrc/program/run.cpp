@@ -242,8 +242,9 @@ class Program::Run {
       const Array& output = outputs_[copies[i].output];
       const size_t size = size_of(output.dtype);
       char* to = output.data<char>() + copies[i].first * size;
-      for (const auto& [data, count, narrowed] : copies[i].from.pieces) {
-        narrowed
+      for (const auto& [data, count, narrowed, write] : copies[i].from.pieces) {
+        write ? write(data, to)
+        : narrowed
             ? widen(reinterpret_cast<const uint32_t*>(data), count, reinterpret_cast<int64_t*>(to))
             : void(std::memcpy(to, data, count * size));
         to += count * size;

@@ -49,6 +49,8 @@ struct Appended : Partial {
     const char* data;
     int64_t count;
     bool narrowed;
+    // If set, `data` is only its argument, and it writes the values itself.
+    void (*write)(const char* data, char* to) = nullptr;
   };
   std::vector<Piece> pieces;
 };

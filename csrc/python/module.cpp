@@ -7,6 +7,7 @@
 
 #include "arrow/reader.h"
 #include "base/parallel.h"
+#include "kernels/series/window.h"
 #include "program/program.h"
 #include "python/row_reader.h"
 
@@ -221,9 +222,128 @@ Reference run_table(Arguments arguments) try {
   return none();
 }
 
+int64_t integer_of(PyObject* object) {
+  const int64_t value = PyLong_AsLongLong(object);
+  return value == -1 && PyErr_Occurred() ? throw PythonError() : value;
+}
+
+Store& store_of(PyObject* capsule) { return contents<Store>(capsule, Store::kName); }
+
+template <class Visit>
+void for_each_store(PyObject* stores, Visit&& visit) {
+  require(PyTuple_Check(stores), "the stores must come in a tuple");
+  for (Py_ssize_t i = 0; i < Py_SIZE(stores); ++i) visit(store_of(PyTuple_GetItem(stores, i)));
+}
+
+Reference new_store(Arguments arguments) {
+  auto store =
+      std::make_unique<Store>(integer_of(arguments[0]), Store::Role(integer_of(arguments[1])));
+  if (const auto tensors = views_of(arguments[4]); !tensors.empty())
+    store->load(tensors, integer_of(arguments[2]), integer_of(arguments[3]));
+  store->forgotten = integer_of(arguments[5]);
+  return capsule_of(std::move(store));
+}
+
+Reference copy_store(Arguments arguments) {
+  return capsule_of(std::make_unique<Store>(store_of(arguments[0])));
+}
+
+Reference dump_store(Arguments arguments) {
+  const Store& store = store_of(arguments[0]);
+  return tensors_of(arguments[1] == Py_True ? store.dump_replaced() : store.dump());
+}
+
+Reference describe_store(Arguments arguments) {
+  const Store& store = store_of(arguments[0]);
+  return own(Py_BuildValue("nLL", Py_ssize_t(store.size()), static_cast<long long>(store.newest),
+                           static_cast<long long>(store.forgotten)));
+}
+
+Reference forget(Arguments arguments) {
+  return store_of(arguments[0]).forget(integer_of(arguments[1])), none();
+}
+
+Reference commit(Arguments arguments) {
+  return for_each_store(arguments[0], [](Store& store) { store.commit(); }), none();
+}
+
+Reference with_stores(Arguments arguments) {
+  const int64_t outputs = integer_of(arguments[2]);
+  Session session{
+      .remembers = arguments[1] == Py_True, .outputs = outputs == 2, .in_graph = outputs == 1};
+  for_each_store(arguments[0], [&](Store& store) { session.stores.push_back(&store); });
+  if (arguments[3] != Py_None) session.identities = span_of<int64_t>(view_of(arguments[3]), 1);
+  const UsingSession in_use(session);
+  return own(PyObject_CallFunctionObjArgs(arguments[4], arguments[5], nullptr));
+}
+
+// All that one row of a stream goes through.
+struct EventPath {
+  static constexpr const char* kName = "pdp.event_path";
+  Reference held;
+  std::deque<Window> windows;
+  std::vector<const Compiled*> programs;  // of each window's arguments, and then of the batch
+};
+
+Reference event_path(Arguments arguments) {
+  PyObject *const programs = arguments[0], *const plans = arguments[1];
+  require(
+      PyTuple_Check(programs) && PyTuple_Check(plans) && Py_SIZE(programs) == Py_SIZE(plans) + 1,
+      "there must be a program for each window, and one more");
+  auto path = std::make_unique<EventPath>();
+  path->held = own(PyTuple_Pack(2, programs, plans));
+  for (Py_ssize_t i = 0; i < Py_SIZE(programs); ++i)
+    path->programs.push_back(&contents<Compiled>(PyTuple_GetItem(programs, i), kCompiled));
+  for (Py_ssize_t i = 0; i < Py_SIZE(plans); ++i) {
+    const std::vector<ArrayView> plan = views_of(PyTuple_GetItem(plans, i));
+    require(!plan.empty(), "a plan ends with its rules");
+    path->windows.emplace_back(std::span(plan).first(plan.size() - 1),
+                               span_of<int64_t>(plan.back(), 1));
+  }
+  return capsule_of(std::move(path));
+}
+
+// The first program's fourth result, if it has one, identifies the row, which is then remembered.
+Reference run_event(Arguments arguments) try {
+  const EventPath& path = contents<EventPath>(arguments[0], EventPath::kName);
+  require(PyDict_Check(arguments[2]), "a row must be a dict");
+  const auto run = [&](const Compiled& own, std::span<const ArrayView> given) {
+    return own.program->run(RowReader(own.program->sources(), own.names, arguments[2]), given);
+  };
+  const auto view = [](const Array& array) {
+    return ArrayView{array.dtype, array.shape, array.buffer.get()};
+  };
+  Session session{.remembers = false, .outputs = true, .in_graph = false};
+  for_each_store(arguments[1], [&](Store& store) { session.stores.push_back(&store); });
+  const UsingSession in_use(session);
+  int64_t identity = 0;
+  std::vector<std::array<Array, 2>> results;
+  std::vector<ArrayView> given;
+  given.reserve(2 * path.windows.size());
+  for (size_t i = 0; i < path.windows.size(); ++i) {
+    const std::vector<Array> packed = run(*path.programs[i], {});
+    require(packed.size() >= 3, "a window takes bytes, lengths and values");
+    if (packed.size() > 3) {
+      require(packed[3].shape.count() == 1, "a row has one identity");
+      identity = span_of<int64_t>(view(packed[3]), 1)[0];
+      session.identities = {&identity, 1}, session.remembers = true;
+    }
+    const ArrayView views[] = {view(packed[0]), view(packed[1]), view(packed[2])};
+    for (const Array& own : results.emplace_back(path.windows[i].run(views)))
+      given.push_back(view(own));
+  }
+  Reference tensors = tensors_of(run(*path.programs.back(), given));
+  for (Store* store : session.stores) store->commit();
+  return tensors;
+} catch (const NeedsArrow&) {
+  return none();
+} catch (const CellError&) {
+  // The general path words the error.
+  return none();
+}
+
 Reference run_tasks(Arguments arguments) {
-  const int64_t count = PyLong_AsLongLong(arguments[0]);
-  if (PyErr_Occurred()) throw PythonError();
+  const int64_t count = integer_of(arguments[0]);
   unlocked([&] {
     parallel_tasks(count, INT64_MAX, [&](int64_t i) {
       const PyGILState_STATE state = PyGILState_Ensure();
@@ -283,6 +403,15 @@ PyMethodDef methods[] = {method<compile, 4>("compile"),
                          method<call_replacing, 3>("call_replacing"),
                          method<run_row, 3>("run_row"),
                          method<run_table, 5>("run_table"),
+                         method<new_store, 6>("new_store"),
+                         method<copy_store, 1>("copy_store"),
+                         method<dump_store, 2>("dump_store"),
+                         method<describe_store, 1>("describe_store"),
+                         method<forget, 2>("forget"),
+                         method<commit, 1>("commit"),
+                         method<with_stores, 6>("with_stores"),
+                         method<event_path, 2>("event_path"),
+                         method<run_event, 3>("run_event"),
                          method<run_tasks, 2>("run_tasks"),
                          method<take_cell_error, 0>("take_cell_error"),
                          method<capsule_contents, 1>("capsule_contents"),

@@ -29,6 +29,7 @@ _HOMES = {
     "NumberLabel": "pdp.features.label",
     "NumericalFeature": "pdp.features.numerical",
     "OptionError": "pdp.errors",
+    "HistoryFeature": "pdp.features.history",
     "OrdinalFeature": "pdp.features.ordinal",
     "PassthroughFeature": "pdp.features.passthrough",
     "PdpError": "pdp.errors",

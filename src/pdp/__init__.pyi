@@ -14,6 +14,7 @@ from pdp.features.categorical import CategoricalFeature as CategoricalFeature
 from pdp.features.cross import CrossFeature as CrossFeature
 from pdp.features.custom import CustomFeature as CustomFeature
 from pdp.features.date import DateFeature as DateFeature
+from pdp.features.history import HistoryFeature as HistoryFeature
 from pdp.features.kinds import FeatureType as FeatureType
 from pdp.features.label import ClassLabel as ClassLabel
 from pdp.features.label import NumberLabel as NumberLabel

@@ -21,6 +21,7 @@ from pdp.engine.label_leaks import refuse_label_as_feature
 from pdp.engine.pipeline import Pipeline
 from pdp.engine.snapshots import restored, snapshot
 from pdp.engine.stream import Stream
+from pdp.engine.streamed import StreamedPipeline
 from pdp.errors import (
     NotFittedError,
     OptionError,
@@ -209,7 +210,8 @@ class Preprocessor(torch.nn.Module):
         old = pipeline_of(self).table(name)
         new = old.read(dataset := open_table(old.join, table))
         with _REFRESHING:
-            self._pipeline = variants.with_table(pipeline_of(self), new)
+            self._pipeline = variants.with_table(before := pipeline_of(self), new)
+            StreamedPipeline.refresh(self, before, self._pipeline)
             self._joins = self._joins | {name: old.join._with_table(table)}
             self._fit_inputs = tuple(dict.fromkeys(self._fit_inputs + local_inputs(dataset)))
         return self
@@ -227,15 +229,23 @@ class Preprocessor(torch.nn.Module):
         return new
 
     def forward(
-        self, data: Any, *packed: Tensor, context: Mapping[str, Any] | None = None
+        self,
+        data: Any,
+        *packed: Tensor,
+        context: Mapping[str, Any] | None = None,
+        history: Any = None,
     ) -> Batch:
         """The batch of all the rows in ``data``, or of the tensors that ``pack`` returned.
 
         Args:
             context: One value for each further column. All the rows share these values, which are
                 processed only once.
+            history: Rows that time series and histories read in place of what the fit kept.
         """
         pipeline = self._pipeline or pipeline_of(self)
+        if history is not None:
+            rows = (data, *packed) if isinstance(data, Tensor) else data
+            return self._outside_graph(self._after, history, rows, context)
         if context is not None:
             if is_dynamo_compiling():
                 return self._outside_graph(partial(self.forward, data, context=context))
@@ -251,6 +261,10 @@ class Preprocessor(torch.nn.Module):
         if is_dynamo_compiling():
             return self._outside_graph(self._from_raw, pipeline, data)
         return self._from_raw(pipeline, data)
+
+    def _after(self, history: Any, data: Any, context: Mapping[str, Any] | None) -> Batch:
+        streamed = StreamedPipeline.of(self, pipeline_of(self), self._device)
+        return streamed.with_history(partial(self.forward, context=context), data, history)
 
     def _from_raw(self, pipeline: Pipeline, data: Any) -> Batch:
         if type(data) is dict and pipeline.packer.is_row(data):
@@ -281,9 +295,14 @@ class Preprocessor(torch.nn.Module):
             return self._outside_graph(reading.on_all_rows, packer.pack, data, packer)
         return reading.on_all_rows(packer.pack, data, packer)
 
-    def stream(self) -> Stream:
-        """A stream, which remembers each entity's earlier rows for time series features."""
-        return Stream(pipeline_of(self), self._device, self._fit_inputs)
+    def stream(self, history: Any = None) -> Stream:
+        """A stream, which remembers each entity's earlier rows for time series and histories.
+
+        It starts from what the fit kept, or else from the rows of ``history``.
+        """
+        return Stream(
+            StreamedPipeline.of(self, pipeline_of(self), self._device), self._fit_inputs, history
+        )
 
     def inverse_transform(self, batch: Batch | Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values and categories behind a batch, as a list per feature and label.

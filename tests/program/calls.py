@@ -40,13 +40,10 @@ def program_calls():
     pre = pdp.Preprocessor(features, label="y").fit(table)
     series = cases.series()
     del series["chosen"], series["unsorted"]
-    windows = pdp.Preprocessor(series).fit(table)
     with Recorder() as recorder:
-        stream = windows.stream()
-        stream(table[:30]), stream(table[30:])
-        windows(table)
+        pdp.Preprocessor(series).fit(table[:30])(table[20:])
         pipeline_of(pre).compiled({}, exported=True).program.traced(pre.pack(table[:8]))
-    names = ("run", "window", "place_rows", "series_keys", "continue_series")
+    names = ("run", "window", "place_rows", "series_keys", "last_events", "entity_states")
     return {name: recorder.calls[name] for name in names}
 
 

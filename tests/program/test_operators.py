@@ -10,7 +10,16 @@ from torch.utils import _pytree
 
 from tests.program.calls import FIT_CALLS, FORMAT_1, IDS, integers, program_calls
 
-NAMES = ["run", "window", "place_rows", "series_keys", "continue_series", *FIT_CALLS, *FORMAT_1]
+NAMES = [
+    "run",
+    "window",
+    "place_rows",
+    "series_keys",
+    "last_events",
+    "entity_states",
+    *FIT_CALLS,
+    *FORMAT_1,
+]
 EXTREMES = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 7, 13, 100, 2**31 - 1, 2**61, 2**63 - 1]
 ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
 
@@ -48,11 +57,8 @@ def test_opcheck(calls, name):
 def test_wrong_types_and_shapes_are_refused(calls, name):
     leaves, structure = _pytree.tree_flatten(calls[name])
     for index, leaf in enumerate(leaves):
-        # Only the number of these items matters, and the subject is read only for an error.
-        if not isinstance(leaf, torch.Tensor) or (name, index) in (
-            ("trim_lists", 1),
-            ("window", 11),
-        ):
+        # Only the number of these items matters.
+        if not isinstance(leaf, torch.Tensor) or (name, index) == ("trim_lists", 1):
             continue
         for wrong in (leaf.to(torch.int16), leaf[None, None, None]):
             with pytest.raises(ValueError, match="pdp: "):

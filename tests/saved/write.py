@@ -66,6 +66,8 @@ def preprocessor():
         "series": pdp.TimeSeriesFeature(
             column="x", sort_by="when", group_by="shop", lags=[1], rolling_stats=["mean"], window=2
         ),
+        "history": pdp.HistoryFeature(column="word", sort_by="when", group_by="shop", max_length=2),
+        "ordinal": pdp.OrdinalFeature(column="shop", order=[2, 0, 1]),
         "id": pdp.PassthroughFeature(impute=0),
     }
     return pdp.Preprocessor(features, label=["y", "class", "tags"])

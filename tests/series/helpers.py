@@ -68,3 +68,60 @@ def everything(**keys):
         f"f{i}": pdp.TimeSeriesFeature(column="x", **KEYS | keys | spec)
         for i, spec in enumerate(specs)
     }
+
+
+def events(rows=300, seed=0):
+    """A log in order of time, with many ties, and with missing users, items and prices."""
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "row": np.arange(rows),
+            "user": pd.array(rng.choice([1, 2, 3, 4, None], rows, p=[0.5, 0.3, 0.1, 0.05, 0.05])),
+            "at": pd.Timestamp("2024") + pd.to_timedelta(np.sort(rng.integers(0, 90, rows)), "h"),
+            "item": rng.choice([*"abcdefgh", None], rows),
+            "price": np.where(np.arange(rows) % 41 == 5, np.nan, np.arange(rows) / 4),
+            "bought": rng.random(rows) < 0.6,
+        }
+    ).astype({"user": "Int64"})
+
+
+def _history(**options):
+    return pdp.HistoryFeature(group_by="user", sort_by="at", **{"max_length": 5} | options)
+
+
+FEATURES_OF_EVENTS = {
+    "row": "passthrough",
+    "item": "categorical",
+    "last": _history(column="item", shared="item"),
+    "recent": _history(column="item", shared="item", within="6h", max_length=9),
+    "prices": _history(column="price", numeric=True),
+    "purchases": _history(column="item", shared="item", where="bought"),
+    "paid": _history(column="price", numeric=True, where="bought"),
+    "ages": _history(time_since=True, where="bought"),
+    "delayed": _history(column="row", numeric=True, horizon="4h"),
+}
+
+
+def assert_histories(pre, batch, log):
+    """Compares each history with a plain loop over the log."""
+    log = log.assign(at=(log["at"] - log["at"].min()).dt.total_seconds())
+    records = log.astype(object).where(log.notna(), None).to_dict("records")
+    rows, ids = {row["row"]: row for row in records}, pre.vocabulary("item") | {None: 1}
+    for name, spec in pre.features.items():
+        if spec.kind != "history":
+            continue
+        expected = []
+        for row in (rows[number] for number in batch["row"].tolist()):
+            values, least = [], 1 if spec.horizon == 1 else 4 * 3600
+            for event in reversed(records if row["user"] else []):
+                age = row["at"] - event["at"]
+                if len(values) == spec.max_length or (spec.within and age > 6 * 3600):
+                    break
+                if (
+                    age >= least
+                    and event["user"] == row["user"]
+                    and (not spec.where or event["bought"])
+                ):
+                    values.insert(0, age if spec.time_since else event[spec.column])
+            expected.append([ids.get(value, 2) if spec.shared else value or 0 for value in values])
+        assert batch[name].tolist() == expected, name

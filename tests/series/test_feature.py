@@ -127,8 +127,7 @@ def test_entities():
 
 def test_ties():
     at = ["2020-01-02", "2020-01-01", "2020-01-02"]
-    with pytest.warns(UserWarning, match="same entity and 'at'.*group_by"):
-        assert lagged(at) == [1, -1, 0]
+    assert lagged(at) == [1, -1, 1]
     assert lagged(at, ties="input_order", moving_averages=["2d"]) == [1, -1, 1]
     with pytest.raises(
         DataError, match=r"column 'at', row 2: its entity has another row at 2020-01-02"

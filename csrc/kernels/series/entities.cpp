@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "base/memory.h"
 #include "base/spelling.h"
 #include "kernels/keys/keys.h"
 
@@ -82,6 +83,12 @@ int64_t sortable(int64_t bits) { return bits < 0 ? bits ^ INT64_MAX : bits; }
 
 void number_entities(const TextColumns& text, int64_t first, std::span<int32_t> entities) {
   require(entities.size() < 1 << 29, "a time series takes under 2^29 rows in one call");
+  if (entities.size() == 1) {
+    entities[0] = 0;
+    for (int64_t column = first; column < text.columns(); ++column)
+      entities[0] |= -(text.tile(column, 0).lengths[0] <= 0);
+    return;
+  }
   if (first == text.columns()) std::ranges::fill(entities, 0);
   const auto keys = std::make_unique_for_overwrite<KeyTile>();
   for (int64_t column = first; column < text.columns(); ++column) {
@@ -105,7 +112,8 @@ void number_entities(const TextColumns& text, int64_t first, std::span<int32_t> 
 void entity_keys(const TextColumns& text, int64_t first, std::span<const int32_t> entities,
                  std::vector<uint8_t>& bytes, std::vector<int64_t>& ends) {
   std::vector<const char*> starts(text.columns());
-  for (size_t row = 0; row < entities.size(); ++row) {
+  const int64_t count = entities.empty() ? 0 : std::ranges::max(entities) + int64_t(1);
+  for (size_t row = 0; row < entities.size() && std::ssize(ends) < count; ++row) {
     const bool is_new = entities[row] == int64_t(ends.size());
     for (int64_t column = first; column < text.columns(); ++column) {
       const Cells& tile = text.tile(column, row / kTile);
@@ -120,6 +128,42 @@ void entity_keys(const TextColumns& text, int64_t first, std::span<const int32_t
     }
     if (is_new) ends.push_back(int64_t(bytes.size()));
   }
+}
+
+EntityRows::EntityRows(std::span<const int32_t> entities) {
+  const int64_t rows = std::ssize(entities);
+  int32_t least = 0, most = -1;
+  for (const int32_t entity : entities)
+    least = std::min(least, entity), most = std::max(most, entity);
+  require(rows <= INT32_MAX && least >= -1 && most < rows, "an entity's number is out of range");
+  starts_.assign(size_t(most) + 4, 0);
+  for (const int32_t entity : entities) ++starts_[int64_t(entity) + 3];
+  for (size_t i = 1; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
+  order_ = std::make_unique_for_overwrite<int32_t[]>(rows);
+  advise_huge_pages(order_.get(), 4 * rows);
+  for (int32_t row = 0; row < rows; ++row) order_[starts_[int64_t(entities[row]) + 2]++] = row;
+  starts_.pop_back();
+}
+
+std::vector<int64_t> EntityRows::tasks() const {
+  const int64_t rows = std::clamp<int64_t>(starts_.back() / 16, 512, 16384);
+  std::vector<int64_t> cuts = {-1};
+  for (int64_t entity = 0; entity <= entities(); ++entity) {
+    if (starts_[entity + 1] - starts_[cuts.back() + 1] >= rows || entity == entities())
+      cuts.push_back(entity);
+  }
+  return cuts;
+}
+
+void sort_by_time(std::span<const int64_t> times, std::span<int32_t> rows,
+                  std::vector<int64_t>& sorted) {
+  sorted.resize(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) sorted[i] = times[rows[i]];
+  if (std::ranges::is_sorted(sorted)) return;
+  std::vector<std::pair<int64_t, int32_t>> pairs(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) pairs[i] = {sorted[i], rows[i]};
+  std::ranges::sort(pairs);
+  for (size_t i = 0; i < rows.size(); ++i) std::tie(sorted[i], rows[i]) = pairs[i];
 }
 
 Clock::Clock(std::string_view format, bool descending)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +19,27 @@ void number_entities(const TextColumns& text, int64_t first, std::span<int32_t> 
 // Appends the key of each entity, in the order of their numbers: each cell after its length.
 void entity_keys(const TextColumns& text, int64_t first, std::span<const int32_t> entities,
                  std::vector<uint8_t>& bytes, std::vector<int64_t>& ends);
+
+// The rows of each entity, by a counting sort. Those of entity -1 have no entity.
+class EntityRows {
+ public:
+  explicit EntityRows(std::span<const int32_t> entities);
+
+  int64_t entities() const { return int64_t(starts_.size()) - 2; }
+  std::span<int32_t> of(int64_t entity) const {
+    return {order_.get() + starts_[entity + 1], order_.get() + starts_[entity + 2]};
+  }
+  // The entities at which runs of about equal work start, from -1 on, and the end of the last.
+  std::vector<int64_t> tasks() const;
+
+ private:
+  std::vector<int32_t> starts_;
+  std::unique_ptr<int32_t[]> order_;
+};
+
+// Puts an entity's rows in order of time and then of input, and leaves their times in `sorted`.
+void sort_by_time(std::span<const int64_t> times, std::span<int32_t> rows,
+                  std::vector<int64_t>& sorted);
 
 // Converts each cell to an integer sort key. Dates become nanoseconds since 1970.
 class Clock {

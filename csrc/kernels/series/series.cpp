@@ -1,6 +1,7 @@
 #include "kernels/series/series.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -54,11 +55,30 @@ int64_t columns_of(const WindowOperation& operation, int64_t constants) {
 
 WindowPlan::WindowPlan(std::span<const SeriesPlan> series,
                        std::span<const WindowOperation> operations,
-                       std::span<const ColumnPlan> columns, Values constants, int64_t width)
-    : series(series), operations(operations), columns(columns), constants(constants), width(width) {
+                       std::span<const ColumnPlan> columns, Reals constants,
+                       std::span<const ListPlan> lists, const WindowRules& rules, bool has_clock)
+    : series(series),
+      operations(operations),
+      columns(columns),
+      constants(constants),
+      lists(lists),
+      rules(rules),
+      has_clock(has_clock),
+      width(int64_t(uint64_t(rules.width) + uint64_t(rules.extra_width))) {
   const char* const invalid = "a time series plan is not valid";
   require(constants.size() >= series.size() && width >= 0 && size_t(width) <= columns.size(),
           invalid);
+  require(rules.width >= 0 && rules.extra_width >= 0 && uint64_t(rules.ties) < 3 &&
+              is_length(rules.horizon, rules.timed_horizon, 1) && uint64_t(rules.filtered) < 2 &&
+              (has_clock || rules.ties == Ties::kInputOrder) &&
+              (lists.empty() || operations.empty()),
+          invalid);
+  for (const ListPlan& list : lists) {
+    require(list.series >= -1 && list.series < std::ssize(series) && list.length >= 1 &&
+                list.length <= 1 << 20 && is_length(list.within, true, 0),
+            invalid);
+    reach = std::max(reach, list.length);
+  }
   int64_t fill_horizon = 0, fill_reach = 0, planned = 0;
   tracks = 1;
   for (const SeriesPlan& plan : series) {
@@ -78,12 +98,12 @@ WindowPlan::WindowPlan(std::span<const SeriesPlan> series,
         widest_operation = std::max(widest_operation, operation.columns + 1);
     averages += operation.kind == WindowKind::kAverage;
     if (operation.kind == WindowKind::kAverage) continue;
-    int64_t& most = operation.timed ? horizon : reach;
+    int64_t& most = operation.timed ? duration : reach;
     most = std::max(most, operation.kind == WindowKind::kDifference
                               ? operation.length * operation.first + !operation.timed
                               : operation.length);
   }
-  horizon += fill_horizon, reach = std::max({reach, fill_reach, int64_t(1)});
+  duration += fill_horizon, reach = std::max({reach, fill_reach, int64_t(1)});
   require(size_t(planned) == columns.size(), invalid);
   std::vector<bool> taken(width);
   for (const ColumnPlan& column : columns) {
@@ -96,47 +116,115 @@ WindowPlan::WindowPlan(std::span<const SeriesPlan> series,
   require(std::find(taken.begin(), taken.end(), false) == taken.end(), invalid);
 }
 
+EntityState::EntityState(Words words, int64_t track_count, int64_t averages) {
+  if (words.empty()) return;
+  const char* const invalid = "an entity's state is not valid";
+  require(words.size() >= 3 && uint64_t(words[2]) <= words.size() - 3, invalid);
+  folded = words[0], reached = words[1], marks = words.subspan(3, words[2]);
+  const Words rest = words.subspan(3 + marks.size());
+  require(std::ssize(rest) >= 2 * averages, invalid);
+  carried = rest.first(2 * averages), tracks = rest.subspan(2 * averages);
+  size = std::ssize(tracks) / track_count;
+  require(size * track_count == std::ssize(tracks) && uint64_t(folded) <= uint64_t(size) &&
+              std::ssize(marks) <= size && std::ranges::is_sorted(times()) &&
+              (size == 0 || times().back() <= reached),
+          invalid);
+}
+
 Timeline::Timeline(const WindowPlan& window_plan)
     : window_plan(window_plan),
       raw(window_plan.series.size()),
-      averages(window_plan.averages),
       filled_(window_plan.series.size()),
-      carried_(2 * window_plan.averages) {}
+      averages_(window_plan.averages) {}
 
-void Timeline::start(std::span<const int64_t> history, int64_t added) {
-  const int64_t words = int64_t(history.size()) - int64_t(carried_.size());
-  require(history.empty() || (words > 0 && words % window_plan.tracks == 0),
-          "a history has the wrong size");
-  first = history.empty() ? 0 : words / window_plan.tracks, size = first + added;
-  const int64_t* at = history.data();
-  const auto take = [&](auto& into, size_t count, size_t room) {
-    if (into.size() < room) into.resize(room);
-    if (count) std::memcpy(into.data(), at, 8 * count), at += count;
+void Timeline::start(const EntityState& state, int64_t kept, int64_t added) {
+  require(kept + added < 1 << 30, "an entity has too many rows for one call");
+  size = first_ = kept, folded_ = std::min(state.folded, kept);
+  int64_t track = 0;
+  const auto take = [&](auto& into) {
+    if (std::ssize(into) < kept + added) into.resize(kept + added);
+    if (kept) std::memcpy(into.data(), state.track(track++).data(), 8 * kept);
   };
-  for (size_t i = 0; i < carried_.size(); i += 2) carried_[i] = kMissing, carried_[i + 1] = 0;
-  take(carried_, history.empty() ? 0 : carried_.size(), 0);
-  take(times, first, size);
-  require(std::is_sorted(times.begin(), times.begin() + first), "a history is out of order");
+  take(times);
   for (size_t i = 0; i < raw.size(); ++i) {
-    take(raw[i], first, size);
-    if (window_plan.series[i].fill != Fill::kNone) take(filled_[i], first, size);
+    take(raw[i]);
+    if (window_plan.series[i].fill != Fill::kNone) take(filled_[i]);
+  }
+  for (size_t i = 0; i < averages_.size(); ++i) {
+    Average carried{kMissing, 0};
+    if (!state.carried.empty()) std::memcpy(&carried, &state.carried[2 * i], sizeof carried);
+    averages_[i].assign(folded_ + 1, carried);
   }
 }
 
-void Timeline::save(std::vector<int64_t>& history) const {
-  if (size == 0) return;
-  const int64_t recent =
-      window_plan.horizon ? earlier(back_from(times[size - 1], window_plan.horizon), size) : size;
-  const int64_t from = std::max<int64_t>(recent - window_plan.reach, 0);
-  const auto put = [&](const void* words, size_t count) {
-    history.resize(history.size() + count);
-    if (count) std::memcpy(history.data() + history.size() - count, words, 8 * count);
+void Timeline::append(const EntityState& state, int64_t event) {
+  times[size] = state.times()[event];
+  for (size_t i = 0, track = 1; i < raw.size(); ++i) {
+    raw[i][size] = std::bit_cast<double>(state.track(track)[event]);
+    track += 1 + (window_plan.series[i].fill != Fill::kNone);
+  }
+  ++size;
+}
+
+int64_t Timeline::visible(int64_t time, int64_t before) const {
+  const WindowRules& rules = window_plan.rules;
+  return rules.timed_horizon ? earlier(window_plan.origin(time), before)
+                             : std::max<int64_t>(before - (rules.horizon - 1), 0);
+}
+
+int64_t Timeline::first_needed() const {
+  if (size == 0) return 0;
+  const int64_t last = times[size - 1];
+  int64_t from = visible(last, window_plan.has_clock ? earlier(last, size) : size);
+  // A difference counts its time from the newest event that is seen.
+  if (window_plan.duration && from)
+    from = earlier(back_from(times[from - 1], window_plan.duration), from);
+  return std::max<int64_t>(from - window_plan.reach, 0);
+}
+
+int64_t Timeline::first_needed_to_restart() const {
+  // After this many spans or half-lives, an earlier value has under 2^-56 of an average's weight.
+  constexpr int64_t kSpans = 20, kHalfLives = 56, kSeasons = 32;
+  const int64_t needed = first_needed();
+  const auto reach_back = [&](int64_t from, int64_t series, int64_t length, bool timed,
+                              int64_t many) {
+    while (from > 0 && std::isnan(raw[series][--from])) {
+    }
+    length = std::min(length, kLongest / many) * many;
+    return timed ? earlier(back_from(times[from], length), from)
+                 : std::max<int64_t>(from - length, 0);
   };
-  put(carried_.data(), carried_.size());
-  put(&times[from], size - from);
+  int64_t averaged = needed;
+  for (const WindowOperation& own : window_plan.operations) {
+    if (own.kind != WindowKind::kAverage || needed == 0) continue;
+    averaged = std::min(averaged, reach_back(needed, own.series, own.length, own.timed,
+                                             own.timed ? kHalfLives : kSpans));
+  }
+  int64_t from = averaged;
+  for (size_t series = 0; series < raw.size() && averaged > 0; ++series) {
+    const SeriesPlan& own = window_plan.series[series];
+    if (own.fill == Fill::kNone) continue;
+    from = std::min(from, reach_back(averaged, series, own.length, own.timed,
+                                     own.fill == Fill::kSeasonal ? kSeasons : 1));
+  }
+  return from;
+}
+
+void Timeline::save(int64_t from, int64_t reached, Words marks, std::vector<int64_t>& words) const {
+  // An average's next step needs the time of its last event, so that one is kept.
+  const int64_t folded = std::max(from + (from > 0), folded_), count = size - from;
+  words.resize(3 + marks.size() + 2 * averages_.size() + count * window_plan.tracks);
+  words[0] = folded - from, words[1] = reached, words[2] = std::ssize(marks);
+  int64_t* at = words.data() + 3;
+  const auto put = [&](const void* data, size_t many) {
+    if (many) std::memcpy(at, data, 8 * many), at += many;
+  };
+  put(marks.data(), marks.size());
+  for (const auto& own : averages_) put(&own[folded], 2);
+  put(times.data() + from, count);
   for (size_t i = 0; i < raw.size(); ++i) {
-    put(&raw[i][from], size - from);
-    if (window_plan.series[i].fill != Fill::kNone) put(&filled_[i][from], size - from);
+    put(raw[i].data() + from, count);
+    if (window_plan.series[i].fill != Fill::kNone) put(filled_[i].data() + from, count);
   }
 }
 
@@ -161,36 +249,39 @@ double Timeline::gap(int64_t series, int64_t time, int64_t before) const {
   return std::isfinite(sum / count) ? sum / count : kMissing;
 }
 
+Timeline::Average Timeline::average_with(const WindowOperation& operation, Average average,
+                                         int64_t events, int64_t time, double value) const {
+  double decay = 1 - 2 / (double(operation.length) + 1);
+  if (operation.timed) {
+    const uint64_t elapsed = events ? uint64_t(time) - uint64_t(times[events - 1]) : 0;
+    decay = std::exp2(-double(elapsed) / double(operation.length));
+  }
+  auto& [mean, weight] = average;
+  weight *= decay;
+  if (std::isnan(value)) return average;
+  weight += 1;
+  mean = std::isfinite(mean) ? mean + (value - mean) / weight : value;
+  return average;
+}
+
 void Timeline::advance() {
   for (size_t series = 0; series < raw.size(); ++series) {
     double* const values = raw[series].data();
-    for (int64_t i = first; i < size; ++i)
-      values[i] = std::isfinite(values[i]) ? values[i] + 0.0 : kMissing;
+    for (int64_t i = first_; i < size; ++i) values[i] = observed(values[i]);
     if (window_plan.series[series].fill == Fill::kNone) continue;
-    for (int64_t i = first; i < size; ++i) {
-      filled_[series][i] = std::isnan(values[i]) ? gap(series, times[i], i) : values[i];
+    for (int64_t i = first_; i < size; ++i) {
+      if (!std::isnan(filled_[series][i] = values[i])) continue;
+      const bool apart = window_plan.rules.ties == Ties::kIndependent;
+      filled_[series][i] = gap(series, times[i], apart ? earlier(times[i], i) : i);
     }
   }
-  for (size_t index = 0, at = 0; index < averages.size(); ++at) {
+  for (size_t index = 0, at = 0; index < averages_.size(); ++at) {
     const WindowOperation& operation = window_plan.operations[at];
     if (operation.kind != WindowKind::kAverage) continue;
     const double* const values = filled(operation.series);
-    double &mean = carried_[2 * index], &weight = carried_[2 * index + 1];
-    std::vector<double>& out = averages[index++];
-    out.assign(1, mean);
-    double decay = 1 - 2 / (double(operation.length) + 1);
-    uint64_t known = ~uint64_t(0);
-    for (int64_t i = first; i < size; ++i) {
-      const uint64_t elapsed = i ? uint64_t(times[i]) - uint64_t(times[i - 1]) : 0;
-      if (operation.timed && elapsed != known)
-        decay = std::exp2(-double(known = elapsed) / double(operation.length));
-      weight *= decay;
-      if (!std::isnan(values[i])) {
-        weight += 1;
-        mean = std::isfinite(mean) ? mean + (values[i] - mean) / weight : values[i];
-      }
-      out.push_back(mean);
-    }
+    std::vector<Average>& out = averages_[index++];
+    for (int64_t i = folded_; i < size; ++i)
+      out.push_back(average_with(operation, out.back(), i, times[i], values[i]));
   }
 }
 

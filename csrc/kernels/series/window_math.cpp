@@ -12,29 +12,29 @@ namespace {
 constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
 
 template <class Term>
-double sum_of(Values values, Term&& term) {
+double sum_of(Reals values, Term&& term) {
   double sum = 0;
   for (const double value : values) sum += term(value);
   return sum;
 }
 
 // Exact for equal values, so that their deviations are zeros and not noise.
-double mean_of(Values values) {
+double mean_of(Reals values) {
   return values[0] + sum_of(values, [&](double v) { return v - values[0]; }) / values.size();
 }
 
-double squares_about(Values values, double mean) {
+double squares_about(Reals values, double mean) {
   return sum_of(values, [&](double v) { return (v - mean) * (v - mean); });
 }
 
-double quantile(Values sorted, double share) {
+double quantile(Reals sorted, double share) {
   const double place = share * double(sorted.size() - 1);
   const size_t below = size_t(place), above = std::min(below + 1, sorted.size() - 1);
   return sorted[below] + (sorted[above] - sorted[below]) * (place - double(below));
 }
 
 // Skewness or excess kurtosis, corrected for the sample's size.
-double shape(Values values, bool kurtosis) {
+double shape(Reals values, bool kurtosis) {
   const double n = double(values.size()), mean = mean_of(values);
   if (n < 3 + kurtosis) return kUndefined;
   const double deviation = std::sqrt(squares_about(values, mean) / (n - 1));
@@ -47,14 +47,14 @@ double shape(Values values, bool kurtosis) {
   return (sum * n * (n + 1) / (n - 1) - 3 * (n - 1) * (n - 1)) / ((n - 2) * (n - 3));
 }
 
-double slope(Values values, Values places) {
+double slope(Reals values, Reals places) {
   const double mean = mean_of(values), middle = mean_of(places);
   double sum = 0;
   for (size_t i = 0; i < values.size(); ++i) sum += (places[i] - middle) * (values[i] - mean);
   return sum / squares_about(places, middle);
 }
 
-double turning_points(Values values, double sign) {
+double turning_points(Reals values, double sign) {
   int64_t count = 0;
   for (size_t i = 2; i < values.size(); ++i) {
     count += sign * values[i - 1] > std::max(sign * values[i - 2], sign * values[i]);
@@ -62,7 +62,7 @@ double turning_points(Values values, double sign) {
   return double(count);
 }
 
-double autocorrelation(Values values, size_t lag) {
+double autocorrelation(Reals values, size_t lag) {
   if (values.size() <= lag) return kUndefined;
   const double mean = mean_of(values), variance = squares_about(values, mean) / values.size();
   double sum = 0;
@@ -72,7 +72,7 @@ double autocorrelation(Values values, size_t lag) {
 
 }  // namespace
 
-double window_statistic(Statistic statistic, double parameter, Values values, Values places,
+double window_statistic(Statistic statistic, double parameter, Reals values, Reals places,
                         double extent) {
   using enum Statistic;
   switch (statistic) {
@@ -111,7 +111,7 @@ double window_statistic(Statistic statistic, double parameter, Values values, Va
   }
 }
 
-Fourier::Fourier(Values constants, int64_t n)
+Fourier::Fourier(Reals constants, int64_t n)
     : taper_(constants.first(n)),
       turns_(constants.subspan(n, 2 * n)),
       centred_(n),
@@ -144,7 +144,7 @@ void Fourier::transform(const double* in, int64_t stride, int64_t n, std::comple
   }
 }
 
-void Fourier::describe(Values window, Spectrum kind, int64_t count, double* out) {
+void Fourier::describe(Reals window, Spectrum kind, int64_t count, double* out) {
   const int64_t n = int64_t(window.size()), half = n / 2;
   const double mean = mean_of(window);
   for (int64_t i = 0; i < n; ++i) centred_[i] = (window[i] - mean) * taper_[i];
@@ -197,7 +197,7 @@ int64_t wavelet_size(int64_t n, int64_t taps, int64_t levels) {
   return total + n;
 }
 
-void wavelet_transform(Values window, Values low_pass, int64_t levels, double* out,
+void wavelet_transform(Reals window, Reals low_pass, int64_t levels, double* out,
                        std::vector<double>& scratch) {
   const int64_t taps = int64_t(low_pass.size());
   int64_t n = int64_t(window.size());
@@ -230,7 +230,7 @@ void wavelet_transform(Values window, Values low_pass, int64_t levels, double* o
   roots[0] = root(out, n);
 }
 
-void decompose(Values window, int64_t period, bool multiplicative, double* out,
+void decompose(Reals window, int64_t period, bool multiplicative, double* out,
                std::vector<double>& scratch) {
   const int64_t n = int64_t(window.size());
   const auto without = [&](double value, double part) {

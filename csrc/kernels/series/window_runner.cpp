@@ -131,15 +131,21 @@ struct WindowRunner::Summary {
   }
 };
 
-const float* WindowRunner::run(const Timeline& line, int64_t begin, int64_t count) {
+const float* WindowRunner::run(const Timeline& line, std::span<const Query> queries,
+                               const double* values, int64_t rows) {
   const WindowPlan& window_plan = line.window_plan;
-  line_ = &line, begin_ = begin, count_ = count;
+  const int64_t count = std::ssize(queries);
+  line_ = &line, queries_ = queries.data(), count_ = count, values_ = values, rows_ = rows;
+  in_step_ = all_next_ = true;
+  for (int64_t i = 0; i < count; ++i)
+    in_step_ &= queries[i].seen == queries[0].seen + i, all_next_ &= queries[i].is_next;
   if (out_.size() < size_t(count * window_plan.width)) out_.resize(count * window_plan.width);
   if (numbers_.size() < size_t(count * window_plan.widest_operation))
     numbers_.resize(count * window_plan.widest_operation);
   std::span<const ColumnPlan> plans = window_plan.columns;
-  int64_t average = 0;
+  int64_t averages = 0;
   for (const WindowOperation& operation : window_plan.operations) {
+    if (operation.current) read_own(operation.series);
     if (operation.kind == WindowKind::kLag) {
       lag(operation);
     } else if (operation.kind == WindowKind::kDifference) {
@@ -147,9 +153,7 @@ const float* WindowRunner::run(const Timeline& line, int64_t begin, int64_t coun
     } else if (operation.kind == WindowKind::kRolling) {
       rolling(operation, plans.first(operation.columns));
     } else if (operation.kind == WindowKind::kAverage) {
-      const double* const means = &line.averages[average++][begin - line.first + operation.current];
-      for (int64_t i = 0; i < count; ++i)
-        column(0)[i] = means[i], column(1)[i] = std::isnan(means[i]);
+      average(operation, averages++);
     } else {
       sampled(operation);
     }
@@ -162,23 +166,52 @@ const float* WindowRunner::run(const Timeline& line, int64_t begin, int64_t coun
   return out_.data();
 }
 
+void WindowRunner::read_own(int64_t series) {
+  for (int64_t i = 0; i < count_; ++i) {
+    const Query& query = queries_[i];
+    const double value = own_raw_[i] = query.is_next
+                                           ? line_->raw[series][query.seen]
+                                           : observed(values_[series * rows_ + query.row]);
+    own_filled_[i] = std::isnan(value) ? line_->gap(series, query.time, query.seen) : value;
+  }
+}
+
+void WindowRunner::average(const WindowOperation& operation, int64_t index) {
+  for (int64_t i = 0; i < count_; ++i) {
+    const Query& query = queries_[i];
+    auto own = line_->average(index, query.seen + (operation.current && query.is_next));
+    if (operation.current && !query.is_next)
+      own = line_->average_with(operation, own, query.seen, query.time, own_filled_[i]);
+    column(0)[i] = own.mean, column(1)[i] = std::isnan(own.mean);
+  }
+}
+
 void WindowRunner::lag(const WindowOperation& operation) {
   double *const out = column(0), *const flags = column(1);
+  const double* const values = line_->filled(operation.series);
+  const double* const raw = line_->raw[operation.series].data();
   if (operation.timed) {
     Cursor cursor(*line_, operation.series);
-    for (int64_t i = 0, row = begin_; i < count_; ++i, ++row) {
-      const Sample sample = cursor.at(back_from(line_->times[row], operation.length), row);
+    for (int64_t i = 0; i < count_; ++i) {
+      const Sample sample =
+          cursor.at(back_from(queries_[i].time, operation.length), queries_[i].seen);
       out[i] = sample.value, flags[i] = !sample.observed;
     }
-    return;
-  }
-  const int64_t from = begin_ - operation.length, lacking = std::clamp<int64_t>(-from, 0, count_);
-  const double *const values = line_->filled(operation.series), *const raw =
-                                                                    line_->raw[operation.series]
-                                                                        .data();
-  std::fill_n(out, lacking, kMissing), std::fill_n(flags, lacking, 1);
-  for (int64_t i = lacking, count = count_; i < count; ++i) {
-    out[i] = values[from + i], flags[i] = std::isnan(raw[from + i]) ? 1.0 : 0.0;
+  } else if (operation.length == 0) {
+    if (!operation.current) read_own(operation.series);
+    for (int64_t i = 0; i < count_; ++i)
+      out[i] = own_filled_[i], flags[i] = std::isnan(own_raw_[i]);
+  } else if (const int64_t from = queries_[0].seen - operation.length; in_step_) {
+    const int64_t lacking = std::clamp<int64_t>(-from, 0, count_);
+    std::fill_n(out, lacking, kMissing), std::fill_n(flags, lacking, 1);
+    for (int64_t i = lacking, count = count_; i < count; ++i) {
+      out[i] = values[from + i], flags[i] = std::isnan(raw[from + i]) ? 1.0 : 0.0;
+    }
+  } else {
+    for (int64_t i = 0; i < count_; ++i) {
+      const Sample sample = at_row(*line_, operation.series, queries_[i].seen - operation.length);
+      out[i] = sample.value, flags[i] = !sample.observed;
+    }
   }
 }
 
@@ -188,11 +221,17 @@ void WindowRunner::difference(const WindowOperation& operation) {
   double weight = 1;
   for (int64_t term = 0; term <= operation.first; ++term) {
     Cursor cursor(*line_, operation.series);
-    for (int64_t i = 0, row = begin_ - !operation.current; i < count_; ++i, ++row) {
-      const Sample sample =
-          operation.timed && term > 0 && row >= 0
-              ? cursor.at(back_from(line_->times[row], term * operation.length), row)
-              : at_row(*line_, operation.series, row - term * operation.length);
+    for (int64_t i = 0; i < count_; ++i) {
+      const int64_t row = queries_[i].seen - !operation.current;
+      Sample sample;
+      if (term == 0 && operation.current) {
+        sample = {own_filled_[i], !std::isnan(own_raw_[i])};
+      } else if (operation.timed && term > 0 && row >= 0) {
+        const int64_t time = operation.current ? queries_[i].time : line_->times[row];
+        sample = cursor.at(back_from(time, term * operation.length), row);
+      } else {
+        sample = at_row(*line_, operation.series, row - term * operation.length);
+      }
       out[i] += weight * sample.value, flags[i] = flags[i] || !sample.observed;
     }
     weight = weight * double(term - operation.first) / double(term + 1);
@@ -200,18 +239,45 @@ void WindowRunner::difference(const WindowOperation& operation) {
 }
 
 void WindowRunner::summarize_rows(const WindowOperation& operation, bool spread, bool extremes) {
-  RowWindows windows{line_->raw[operation.series].data(), begin_, count_, operation.length,
-                     !operation.current};
-  add_windows(windows, counts_, sums_);
+  const double* const raw = line_->raw[operation.series].data();
+  const double* const filled = line_->filled(operation.series);
   double* const flags = column(operation.columns);
-  for (int64_t i = 0, count = count_; i < count; ++i)
-    flags[i] = counts_[i] < double(operation.length) ? 1.0 : 0.0;
-  if (windows.values != line_->filled(operation.series)) {
-    windows.values = line_->filled(operation.series);
-    add_windows(windows, counts_, sums_);
+  // Summarises the windows of `count` queries that are in step, from the query `at` on.
+  const auto summarize = [&](int64_t at, int64_t count) {
+    RowWindows windows{raw, queries_[at].seen, count, operation.length, !operation.current};
+    const auto point_at = [&](const double* values, double own) {
+      windows.values = values;
+      if (!operation.current || queries_[at].is_next) return;
+      const int64_t seen = queries_[at].seen;
+      windows.begin = std::min(seen, operation.length - 1);
+      window_.assign(values + seen - windows.begin, values + seen), window_.push_back(own);
+      windows.values = window_.data();
+    };
+    point_at(raw, operation.current ? own_raw_[at] : 0);
+    add_windows(windows, counts_ + at, sums_ + at);
+    for (int64_t i = at; i < at + count; ++i)
+      flags[i] = counts_[i] < double(operation.length) ? 1.0 : 0.0;
+    if (raw != filled) {
+      point_at(filled, operation.current ? own_filled_[at] : 0);
+      add_windows(windows, counts_ + at, sums_ + at);
+    }
+    if (spread) square_windows(windows, counts_ + at, sums_ + at, squares_ + at);
+    if (extremes) bound_windows(windows, lows_ + at, highs_ + at);
+  };
+  if (in_step_ && (all_next_ || !operation.current)) return summarize(0, count_);
+  const auto in_line = [&](int64_t i) { return !operation.current || queries_[i].is_next; };
+  for (int64_t at = 0, end; at < count_; at = end) {
+    end = at + 1;
+    if (at && !operation.current && queries_[at].seen == queries_[at - 1].seen) {
+      for (double* own : {flags, +counts_, +sums_, +squares_, +lows_, +highs_})
+        own[at] = own[at - 1];
+      continue;
+    }
+    while (end < count_ && in_line(at) && in_line(end) &&
+           queries_[end].seen == queries_[end - 1].seen + 1)
+      ++end;
+    summarize(at, end - at);
   }
-  if (spread) square_windows(windows, counts_, sums_, squares_);
-  if (extremes) bound_windows(windows, lows_, highs_);
 }
 
 // Time is cut into blocks as long as the window, so a window is the end of one block and the start
@@ -220,21 +286,22 @@ void WindowRunner::summarize_times(const WindowOperation& operation) {
   const int64_t* const times = line_->times.data();
   const double* const values = line_->filled(operation.series);
   std::vector<Summary> before;
-  Summary after;
+  Summary recent;
   int64_t from = -1, to = 0, cut = -1, block = 0, summed = 0;
-  for (int64_t i = 0, row = begin_; i < count_; ++i, ++row) {
-    const int64_t start = back_from(times[row], operation.length - operation.current);
-    if (from < 0) from = line_->earlier(start, row), to = line_->earlier(times[row], row);
-    while (times[from] < start) ++from;
-    while (operation.current ? to <= row : times[to] < times[row]) ++to;
-    if (cut < 0 || uint64_t(times[row]) - uint64_t(block) >= uint64_t(operation.length)) {
-      block = back_from(times[row],
-                        (times[row] % operation.length + operation.length) % operation.length);
-      summed = cut = line_->earlier(block, row), after = Summary();
+  for (int64_t i = 0; i < count_; ++i) {
+    const int64_t now = line_->window_plan.origin(queries_[i].time), seen = queries_[i].seen;
+    const int64_t start = back_from(now, operation.length - operation.current);
+    if (from < 0) from = line_->earlier(start, seen), to = line_->earlier(now, seen);
+    while (from < seen && times[from] < start) ++from;
+    while (to < seen && (operation.current || times[to] < now)) ++to;
+    if (cut < 0 || uint64_t(now) - uint64_t(block) >= uint64_t(operation.length)) {
+      block = back_from(now, (now % operation.length + operation.length) % operation.length);
+      summed = cut = line_->earlier(block, seen), recent = Summary();
       before.assign(1, Summary());
       for (int64_t j = cut; j > from;) before.push_back(before.back().with(values[--j]));
     }
-    while (summed < to) after = after.with(values[summed++]);
+    while (summed < to) recent = recent.with(values[summed++]);
+    const Summary after = operation.current ? recent.with(own_filled_[i]) : recent;
     const Summary& old = before[std::max<int64_t>(cut - from, 0)];
     const double apart = after.mean - old.mean, count = old.count + after.count;
     from_[i] = from, to_[i] = to, counts_[i] = count, sums_[i] = old.sum + after.sum;
@@ -275,55 +342,71 @@ void WindowRunner::other_statistics(const WindowOperation& operation,
   const bool others = std::ranges::any_of(
       columns, [](const ColumnPlan& column) { return statistic_of(column) > Statistic::kIqr; });
   const double* const values = line_->filled(operation.series);
-  const auto gather = [&](int64_t row, int64_t from, int64_t to) {
+  // The window's values leave out the row's own, which joins them only for its own statistics.
+  const auto gather = [&](int64_t now, int64_t from, int64_t to) {
     window_.clear(), places_.clear();
     for (int64_t j = from; j < to; ++j) {
       if (std::isnan(values[j])) continue;
       window_.push_back(values[j]);
-      const double age = double(uint64_t(line_->times[row]) - uint64_t(line_->times[j]));
+      const double age = double(uint64_t(now) - uint64_t(line_->times[j]));
       places_.push_back(operation.timed ? 1 - age / double(operation.length) : double(j - from));
     }
   };
-  for (int64_t i = 0, row = begin_; i < count_; ++i, ++row) {
-    if (!operation.timed)
-      to_[i] = row + operation.current, from_[i] = std::max<int64_t>(to_[i] - operation.length, 0);
+  const auto insert = [&](double value) {
+    if (!std::isnan(value)) sorted_.insert(std::ranges::upper_bound(sorted_, value), value);
+  };
+  const auto erase = [&](double value) {
+    if (!std::isnan(value)) sorted_.erase(std::ranges::lower_bound(sorted_, value));
+  };
+  for (int64_t i = 0; i < count_; ++i) {
+    if (!operation.timed) {
+      to_[i] = queries_[i].seen;
+      from_[i] = std::max<int64_t>(to_[i] + operation.current - operation.length, 0);
+    }
     const bool slides = i > 0 && from_[i] <= to_[i - 1];
-    if (others || !slides) gather(row, from_[i], to_[i]);
+    if (others || !slides) gather(line_->window_plan.origin(queries_[i].time), from_[i], to_[i]);
     if (ranks && !slides) std::ranges::sort(sorted_ = window_);
-    for (int64_t j = slides ? from_[i - 1] : 0; ranks && slides && j < from_[i]; ++j) {
-      if (!std::isnan(values[j])) sorted_.erase(std::ranges::lower_bound(sorted_, values[j]));
+    for (int64_t j = slides ? from_[i - 1] : 0; ranks && slides && j < from_[i]; ++j)
+      erase(values[j]);
+    for (int64_t j = slides ? to_[i - 1] : 0; ranks && slides && j < to_[i]; ++j) insert(values[j]);
+    const double own_value = operation.current ? own_filled_[i] : kMissing;
+    if (ranks) insert(own_value);
+    if (others && !std::isnan(own_value)) {
+      window_.push_back(own_value);
+      places_.push_back(operation.timed ? 1 : double(to_[i] - from_[i]));
     }
-    for (int64_t j = slides ? to_[i - 1] : 0; ranks && slides && j < to_[i]; ++j) {
-      if (!std::isnan(values[j]))
-        sorted_.insert(std::ranges::upper_bound(sorted_, values[j]), values[j]);
-    }
-    const double extent = operation.timed ? 1 : double(to_[i] - from_[i]);
+    const double extent = operation.timed ? 1 : double(to_[i] - from_[i] + operation.current);
     for (size_t c = 0; c < columns.size(); ++c) {
       const Statistic statistic = statistic_of(columns[c]);
       if (statistic <= Statistic::kCount) continue;
-      const Values own = is_ranked(columns[c]) ? sorted_ : window_;
+      const Reals own = is_ranked(columns[c]) ? sorted_ : window_;
       column(c)[i] = own.empty()
                          ? kMissing
                          : window_statistic(statistic, columns[c].parameter, own, places_, extent);
     }
+    if (ranks) erase(own_value);
   }
 }
 
 // The operations that take evenly spaced samples, in which a missing one is imputed.
 void WindowRunner::sampled(const WindowOperation& operation) {
   const int64_t n = operation.samples();
-  const Values constants = line_->window_plan.constants.subspan(operation.constants);
+  const Reals constants = line_->window_plan.constants.subspan(operation.constants);
   std::optional<Fourier> fourier;
   if (operation.kind == WindowKind::kFourier) fourier.emplace(constants, n);
   window_.resize(n), row_.resize(operation.columns + 1);
-  for (int64_t i = 0, row = begin_; i < count_; ++i, ++row) {
+  const WindowRules& rules = line_->window_plan.rules;
+  // The newest sample lies one horizon back.
+  const int64_t shift = rules.timed_horizon ? rules.horizon - operation.spacing : 0;
+  for (int64_t i = 0; i < count_; ++i) {
+    const int64_t now = queries_[i].time, seen = queries_[i].seen;
     Cursor cursor(*line_, operation.series);
     bool lacking = false;
     for (int64_t j = 0, back = n - operation.current; j < n; ++j, --back) {
-      const Sample sample =
-          operation.timed && back > 0
-              ? cursor.at(back_from(line_->times[row], back * operation.spacing), row)
-              : at_row(*line_, operation.series, row - back);
+      const Sample sample = back == 0 ? Sample{own_filled_[i], !std::isnan(own_raw_[i])}
+                            : operation.timed
+                                ? cursor.at(back_from(now, back * operation.spacing + shift), seen)
+                                : at_row(*line_, operation.series, seen - back);
       window_[j] =
           std::isnan(sample.value) ? line_->window_plan.constants[operation.series] : sample.value;
       lacking |= !sample.observed;

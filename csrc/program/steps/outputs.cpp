@@ -1,4 +1,5 @@
 // Steps that put columns into a program's outputs.
+#include "kernels/lists/span.h"
 #include "kernels/numbers/functions.h"
 #include "program/step.h"
 
@@ -180,8 +181,41 @@ void store(StepBuilder& b) {
   };
 }
 
+// Histories repeat each id many times, so they are copied only once, into the finished output.
+void append_spans(StepBuilder& b) {
+  struct Spans {
+    const int64_t *spans, *pool;
+    int64_t rows, stride, items;
+  };
+  const OutputSpec& spec = b.outputs[b.step.appends_to = int64_t(b.output())];
+  require(spec.layout == OutputSpec::kRagged &&
+              (spec.dtype == Dtype::kInt64 || spec.dtype == Dtype::kFloat32),
+          "an output has the wrong layout");
+  const auto ids = [](const char* data, char* to) {
+    const auto [spans, pool, rows, stride, items] = load<Spans>(data);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (row + 8 < rows) Span(spans[(row + 8) * stride]).prefetch(pool);
+      const Span span(spans[row * stride]);
+      std::memcpy(to, pool + span.start, 8 * span.count), to += 8 * span.count;
+    }
+  };
+  const auto weights = [](const char* data, char* to) {
+    std::fill_n(reinterpret_cast<float*>(to), load<Spans>(data).items, 1.0f);
+  };
+  b.step.kernel = [write = spec.dtype == Dtype::kInt64 ? +ids : +weights](const Tile& tile) {
+    const Column& in = tile.in();
+    if (in.size == 0) return;
+    const Spans own{in.integers, reinterpret_cast<const int64_t*>(in.reals), tile.rows, in.stride,
+                    in.size};
+    const std::string_view kept =
+        tile.arena.copy({reinterpret_cast<const char*>(&own), sizeof own});
+    tile.partial<Appended>().pieces.push_back({kept.data(), in.size, false, write});
+  };
+}
+
 // Adds a part to a ragged output. The weights of a list are its reals as float32, or else ones.
 void append(StepBuilder& b) {
+  if (b.input(0).type & kSpans) return append_spans(b);
   const ColumnPart part(b);
   const bool weighted = b.input(0).type & kReals;
   b.step.appends_to = int64_t(b.output());

@@ -6,12 +6,12 @@ namespace {
 
 void read(StepBuilder& b) {
   // In the order of the forms.
-  constexpr Type kTypes[] = {kReals,        kReals | kIntegers, kText,
-                             kText | kList, kReals | kList,     kIntegers,
-                             kIntegers,     kIntegers | kList,  kFloats};
+  constexpr Type kTypes[] = {kReals,         kReals | kIntegers, kText,     kText | kList,
+                             kReals | kList, kIntegers,          kIntegers, kIntegers | kList,
+                             kFloats,        kSpans | kList};
   const Line& line = b.line;
   const size_t form = line.choice("form", {"number", "exact", "text", "text_list", "number_list",
-                                           "position", "integers", "id_list", "matrix"});
+                                           "position", "integers", "id_list", "matrix", "spans"});
   const auto text = [&](const char* key) { return line.has(key) ? line.text(key) : ""; };
   const auto number = [&](const char* key) {
     return line.has(key) ? line.integer(key, 0, 1 << 30) : 0;

@@ -89,6 +89,11 @@ class Program:
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, self._arguments
 
+    @property
+    def calls(self) -> list[Call]:
+        """The calls whose tensors it reads, in order."""
+        return [call for call, _, _ in self._calls]
+
     @cached_property
     def _compiled(self) -> object:
         return native.compile(self._text, self._arrays, self._replacements, ())

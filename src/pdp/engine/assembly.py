@@ -28,7 +28,7 @@ def batch_results(features: Iterable[Lowered]) -> dict[str, Result]:
             extras[name] = nodes.rows(feature.nodes, feature.dtype, feature.shape)
         elif feature.output.kind == "sequence":
             extras[f"{name}.values"], extras[f"{name}.lengths"] = nodes.lists(
-                feature.nodes, "weights", "counts"
+                feature.nodes, "weights" if feature.dtype == torch.float32 else "values", "counts"
             )
         else:
             kinds[feature.output.kind].append(feature)

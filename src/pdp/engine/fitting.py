@@ -73,6 +73,8 @@ class FitPass:
         self._uses_positions = any(block.form == Form.POSITION for block in blocks)
         spelled = {name: name for name in available}
         self.columns = [spelled.get(name, name) for name in Packer(blocks).required]
+        optional = {own.name for block in blocks for own in block.columns} - set(self.columns)
+        self.columns += [name for name in available if name in optional]
         self._users = frozenset(name for name, own in analyzers.items() if own[0].runs_user_code)
 
     def summarize(self, chunk: Chunk, first_position: int) -> Summary:

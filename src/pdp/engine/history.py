@@ -1,41 +1,83 @@
-"""Runs a pipeline on rows whose entities have earlier rows somewhere else."""
+"""Runs the windows of a pipeline apart from its other steps."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pdp.backends.cpu import Known, Program, Rows, located
 from pdp.backends.packing import Packer
 from pdp.engine.pipeline import Pipeline
-from pdp.errors import DataError
-from pdp.features.series.window import Memory, Window
-from pdp.ops.faults import Cause
+from pdp.engine.stores import Frozen, Outputs, Role, Stores
+from pdp.features.series.window import Window
 from pdp.program.linear import blocks_of
 from pdp.sources.dataset import Chunk
-from pdp.tensors.batch import Batch
 
-# A memory per window. It pickles.
-Past = Sequence[Memory]
-Changes = list[dict[bytes, bytes]]
+# For each window, the states that some rows follow. It pickles.
+Past = Sequence[Frozen]
+# As in csrc/kernels/lists/span.h.
+_COUNT_BITS = 21
 
-_SORT_FILES = (
-    "A Loader reads the data piece by piece, so each entity's rows must be in order of time from "
-    "the first file to the last. Sort by time, or by entity and time."
-)
+
+@dataclass(frozen=True)
+class WindowOutputs:
+    """What each window returned for some rows: two matrices, or spans and their pool."""
+
+    pairs: tuple[tuple[NDArray[Any], NDArray[Any]], ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for pair in self.pairs for array in pair)
+
+    def take(self, rows: slice | NDArray[np.int64]) -> "WindowOutputs":
+        pairs = (
+            _compacted(first[rows], second) if second.ndim == 1 else (first[rows], second[rows])
+            for first, second in self.pairs
+        )
+        return WindowOutputs(tuple(pairs))
+
+    @staticmethod
+    def joined(parts: Sequence["WindowOutputs"]) -> "WindowOutputs":
+        pairs = []
+        for own in zip(*(part.pairs for part in parts), strict=True):
+            first, second = map(np.concatenate, zip(*own, strict=True))
+            if second.ndim == 1:
+                starts = np.cumsum([0, *(len(pool) for _, pool in own[:-1])])
+                first[:, :-1] += (
+                    starts.repeat([len(spans) for spans, _ in own])[:, None] << _COUNT_BITS
+                )
+            pairs.append((first, second))
+        return WindowOutputs(tuple(pairs))
+
+
+def _compacted(spans: NDArray[Any], pool: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Gives the spans a pool of their own, if that is smaller than the one that they share."""
+    starts, counts = np.divmod(spans[:, :-1].ravel(), 1 << _COUNT_BITS)
+    if (total := counts.sum()) >= len(pool):
+        return spans, pool
+    firsts, spans = counts.cumsum() - counts, spans.copy()
+    spans[:, :-1] = (firsts << _COUNT_BITS | counts).reshape(spans[:, :-1].shape)
+    return spans, pool[(starts - firsts).repeat(counts) + np.arange(total)]
 
 
 class History:
-    """The engine of a stream, and of a loader over time series. It holds no rows itself.
+    """The windows of a pipeline. It holds no rows itself.
 
     Attributes:
-        windows: Those of the pipeline's time series.
+        layouts: How each window remembers an entity.
         packer: The columns that they read.
+        row_bytes: About the size of their outputs for a row.
     """
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self._calls = pipeline, pipeline.windows
-        self.windows: list[Window] = [call.function for call in self._calls]  # type: ignore[misc]
+        windows: list[Window] = [call.function for call in self._calls]  # type: ignore[misc]
+        self.layouts = [window.layout for window in windows]
+        self.row_bytes = sum(window.row_bytes for window in windows)
         self._arguments = [
             Program(call.argument_results, pipeline.packer.blocks) for call in self._calls
         ]
@@ -46,32 +88,24 @@ class History:
     def __reduce__(self) -> tuple[Any, ...]:
         return History, (self.pipeline,)
 
-    def resume(
-        self, rows: Rows, past: Past, remedy: str, *, outputs: bool = True
-    ) -> tuple[list[Tensor], Changes]:
-        """Returns the matrices of all windows, and what these rows add to the past.
-
-        ``remedy`` is what to say of a row that is earlier than the past.
-        """
-        matrices, changes = [], []
-        for call, window, arguments, memory in zip(
-            self._calls, self.windows, self._arguments, past, strict=True
-        ):
-            data, lengths, values = arguments(rows)
+    def run(self, rows: Rows) -> list[Sequence[Tensor]]:
+        """Returns the tensors of each window, which uses its store if ``Stores.run`` calls this."""
+        results = []
+        for call, arguments in zip(self._calls, self._arguments, strict=True):
+            tensors = arguments(rows)
             try:
-                own, changed = window.resume(data, lengths, values, memory, outputs=outputs)
+                results.append(call.function(*tensors))
             except RuntimeError as error:
-                worded = located(error, rows, call.subject)
-                late = getattr(worded, "cause", None) == Cause.OUT_OF_ORDER
-                raise (DataError(f"{worded} {remedy}") if late else worded) from None
-            matrices += own
-            changes.append(changed)
-        return matrices, changes
+                raise located(error, rows, call.subject) from None
+        return results
 
-    def known(self, matrices: Sequence[Tensor]) -> Known:
-        """Returns the windows' matrices in the form that a program takes."""
-        given = (matrix.contiguous() for matrix in matrices)
-        return {call: [next(given) for _ in range(call.count)] for call in self._calls}
+    def known(self, outputs: WindowOutputs) -> Known:
+        """Returns the windows' outputs in the form that a program takes."""
+        # An array that came through Ray's shared memory is read-only.
+        return {
+            call: [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in pair]
+            for call, pair in zip(self._calls, outputs.pairs, strict=True)
+        }
 
     def scan(self, chunks: Iterable[Chunk]) -> Iterator[Past]:
         """Yields, for each split of a source in turn, the past of its own entities.
@@ -79,19 +113,12 @@ class History:
         The chunks are unfiltered, and have the columns ``packer.required``. Rows may be in any
         order within a split. One that is earlier than a row of an earlier split is a ``DataError``.
         """
-        whole: Changes = [{} for _ in self.windows]
+        stores = Stores(self.layouts, Role.SCAN)
         for chunk in chunks:
-            _, changes = self.resume(chunk, whole, _SORT_FILES, outputs=False)
-            past = []
-            for memory, changed in zip(whole, changes, strict=True):
-                past.append({key: memory[key] for key in changed if key in memory})
-                memory.update(changed)
-            yield past
+            stores.run(self.run, chunk, remember=True, outputs=Outputs.NONE)
+            yield stores.frozen(replaced=True)
 
-    def series(self, chunk: Chunk, past: Past | None = None) -> list[Tensor]:
-        """Returns the windows' matrices for a whole split, given what ``scan`` gave for it."""
-        return self.resume(chunk, past or [{} for _ in self.windows], _SORT_FILES)[0]
-
-    def transform(self, chunk: Chunk, positions: Tensor | None, series: Sequence[Tensor]) -> Batch:
-        """As ``Pipeline.transform``, for any rows and their rows of what ``series`` gave."""
-        return self.pipeline.transform(chunk, positions, known=self.known(series))
+    def series(self, chunk: Chunk, past: Past | None = None) -> WindowOutputs:
+        """Returns the windows' outputs for a whole split, given what ``scan`` gave for it."""
+        results = Stores(self.layouts, Role.SCAN, past).run(self.run, chunk, remember=False)
+        return WindowOutputs(tuple((first.numpy(), second.numpy()) for first, second in results))

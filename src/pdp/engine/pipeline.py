@@ -148,6 +148,13 @@ class Pipeline:
             packer = _remembered(self._packers, targets, Packer([*self.packer.blocks, *blocks]))
         return packer
 
+    def program_with(self, targets: tuple[str, ...]) -> BatchProgram:
+        """The program of the features and of these targets."""
+        if (program := self._programs.get(targets)) is None:
+            made = self.compiled({name: self._lowered_targets[name] for name in targets})
+            program = _remembered(self._programs, targets, made)
+        return program
+
     def columns(self, dataset: Dataset) -> list[str]:
         """What to read: the features' columns, and those targets that the data has."""
         return self.packer_with(self.targets_in(dataset.has_column)).columns(dataset)
@@ -160,9 +167,7 @@ class Pipeline:
         known: Known | None = None,
     ) -> Batch:
         """Returns the batch of some rows. The last arguments are those of ``Program``."""
-        if (program := self._programs.get(targets)) is None:
-            made = self.compiled({name: self._lowered_targets[name] for name in targets})
-            program = _remembered(self._programs, targets, made)
+        program = self._programs.get(targets) or self.program_with(targets)
         return program.batch(program.program(rows, positions, known))
 
     def transform(

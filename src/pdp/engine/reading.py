@@ -85,7 +85,7 @@ def batches(
             span = slice(start, start + most_rows)
             own, known = (
                 None if positions is None else positions[span],
-                history.known([m[span] for m in series]),
+                history.known(series.take(span)),
             )
             yield pipeline.transform(slice_chunk(chunk, start, most_rows), own, columns, known)
 

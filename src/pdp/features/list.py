@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 from pdp.features import options
 from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.sequences import FLOAT_TYPES, SequenceType
 from pdp.features.vocabularies import TABLE_OPTIONS, LookupFeature, column_type
 from pdp.program import steps
 from pdp.program.layout import Column, Form
-from pdp.schema import Output
-from pdp.tensors.jagged import JaggedTensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +22,9 @@ class ListFeature(LookupFeature, kind="list"):
         max_length: Keeps at most this many items of each list. The fit counts all of them.
         keep: Which to keep: ``"first"`` or ``"last"``.
         weights: A column of lists with a weight for each item.
-        numeric: Whether the items are numbers to pass on as float32, with missing ones as 0.
+        numeric: Whether the items are numbers to pass on, with missing ones as 0.
+        dtype: Their type, ``"float32"`` or ``"float64"``. By default it is float64 if the fit sees
+            a number beyond 2^24, such as a time in epoch seconds.
         output: ``"ids"``, or ``"multi_hot"`` for a dense column per id from 1 on, which holds 1
             if the id occurs, or the sum of its weights.
     """
@@ -33,6 +34,7 @@ class ListFeature(LookupFeature, kind="list"):
     keep: str = "first"
     weights: str | None = None
     numeric: bool = False
+    dtype: str | None = None
     output: str = "ids"
 
     def __post_init__(self) -> None:
@@ -42,12 +44,15 @@ class ListFeature(LookupFeature, kind="list"):
         options.check_choice(self, "keep", ("first", "last"))
         options.check_text(self, "weights", optional=True)
         options.check_flag(self, "numeric")
+        options.check_choice(self, "dtype", (*FLOAT_TYPES, None))
         options.check_choice(self, "output", ("ids", "multi_hot"))
         if self.max_length is None:
             options.check_unset(self, ["keep"], "without max_length")
         if self.numeric:
             unused = (*TABLE_OPTIONS, "shared", "weights", "output")
             options.check_unset(self, unused, "with numeric=True")
+        else:
+            options.check_unset(self, ["dtype"], "without numeric=True")
         if self.output == "multi_hot":
             self.check_dense_size()
 
@@ -60,13 +65,8 @@ class ListFeature(LookupFeature, kind="list"):
         limit = (self.max_length or 0) * (1 if self.keep == "first" else -1)
         if self.numeric:
             numbers = scope.read(Form.NUMBER_LIST, column, Place("sequence", slot=scope.name))
-            return Lowered(
-                output=Output(
-                    name=scope.name, kind="sequence", width=0, max_length=self.max_length
-                ),
-                nodes=[steps.fill_missing(steps.trim(numbers, limit), 0)],
-                invert=JaggedTensor.tolist,
-            )
+            lists = steps.fill_missing(steps.trim(numbers, limit), 0)
+            return SequenceType(scope, self.dtype, numbers).lowered(lists, self.max_length)
         dense, weights = self.output == "multi_hot", None
         place = Place("lookup", slot=(Form.TEXT_LIST, dense, dense and bool(self.weights)))
         keys = scope.read(Form.TEXT_LIST, column, place)

@@ -402,6 +402,11 @@ class Scope:
         self._place(PackedBlock(form, (key,)), Place(JOIN_KEYS, join, once=True, served=served))
         return steps.read(form, key)
 
+    @property
+    def is_fitting(self) -> bool:
+        """Whether a fit is under way, which can make any analysis that is asked for."""
+        return self._lowering.types is not None
+
     def field(self, column: str) -> pa.Field | None:
         """A column's type during a fit, and None at other times."""
         types = self._lowering.types
@@ -414,10 +419,6 @@ class Scope:
     def field_of(self, node: Node) -> pa.Field | None:
         """The same for a node that ``read`` returned."""
         return self.field(node.options["column"].name)
-
-    @property
-    def is_fitting(self) -> bool:
-        return self._lowering.types is not None
 
     def feature(self, name: str) -> Lowered:
         """Another feature, so that this one can read its output."""

@@ -1,7 +1,7 @@
 """Numbers from the earlier rows of the same entity."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from pdp.errors import OptionError
 from pdp.features import options
@@ -11,7 +11,7 @@ from pdp.features.scope import Lowered, Scope
 from pdp.features.series.durations import MOST_ROWS, length, to_length, without_timedeltas
 from pdp.features.series.kernel import FILLS, SPECTRA
 from pdp.features.series.lowering import lower_order
-from pdp.features.series.order import Order
+from pdp.features.series.order import Order, check_order
 from pdp.features.series.statistics import TAPERS, WAVELETS, least_values, parse_statistics
 
 _LISTS = ("rolling_stats", "differences", "moving_averages", "exponential_averages")
@@ -21,7 +21,7 @@ _SINGLE_LENGTHS = ("max_lag", "period", "step", "fill_window")
 _A_LENGTH = f"a count of rows from 1 to {MOST_ROWS}, or a duration such as '24h', '7d' or '1h30min'"
 _MOST_SAMPLES = 2**14
 _CHOICES: dict[str, Any] = {
-    "ties": ("warn", "input_order", "raise"),
+    "ties": ("independent", "input_order", "raise"),
     "fft": (None, *SPECTRA),
     "fft_taper": TAPERS,
     "wavelet": (None, *WAVELETS),
@@ -46,8 +46,11 @@ class TimeSeriesFeature(Feature, kind="time_series"):
         group_by: The column, or columns, that identify an entity. None makes one series.
         format: How to read ``sort_by``: as in ``DateFeature``, or ``"number"`` or ``"integer"``.
             By default the fit settles it.
-        ties: Rows of an entity at one time are taken in input order. ``"warn"`` says so at fit,
-            ``"input_order"`` does not, and ``"raise"`` refuses them.
+        ties: Rows of an entity at one time do not see each other. With ``"input_order"`` each sees
+            those before it, and ``"raise"`` refuses them.
+        where: A condition that makes a row part of the series. Other rows only get outputs.
+        horizon: How far ahead the forecast is. A row sees no row nearer than this many rows, or
+            than this duration. Windows, and lags in rows, count back from there.
         lags: A list, or ``"auto"`` to pick them by autocorrelation at fit.
         max_lag: The longest lag that ``"auto"`` tries. A duration makes it pick durations.
         lag_count: The most lags that it picks.
@@ -78,11 +81,14 @@ class TimeSeriesFeature(Feature, kind="time_series"):
         scale: ``"standard"``, ``"minmax"``, ``"robust"``, or None for the column's own units.
     """
 
+    may_read_label: ClassVar[bool] = True
     sort_by: str | None = None
     sort_ascending: bool = True
     group_by: str | tuple[str, ...] | None = None
     format: str | None = None
-    ties: str = "warn"
+    ties: str = "independent"
+    where: str | None = None
+    horizon: int | str = 1
     lags: tuple[int | str, ...] | str = ()
     max_lag: int | str = 30
     lag_count: int = 5
@@ -111,7 +117,9 @@ class TimeSeriesFeature(Feature, kind="time_series"):
     scale: str | None = "standard"
 
     def __post_init__(self) -> None:
-        for option in (*_LENGTHS, *_SINGLE_LENGTHS):
+        if self.ties == "warn":  # The default's name in files of format 1.
+            object.__setattr__(self, "ties", "independent")
+        for option in (*_LENGTHS, *_SINGLE_LENGTHS, "horizon"):
             object.__setattr__(self, option, without_timedeltas(getattr(self, option)))
         super().__post_init__()
         for option in ("lags", *_LISTS):
@@ -119,7 +127,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
                 object.__setattr__(self, option, as_tuple(value))
         for option, choices in _CHOICES.items():
             options.check_choice(self, option, choices)
-        for option in ("sort_ascending", "include_current", "indicator"):
+        for option in ("include_current", "indicator"):
             options.check_flag(self, option)
         if self.impute not in ("mean", "median") and not options.is_number(self.impute):
             options.refuse(self, "impute", "'mean', 'median' or a finite number")
@@ -160,18 +168,22 @@ class TimeSeriesFeature(Feature, kind="time_series"):
                 options.refuse(self, "differences", "shorter, at this difference_order")
 
     def _check_order(self) -> None:
-        options.check_text(self, "sort_by", optional=True)
-        if not all(isinstance(name, str) and name for name in as_tuple(self.group_by)):
-            options.refuse(self, "group_by", "a column's name, a list of names, or None")
-        if self.format not in ("number", "integer"):
-            options.check_date_format(self, "format")
+        check_order(self)
         if self.sort_by is None:
-            options.check_unset(self, ["sort_ascending", "format", "ties"], "without sort_by")
-            if self.timed or self.lags == "auto":
-                wanted = "a column, for durations or lags='auto'"
-                options.refuse(self, "sort_by", wanted)
-        elif self.timed and self.format in ("number", "integer"):
-            options.refuse(self, "format", "a format of dates, since a length is a duration")
+            options.check_unset(self, ["ties"], "without sort_by")
+            if self.lags == "auto":
+                options.refuse(self, "sort_by", "a column, for lags='auto'")
+        if self.horizon == 1:
+            return
+        if self.include_current:
+            options.refuse(self, "horizon", "1 with include_current, which shows the row itself")
+        horizon, timed = length(self.horizon)
+        if self.timed and not timed:
+            options.refuse(self, "horizon", "a duration, since another length is one")
+        if self.lags == "auto" and timed and not isinstance(self.max_lag, str):
+            options.refuse(self, "max_lag", "a duration, since the horizon is one")
+        if any(isinstance(lag, str) and length(lag).size < horizon for lag in self.given_lags()):
+            options.refuse(self, "lags", f"no shorter than the horizon {self.horizon!r}")
 
     def _check_unused(self) -> None:
         seasonal = self.decompose or self.fill == "seasonal"
@@ -246,7 +258,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
     @property
     def timed(self) -> bool:
         """Whether any length is a duration."""
-        names = (*_LENGTHS, "max_lag", "period", "fill_window")
+        names = (*_LENGTHS, "max_lag", "period", "fill_window", "horizon")
         return any(
             isinstance(v, str) and v != "auto" for n in names for v in as_tuple(getattr(self, n))
         )
@@ -279,9 +291,7 @@ class TimeSeriesFeature(Feature, kind="time_series"):
 
     @property
     def order(self) -> Order:
-        return Order(
-            self.sort_by, self.sort_ascending, as_tuple(self.group_by), self.format, self.ties
-        )
+        return Order.of(self, self.ties)
 
     def lower(self, scope: Scope) -> Lowered:
         """Series that share an order are sorted once, so they are lowered together."""

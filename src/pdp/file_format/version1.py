@@ -259,6 +259,10 @@ class _Stage:
                     name, "sums", sums=self[f"means{index}.sums"], moments=np.delete(rows, 1, 1)
                 )
 
+    def sequence(self, specs: Specs) -> None:
+        for name in specs:
+            self._put(name, "dtype", dtype="float32")
+
     def time_series(self, specs: Specs) -> None:
         def order(spec: Spec) -> tuple[Any, ...]:
             entity = (
@@ -269,6 +273,7 @@ class _Stage:
         orders = _grouped(specs, order).values()
         for group, format in zip(orders, self["formats"], strict=True):
             self._put(next(iter(group)), "times", format=format)
+            self._put(next(iter(group)), "origin", format_1=True)
         names = [name for group in orders for name in group]
         self._histograms(names)
         for name, lags, row in zip(names, self["lags"], self["moments"], strict=True):

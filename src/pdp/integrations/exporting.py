@@ -74,6 +74,7 @@ def export(
             schema=None if raw else target.example_batch().schema,
             outputs=pytree.treespec_dumps(program.call_spec.out_spec),
             classes=None if classes is None else tuple(classes.tolist()),
+            windows=target.windows if raw else (),
         )
         WRITERS[chosen](program, manifest, scratch)
 

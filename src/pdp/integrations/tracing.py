@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from pdp.engine.history import History
 from pdp.engine.pipeline import Pipeline
 from pdp.errors import OptionError, PdpError
+from pdp.features.series.window import StateLayout
 from pdp.nn.encoder import Encoder
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.program.layout import Column, PackedBlock
@@ -157,6 +159,12 @@ class Target:
     def blocks(self) -> list[PackedBlock]:
         """The packed layout of each preprocessor in turn."""
         return [block for pipeline in self.pipelines for block in pipeline.packer.blocks]
+
+    @property
+    def windows(self) -> list[StateLayout]:
+        """The layout of each distinct window."""
+        layouts = (own for pipeline in self.pipelines for own in History(pipeline).layouts)
+        return list({own.name: own for own in layouts}.values())
 
     def example_batch(self) -> Batch:
         """A batch without rows, of the kind that the learned half takes."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from pdp.engine.history import WindowOutputs
 from pdp.loading.picking import PART
 from pdp.sources.casts import plain
 from pdp.sources.dataset import Chunk
@@ -50,12 +50,12 @@ class RawRows:
 
     chunk: Chunk
     positions: Indices | None = None
-    series: tuple[NDArray[Any], ...] = ()
+    series: WindowOutputs = field(default_factory=WindowOutputs)
     unfiltered: "RawRows | None" = None
 
     @property
     def nbytes(self) -> int:
-        return self.chunk.table.nbytes + sum(output.nbytes for output in self.series)
+        return self.chunk.table.nbytes + self.series.nbytes
 
     @property
     def place(self) -> str:
@@ -68,7 +68,7 @@ class RawRows:
         return RawRows(
             replace(chunk, table=plain(table, decode=decode), picks=chunk.picks[rows]),
             None if self.positions is None else self.positions[rows],
-            tuple(output[rows] for output in self.series),
+            self.series.take(rows),
         )
 
     def contiguous(self) -> "RawRows":
@@ -97,7 +97,7 @@ class RawRows:
         return RawRows(
             _PickedChunk(table, sources=tuple(sources), picks=np.concatenate(picks)),
             np.concatenate(positions) if positions else None,
-            tuple(map(np.concatenate, zip(*(part.series for part in parts), strict=True))),
+            WindowOutputs.joined([part.series for part in parts]),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

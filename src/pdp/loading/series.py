@@ -9,9 +9,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing import context, reduction
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
-from pdp.engine.history import History, Past
+from pdp.engine.history import History, Past, WindowOutputs
 from pdp.errors import FileError
 from pdp.loading.raw import RawRows
 from pdp.schema import Output
@@ -26,13 +24,13 @@ class SeriesContext(NamedTuple):
     """The earlier rows that a split's time series need, or their outputs if those are smaller."""
 
     past: Past | None = None
-    outputs: tuple[NDArray[Any], ...] = ()
+    outputs: WindowOutputs = WindowOutputs()
 
-    def series(self, history: History, chunk: Chunk) -> tuple[NDArray[Any], ...]:
+    def series(self, history: History, chunk: Chunk) -> WindowOutputs:
         """Returns the outputs of the time series for all rows of the split."""
         if self.past is None:
             return self.outputs
-        return tuple(output.numpy() for output in history.series(chunk, self.past))
+        return history.series(chunk, self.past)
 
 
 def row_bytes(outputs: Sequence[Output]) -> int:
@@ -42,7 +40,7 @@ def row_bytes(outputs: Sequence[Output]) -> int:
 
 def series_contexts(history: History, splits: Iterator[RawRows]) -> Iterator[SeriesContext]:
     """Yields the context of each split of one source, given the unfiltered splits in order."""
-    width = row_bytes([output for window in history.windows for output in window.outputs])
+    width = history.row_bytes
     group: list[RawRows] = []
     most_rows = 0
 
@@ -59,13 +57,13 @@ def series_contexts(history: History, splits: Iterator[RawRows]) -> Iterator[Ser
 
     for past in history.scan(groups()):
         chunk = RawRows.joined(group).chunk
-        past_bytes = sum(len(key) + len(rows) for memory in past for key, rows in memory.items())
+        past_bytes = sum(array.nbytes for states in past for array in states)
         if len(group) == 1 and past_bytes <= width * len(chunk.table):
             yield SeriesContext(past)
         else:
             outputs, start = SeriesContext(past).series(history, chunk), 0
             for stop in itertools.accumulate(len(part.chunk.table) for part in group):
-                yield SeriesContext(outputs=tuple(output[start:stop] for output in outputs))
+                yield SeriesContext(outputs=outputs.take(slice(start, stop)))
                 start = stop
         most_rows = min(CHUNK_ROWS, past_bytes // width) if past_bytes > _LARGE_PAST_BYTES else 0
 

@@ -116,7 +116,10 @@ class Supplier:
 
     def _scan_series(self, catalog: Catalog, history: History) -> ContextStore:
         """Reads each source's time series once, in order, so that any split can then run alone."""
-        store, needed = ContextStore(), set(history.packer.required)
+        store, needed = (
+            ContextStore(),
+            {c.name for block in history.packer.blocks for c in block.columns},
+        )
 
         def read(split: int) -> RawRows:
             task = replace(self._tasks[split], threads=True)

@@ -115,8 +115,8 @@ class Work:
         """Does the part of a task that follows reading."""
         if self.history is not None and task.context is not None:
             series = task.context.series(self.history, (rows.unfiltered or rows).chunk)
-            if rows.unfiltered is not None:
-                series = tuple(output[rows.unfiltered.positions] for output in series)
+            if rows.unfiltered is not None and rows.unfiltered.positions is not None:
+                series = series.take(rows.unfiltered.positions)
             rows = RawRows(rows.chunk, rows.positions, series)
         return rows.contiguous() if task.stays_raw else self.transform(rows)
 
@@ -124,10 +124,8 @@ class Work:
         chunk = rows.chunk
         positions = None if rows.positions is None else _to_tensor(rows.positions)
         try:
-            if self.history is None:
-                batch = self.pipeline.transform(chunk, positions)
-            else:
-                batch = self.history.transform(chunk, positions, list(map(_to_tensor, rows.series)))
+            known = None if self.history is None else self.history.known(rows.series)
+            batch = self.pipeline.transform(chunk, positions, known=known)
         except Exception as error:
             if not isinstance(error, PdpError):
                 error.add_note(f"It happened in {span(chunk)}.")

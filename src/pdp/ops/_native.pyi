@@ -43,6 +43,39 @@ def run_table(
     The context is None, a stream of one row, or a dict, which gives None as in ``run_row``.
     """
 
+def new_store(
+    name: int, role: int, tracks: int, averages: int, states: tuple[Tensor, ...], forgotten: int, /
+) -> object:
+    """Makes the store of a window, which is empty or holds the four tensors of some states."""
+
+def copy_store(store: object, /) -> object: ...
+def dump_store(store: object, replaced: bool, /) -> list[Tensor]:
+    """Returns the five tensors of its states, or of those that its last commit replaced."""
+
+def describe_store(store: object, /) -> tuple[int, int, int]:
+    """Returns its number of entities, its newest time, and the time before which it forgot."""
+
+def forget(store: object, time: int, /) -> None: ...
+def with_stores(
+    stores: tuple[object, ...],
+    remember: bool,
+    outputs: int,
+    identities: Tensor | None,
+    work: Callable[[Any], Any],
+    argument: Any,
+    /,
+) -> Any:
+    """Returns ``work(argument)``, in which this thread's windows stage changes in their stores."""
+
+def commit(stores: tuple[object, ...], /) -> None: ...
+def event_path(programs: tuple[object, ...], plans: tuple[tuple[Tensor, ...], ...], /) -> object:
+    """Takes the program of each window's arguments, the batch's, and each plan with its rules."""
+
+def run_event(
+    path: object, stores: tuple[object, ...], row: dict[str, Any], /
+) -> list[Tensor] | None:
+    """Returns the batch's tensors, or None and changes nothing if the row needs another way."""
+
 def run_tasks(count: int, task: Callable[[int], None], /) -> None:
     """Calls a function that never raises with each index, on the library's threads."""
 

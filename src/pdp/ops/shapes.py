@@ -1,7 +1,6 @@
 """Fake kernels, which tell torch's compilers the shapes that the interpreter's operators return."""
 
 from enum import IntEnum
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,7 +56,11 @@ def _(constants: list[Tensor], inputs: list[Tensor], outputs: list[int]) -> list
 
 
 @register_fake("pdp::window")
-def _(data: Tensor, lengths: Tensor, values: Tensor, *plan: Any) -> tuple[Tensor, ...]:
-    *_, width, extra_width, _, _ = plan
-    shapes = ((values.shape[1], size) for size in (width, extra_width))
-    return tuple(values.new_empty(shape, dtype=torch.float32) for shape in shapes)
+def _(
+    data: Tensor, lengths: Tensor, values: Tensor, plan: list[Tensor], rules: list[int]
+) -> tuple[Tensor, ...]:
+    rows, lists = values.shape[1], plan[5].shape[0]
+    if lists:
+        shapes = ((rows, lists + 1), (unknown_size(),))
+        return tuple(values.new_empty(shape, dtype=torch.int64) for shape in shapes)
+    return tuple(values.new_empty((rows, width), dtype=torch.float32) for width in rules[4:6])

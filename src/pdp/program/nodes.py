@@ -96,8 +96,11 @@ def rows(nodes: Sequence[Node], dtype: torch.dtype, shape: tuple[int, ...] | Non
 
 
 def lists(nodes: Sequence[Node], *parts: str) -> list[Result]:
-    """Parts of some lists, one list after another: ``"counts"``, ``"integers"``, ``"weights"``."""
-    dtypes = {"integers": torch.int64, "weights": torch.float32}
+    """Parts of some lists, one list after another: ``"counts"``, ``"integers"`` or numbers.
+
+    Those are ``"weights"`` in float32, or ``"values"`` in float64.
+    """
+    dtypes = {"integers": torch.int64, "weights": torch.float32, "values": torch.float64}
     counts = Result(ResultLayout.FLAT, torch.int32, nodes, (len(nodes),), "counts")
     return [
         counts if p == "counts" else Result(ResultLayout.RAGGED, dtypes[p], nodes, (), p)

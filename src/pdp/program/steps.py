@@ -35,7 +35,7 @@ def read(form: Form, column: Column | None = None) -> Node:
 
 def returned(
     call: Call,
-    form: Literal["matrix", "integers", "text", "text_list"],
+    form: Literal["matrix", "integers", "text", "text_list", "spans"],
     tensor: int = 0,
     first: int = 0,
     width: int | None = None,
@@ -43,7 +43,8 @@ def returned(
     """What a call returns, from this one of its tensors on.
 
     A ``"matrix"`` is ``width`` columns of a float32 ``[rows, columns]``, from ``first`` on.
-    ``"integers"`` is an int64 ``[rows]``. The others are one column in the packed layout.
+    ``"integers"`` is an int64 ``[rows]``. ``"spans"`` is the list ``first`` of a window of
+    histories. The others are one column in the packed layout.
     """
     return _node("returned", call=call, form=form, tensor=tensor, index=first, width=width)
 
@@ -289,6 +290,24 @@ def count_distinct(
     norm.
     """
     return _node("count_distinct", ids, frequency=frequency, factors=factors, norm=norm)
+
+
+# Histories
+
+
+def id_number(ids: Node) -> Node:
+    """An id as a number, which is how a window takes it."""
+    return _node("id_number", ids)
+
+
+def span_numbers(spans: Node) -> Node:
+    """A history of numbers as a list."""
+    return _node("span_numbers", spans)
+
+
+def span_ages(spans: Node, unit: int) -> Node:
+    """A history of times as the list of their ages, in ``unit`` ticks. 0 says they are floats."""
+    return _node("span_ages", spans, unit=unit)
 
 
 # Outputs

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pdp.errors import SavedFileError
+from pdp.features.series.window import StateLayout
 from pdp.program.layout import TENSORS, Column, Form, PackedBlock
 from pdp.schema import Schema, as_tuples
 from pdp.tensors.batch import Batch
@@ -120,6 +121,7 @@ class Manifest:
         outputs: How the flat results nest, as a serialised pytree spec.
         joins: For each side table, what is needed to read a new one.
         classes: For a predictor of classes, the class of each column of its result.
+        windows: How its time series and histories remember an entity. None in format 1.
     """
 
     format: str
@@ -129,6 +131,7 @@ class Manifest:
     outputs: str
     classes: tuple[Any, ...] | None = None
     joins: Sequence[Mapping[str, Any]] = field(default=(), kw_only=True)
+    windows: Sequence[StateLayout] | None = ()
 
     def dumps(self) -> str:
         blocks = [
@@ -145,6 +148,7 @@ class Manifest:
                 "schema": None if self.schema is None else self.schema.to_dict(),
                 "outputs": self.outputs,
                 "classes": self.classes,
+                "windows": self.windows,
             }
         )
 
@@ -170,5 +174,6 @@ class Manifest:
             None if plain["schema"] is None else Schema.from_dict(plain["schema"]),
             plain["outputs"],
             as_tuples(plain.get("classes")),
+            [StateLayout(*own) for own in plain["windows"]] if "windows" in plain else None,
             joins=plain.get("joins", ()),
         )

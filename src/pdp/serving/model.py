@@ -1,6 +1,7 @@
 """An exported file as a function of raw rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -10,7 +11,9 @@ from pdp.backends.cpu import Rows, located
 from pdp.backends.packing import Packer
 from pdp.engine import reading
 from pdp.engine.context import in_context
-from pdp.errors import DataError
+from pdp.engine.stream import Stream
+from pdp.engine.streamed import Streamed
+from pdp.errors import DataError, OptionError
 from pdp.nn.schemas import identified
 from pdp.ops.library import native
 from pdp.schema import Schema
@@ -25,7 +28,8 @@ class ExportedModel:
 
     Call it with whatever a ``Preprocessor`` takes, or with the tuple that ``pack`` returns. It
     returns what the exported module did, without labels and without gradients. If it was exported
-    with ``inputs="batch"``, call it with a ``Batch``.
+    with ``inputs="batch"``, call it with a ``Batch``. It takes ``history=`` as a
+    ``Preprocessor`` does.
 
     Attributes:
         format: ``"torch_export"``, ``"aotinductor"`` or ``"torchscript"``.
@@ -46,9 +50,13 @@ class ExportedModel:
         self.columns = tuple(map(str, self._packer.required))
         self.classes = manifest.classes
 
-    def __call__(self, data: Any, *, context: Mapping[str, Any] | None = None) -> Any:
+    def __call__(
+        self, data: Any, *, context: Mapping[str, Any] | None = None, history: Any = None
+    ) -> Any:
         if context is not None:
             data = in_context(data, context, self._packer)
+        if history is not None:
+            return self._streamed.with_history(self, data, history)
         before = torch.is_grad_enabled()
         # torch.no_grad would add a fifth to the time of one row.
         torch._C._set_grad_enabled(False)
@@ -68,6 +76,32 @@ class ExportedModel:
             if raw is not None:
                 self._run_raw = raw._replace(program=raw.program.replacing(arrays))
         return self
+
+    def stream(self, history: Any = None) -> Stream:
+        """A stream of this model's outputs, as ``Preprocessor.stream`` gives one of batches."""
+        return Stream(self._streamed, (), history)
+
+    @cached_property
+    def _streamed(self) -> Streamed:
+        if self._manifest.schema is not None:
+            raise OptionError(
+                "This file holds no preprocessing, so it reads no earlier rows. Stream the rows "
+                "through their preprocessor, and pass it the batches."
+            )
+        if self._manifest.windows is None:
+            raise OptionError(
+                "This file was exported by an earlier pdp, and reads earlier rows only within a "
+                "call. Export the model again."
+            )
+        return Streamed(self._manifest.windows, self._packer, self._on_rows)
+
+    def _on_rows(self, rows: Rows) -> Any:
+        with torch.no_grad():
+            return (
+                self._pack_and_run(self.pack(rows))
+                if isinstance(rows, tuple)
+                else self._run_raw(rows)
+            )
 
     def _pack_and_run(self, rows: Rows) -> Any:
         tensors = self._packer.pack(rows)

@@ -1,12 +1,14 @@
 """The native operators on time series, and the plans that they take (csrc/kernels/series)."""
 
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-import pdp.ops.library  # noqa: F401
+import pdp.ops.shapes  # noqa: F401
 
 _operators = torch.ops.pdp
 
@@ -52,8 +54,46 @@ class ColumnPlan(NamedTuple):
     parameter: float = 0.0
 
 
+class ListPlan(NamedTuple):
+    """One history, as ``ListPlan`` in C++. The series -1 lists the times of the events."""
+
+    series: int
+    length: int
+    within: int
+    whole: bool
+
+
+class Ties(IntEnum):
+    INPUT_ORDER = 0
+    RAISE = 1
+    INDEPENDENT = 2
+
+
+class WindowRules(NamedTuple):
+    """As ``WindowRules`` in C++.
+
+    Attributes:
+        filtered: Whether a last row of values says which rows are events.
+        width: How many places lie in the dense output.
+        extra_width: How many further places lie in a second output.
+    """
+
+    ties: Ties = Ties.INPUT_ORDER
+    horizon: int = 1
+    timed_horizon: bool = False
+    filtered: bool = False
+    width: int = 0
+    extra_width: int = 0
+    name: int = 0
+
+
+def table(rows: Sequence[Any], dtype: type, *width: int) -> Tensor:
+    """Rows of a plan as a tensor, which has its width even if there are none."""
+    return torch.from_numpy(np.array(rows, dtype).reshape(len(rows), *width))
+
+
 class WindowPlan(NamedTuple):
-    """All that is computed from the series that share an order.
+    """All that is computed from the series, or from the histories, that share an order.
 
     Attributes:
         clock: What ``clock_tensor`` makes.
@@ -61,19 +101,25 @@ class WindowPlan(NamedTuple):
         operations: A row per ``WindowOperation``.
         columns: A ``ColumnPlan`` per number that an operation gives, and then one for its flag.
         constants: Each series' stand-in, then the tables that operations point to.
-        width: How many places lie in the dense output.
-        extra_width: How many further places lie in a second output.
-        unique: Whether two rows of an entity at one time are an error.
+        lists: A row per ``ListPlan``.
+        subject: The UTF-8 of what an error calls the column of times.
+        tails: The state of each entity at the end of the fit, as ``entity_states`` returns it.
     """
 
-    clock: Tensor
-    series: Tensor
-    operations: Tensor
-    columns: Tensor
-    constants: Tensor
-    width: int
-    extra_width: int
-    unique: bool
+    clock: Tensor = table([], np.uint8)
+    series: Tensor = table([], np.int64, 3)
+    operations: Tensor = table([], np.int64, len(WindowOperation._fields))
+    columns: Tensor = table([], np.float64, len(ColumnPlan._fields))
+    constants: Tensor = table([], np.float64)
+    lists: Tensor = table([], np.int64, len(ListPlan._fields))
+    subject: Tensor = table([], np.uint8)
+    tails: tuple[Tensor, ...] = tuple(
+        table([], np.uint8 if at == 1 else np.int64) for at in range(5)
+    )
+    rules: WindowRules = WindowRules()
+
+    def tensors(self) -> list[Tensor]:
+        return [*self[:7], *self.tails]
 
 
 def clock_tensor(format: str | None, ascending: bool = True) -> Tensor:
@@ -97,22 +143,22 @@ def series_keys(
     return _operators.series_keys.default(data, lengths, clock, entities)
 
 
-def continue_series(
-    rows: tuple[Tensor, Tensor, Tensor],
-    plan: WindowPlan,
-    history: Tensor,
-    ends: Tensor,
-    *,
-    outputs: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As ``window``, after each entity's run of ``history``. Also gives the new runs."""
-    return _operators.continue_series.default(*rows, *plan, history, ends, outputs)
+def last_events(placed: Sequence[Tensor], plan: WindowPlan, earlier: int) -> Tensor:
+    """The indexes of the events that later rows can read, by entity and time.
 
-
-def window(plan: WindowPlan, subject: Tensor, *packed: Tensor) -> tuple[Tensor, Tensor]:
-    """Both float32 outputs, for series that start with these rows.
-
-    ``packed`` is the text of any time and of the keys, and then the values. ``subject`` is the
-    UTF-8 of what an error calls the column of times.
+    ``placed`` is their entities, times and values. The first ``earlier`` events come from an
+    earlier fit, and count once where the others repeat them.
     """
-    return _operators.window.default(*packed, *plan, subject)
+    return _operators.last_events.default(*placed, plan.tensors(), [*map(int, plan.rules)], earlier)
+
+
+def entity_states(
+    placed: Sequence[Tensor], keys: Tensor, key_ends: Tensor, plan: WindowPlan
+) -> tuple[Tensor, ...]:
+    """The state of each entity after its events, as ``FrozenStates`` in C++."""
+    rules = [*map(int, plan.rules)]
+    return tuple(_operators.entity_states.default(*placed, keys, key_ends, plan.tensors(), rules))
+
+
+# Takes packed text and values, and a plan's tensors and rules.
+window = _operators.window.default

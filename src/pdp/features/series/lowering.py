@@ -4,7 +4,7 @@ Scales come from the raw values, so a fit takes its chunks in any order.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,13 @@ from pdp.analyzers.autocorrelation import strongest
 from pdp.analyzers.histogram import FindHistogram, Histogram
 from pdp.analyzers.moments import FindMoments, Moments
 from pdp.errors import DataError
-from pdp.features.options import as_tuple
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.scope import Lowered, Scope
 from pdp.features.series.durations import MOST_ROWS, duration_text, length, to_length
-from pdp.features.series.order import ExamineTimes, Order, SampleRuns
-from pdp.features.series.plan import Scales, Series, SeriesOptions
-from pdp.features.series.window import Window
+from pdp.features.series.order import Order, SampleRuns
+from pdp.features.series.ordered import OrderedRows
+from pdp.features.series.plan import Scales, Series, SeriesOptions, build, history_need
 from pdp.program import steps
 from pdp.program.layout import Form
-from pdp.program.nodes import Call, Node
 
 _MOST_TRIED_LAGS = 10_000
 
@@ -29,25 +27,21 @@ def lower_order(
     scope: Scope, order: Order, features: Mapping[str, SeriesOptions]
 ) -> dict[str, Lowered]:
     """``scope`` is that of the first feature."""
-    place, scopes = Place(slot=order), {name: scope.of(name) for name in features}
-    columns = [
-        scope.column(name, verbatim=True) for name in (*as_tuple(order.sort_by), *order.group_by)
-    ]
-    scope.pack(Form.TEXT, columns, place)
-    texts = [steps.read(Form.TEXT, column) for column in columns]
-    values = {
-        name: own.read(Form.NUMBER, place=place._replace(rank=1)) for name, own in scopes.items()
-    }
+    rows = OrderedRows(scope, order, any(feature.timed for feature in features.values()))
+    scopes = {name: scope.of(name) for name in features}
+    values = {name: rows.read(own, Form.NUMBER) for name, own in scopes.items()}
+    rows.read_condition()
     moments = {n: own.analyze("moments", FindMoments(values[n])) for n, own in scopes.items()}
     seen = {n: own.analyze("histogram", FindHistogram(values[n])) for n, own in scopes.items()}
-    if order.sort_by is not None:
-        order = _settled(scope, order, texts, any(feature.timed for feature in features.values()))
+    rows.settle()
     runs = {
-        name: scopes[name].analyze("runs", SampleRuns(texts, values[name], order), saved=False)
+        name: scopes[name].analyze(
+            "runs", SampleRuns(rows.texts, values[name], rows.order), saved=False
+        )
         for name, feature in features.items()
         if feature.lags == "auto" and not scopes[name].decided("lags")
     }
-    series = []
+    unscaled = []
     for name, feature in features.items():
         lags = list(feature.given_lags())
         if feature.lags == "auto":
@@ -56,50 +50,30 @@ def lower_order(
             )
             lags = decided.value("lags", list)
             decided.require(0 < len(lags) < MOST_ROWS and all(map(to_length, lags)), "lags")
+        unscaled.append(Series(name, feature, lags, Scales()))
+    # What a row reads does not depend on the scales, so one pass finds both.
+    tails = rows.find_tails(rows.planned(build(unscaled)[0]), [], list(values.values()))
+    series = []
+    for own, name in zip(unscaled, features, strict=True):
         if not seen[name].result.count:
             scope.warn(f"Feature {name!r} has no values to fit on.")
-        series.append(
-            Series(
-                name, feature, lags, _scales(name, feature, moments[name].result, seen[name].result)
-            )
-        )
-
-    read = [*texts, *values.values()]
-    window = Window(order, series, [node.options["column"].name for node in read], read[0].subject)
-    arguments = [(Form.TEXT, texts), (Form.NUMBER, list(values.values()))]
-    call, lowered, ends = Call(window, arguments, scope.name, 2, reads_other_rows=True), {}, [0, 0]
-    for own, output in zip(series, window.outputs, strict=True):
+        scales = _scales(name, own.feature, moments[name].result, seen[name].result)
+        series.append(own._replace(scales=scales))
+    plan, outputs = build(series)
+    needs = {own.name: history_need(own) for own in series}
+    call = rows.call(rows.planned(plan), list(values.values()), features, needs, tails)
+    lowered, ends = {}, [0, 0]
+    for own, output in zip(series, outputs, strict=True):
         matrix, per_step = int(output.kind == "tensor"), 1 + own.feature.indicator
         lowered[own.name] = Lowered(
             output=output,
             nodes=[steps.returned(call, "matrix", matrix, ends[matrix], output.width)],
             shape=(output.width // per_step, per_step),
-            facts=partial(_facts, own, seen[own.name].result, order),
+            facts=partial(_facts, own, seen[own.name].result, rows.order),
             histogram=seen[own.name].result,
         )
         ends[matrix] += output.width
     return lowered
-
-
-def _settled(scope: Scope, order: Order, texts: Sequence[Node], timed: bool) -> Order:
-    """Returns the order with the format of its times."""
-    declared, decided = order.format, scope.decided("times")
-    known = order._replace(format=decided.value("format", str)) if decided else order
-    found = scope.analyze("times", ExamineTimes(texts, known, timed), saved=False)
-    who = f"Feature {scope.name!r} is sorted by {order.sort_by!r}, which"
-    if declared is None:
-        decided = scope.decide("times", lambda: {"format": found.result.settle(who, timed)[0]})
-        decided.require(decided.value("format", str), "format")
-        order = order._replace(format=decided.value("format", str))
-    if found.known and found.known.survey and found.known.settle(who, timed)[1]:
-        # Reading in the settled format names the first bad row.
-        scope.analyze("check", ExamineTimes(texts, order, timed), saved=False)
-    if found.known and found.known.tied:
-        scope.warn(
-            f"Feature {scope.name!r}: some rows have the same entity and {order.sort_by!r}, and "
-            "are taken in input order. Check group_by, or set ties='input_order' or 'raise'."
-        )
-    return order
 
 
 def _pick_lags(name: str, feature: SeriesOptions, sample: Any) -> dict[str, Any]:
@@ -113,8 +87,13 @@ def _pick_lags(name: str, feature: SeriesOptions, sample: Any) -> dict[str, Any]
             f"try in {len(runs.times):,} rows{apart}, and lags='auto' tries 1 to "
             f"{_MOST_TRIED_LAGS:,}. Change max_lag, or list the lags."
         )
-    lags = strongest(runs.autocorrelation(0, most, step), feature.lag_count, feature.lag_threshold)
-    return {"lags": [duration_text(lag * step) if step else lag for lag in lags]}
+    # Lags that the horizon hides are not tried. Rows then count from the newest that is seen.
+    hidden = -(-length(feature.horizon).size // (step or 1)) - 1 if feature.horizon != 1 else 0
+    correlations = runs.autocorrelation(0, most, step)[hidden:]
+    if not len(correlations):
+        raise DataError(f"Feature {name!r}: the horizon hides every lag. Raise max_lag.")
+    lags = strongest(correlations, feature.lag_count, feature.lag_threshold)
+    return {"lags": [duration_text((lag + hidden) * step) if step else lag for lag in lags]}
 
 
 def _scales(name: str, feature: SeriesOptions, moments: Moments, histogram: Histogram) -> Scales:

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pdp.features.options import as_tuple
 from pdp.features.series import statistics as windows
@@ -16,9 +13,12 @@ from pdp.features.series.kernel import (
     FILLS,
     SPECTRA,
     ColumnPlan,
+    ListPlan,
     WindowKind,
     WindowOperation,
     WindowPlan,
+    WindowRules,
+    table,
 )
 from pdp.schema import Output
 
@@ -143,7 +143,9 @@ def pieces(feature: SeriesOptions, lags: Sequence[int | str], scales: Scales) ->
     spacing = length(feature.step).size if feature.step else 1
     if feature.output == "window":
         backs = range(feature.samples - current, 0, -1)
-        lags = [duration_text(back * spacing) if feature.step else back for back in backs]
+        # The newest sample lies one horizon back.
+        shift = length(feature.horizon).size - spacing if isinstance(feature.horizon, str) else 0
+        lags = [duration_text(back * spacing + shift) if feature.step else back for back in backs]
     for lag in lags:
         yield single(operation(WindowKind.LAG, lag), f"lag_{lag}", scales.level())
     if current:
@@ -204,9 +206,7 @@ class Series(NamedTuple):
         )
 
 
-def build(
-    all_series: Sequence[Series], clock: Tensor, *, unique: bool
-) -> tuple[WindowPlan, list[Output]]:
+def build(all_series: Sequence[Series]) -> tuple[WindowPlan, list[Output]]:
     """The plan of the series that share an order, and their outputs."""
     made = [list(pieces(series.feature, series.lags, series.scales)) for series in all_series]
     layouts = [series.layout(own) for series, own in zip(all_series, made, strict=True)]
@@ -218,37 +218,37 @@ def build(
     for index, (own, layout, output) in enumerate(zip(made, layouts, outputs, strict=True)):
         places: dict[str | None, int] = {n: at for at, n in enumerate(layout, ends[output.kind])}
         ends[output.kind] += output.width
-        for operation, numbers, flag, table in own:
+        for operation, numbers, flag, own_constants in own:
             operations.append(
                 operation._replace(series=index, constants=len(constants), columns=len(numbers))
             )
-            constants += table
-            for name, plan in (*numbers, (f"{flag}.missing", ColumnPlan())):
-                columns.append(plan._replace(place=places.get(name, -1)))
+            constants += own_constants
+            for name, column in (*numbers, (f"{flag}.missing", ColumnPlan())):
+                columns.append(column._replace(place=places.get(name, -1)))
     fills = [
         (FILLS.index(series.feature.fill), *_fill_length(series.feature)) for series in all_series
     ]
-    whole = (torch.tensor(rows, dtype=torch.int64, device="cpu") for rows in (fills, operations))
-    real = (torch.tensor(rows, dtype=torch.float64, device="cpu") for rows in (columns, constants))
-    return WindowPlan._make((clock, *whole, *real, width, ends["tensor"] - width, unique)), outputs
+    plan = WindowPlan(
+        series=table(fills, np.int64, 3),
+        operations=table(operations, np.int64, len(WindowOperation._fields)),
+        columns=table(columns, np.float64, len(ColumnPlan._fields)),
+        constants=table(constants, np.float64),
+        rules=WindowRules(width=width, extra_width=ends["tensor"] - width),
+    )
+    return plan, outputs
 
 
-class HistoryNeed(NamedTuple):
-    """The rows of each entity that a feature reads: its last ``rows``, and its last ``duration``.
-
-    Attributes:
-        rows: A count of rows.
-        duration: A time back from the entity's latest row.
-        exact: Whether priming with these gives what priming with all rows gives. An exponential
-            average then differs by about float32's rounding, and a fill if a gap is longer.
-    """
-
-    rows: int
-    duration: timedelta
-    exact: bool
+def build_lists(lists: Sequence[ListPlan], series: int) -> WindowPlan:
+    """The plan of the histories that share an order, which read this many columns."""
+    return WindowPlan(
+        series=table([(0, 1, False)] * series, np.int64, 3),
+        constants=table([0.0] * series, np.float64),
+        lists=table(lists, np.int64, len(ListPlan._fields)),
+    )
 
 
-def history_need(series: Series) -> HistoryNeed:
+def history_need(series: Series) -> tuple[int, int, bool]:
+    """The rows and the nanoseconds that it reads back, and whether that is all."""
     most, exact = {False: 0, True: 0}, series.feature.fill is None
     for operation, *_ in pieces(series.feature, series.lags, series.scales):
         reach = operation.length - (
@@ -265,4 +265,4 @@ def history_need(series: Series) -> HistoryNeed:
     if series.feature.fill is not None:
         size, timed = _fill_length(series.feature)
         most[timed] += size
-    return HistoryNeed(most[False], timedelta(microseconds=-(-most[True] // 1000)), exact)
+    return most[False], most[True], exact

@@ -1,0 +1,183 @@
+"""An entity's earlier values, as a list."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from pdp.analyzers.counts import Counted, KeyCounts
+from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
+from pdp.features import options
+from pdp.features.scope import Analysis, Lowered, Scope
+from pdp.features.sequences import FLOAT_TYPES, SequenceType
+from pdp.features.series.durations import MOST_ROWS, length, to_length, without_timedeltas
+from pdp.features.series.kernel import ListPlan
+from pdp.features.series.order import Order, check_order
+from pdp.features.series.ordered import OrderedRows
+from pdp.features.series.plan import build_lists
+from pdp.features.vocabularies import TABLE_OPTIONS, LookupFeature, column_type
+from pdp.program import steps
+from pdp.program.layout import Column, Form
+from pdp.program.nodes import Node
+
+
+class _CountNothing(FindVocabulary):
+    """Waits for a vocabulary that other features count the keys of."""
+
+    def __init__(self, keys: Node, rule: Rule) -> None:
+        super().__init__(keys, rule)
+        self.results = []
+
+    def summarize(self, *arrays: NDArray[Any]) -> KeyCounts:
+        return KeyCounts((Counted(),))
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryFeature(LookupFeature, kind="history"):
+    """The last values of a column at strictly earlier times of the same entity, oldest first.
+
+    It gives a jagged list of ids, and takes the options of ``CategoricalFeature`` for their table.
+    Histories that agree in ``group_by``, ``sort_by``, ``where``, ``within`` and ``max_length`` line
+    up position by position.
+
+    Attributes:
+        group_by: The column, or columns, that identify an entity. None makes one history.
+        sort_by: The column of dates or numbers that orders the rows. None keeps the input order.
+        max_length: The most events in a list.
+        where: A condition that makes a row an event. Other rows get a history and add to none.
+        within: The greatest age of an event, as a duration such as ``"30d"``.
+        numeric: Whether the values are numbers to pass on, with missing ones as 0.
+        time_since: Whether to give the time since each event, and read no column: in seconds, or
+            in the units of a ``sort_by`` of numbers.
+        dtype: For those two, ``"float32"`` or ``"float64"``. By default numbers are float64 if the
+            fit sees one beyond 2^24, and times are float32.
+        sort_ascending: False makes rows with larger values the earlier ones.
+        format: How to read ``sort_by``, as in ``TimeSeriesFeature``.
+        horizon: Hides the newest events, as in ``TimeSeriesFeature``.
+    """
+
+    may_read_label: ClassVar[bool] = True
+    group_by: str | tuple[str, ...] | None = None
+    sort_by: str | None = None
+    max_length: int = 50
+    where: str | None = None
+    within: str | None = None
+    numeric: bool = False
+    time_since: bool = False
+    dtype: str | None = None
+    sort_ascending: bool = True
+    format: str | None = None
+    horizon: int | str = 1
+
+    def __post_init__(self) -> None:
+        for option in ("within", "horizon"):
+            object.__setattr__(self, option, without_timedeltas(getattr(self, option)))
+        super().__post_init__()
+        options.check_integer(self, "max_length", 1, MOST_ROWS)
+        options.check_flag(self, "numeric")
+        options.check_flag(self, "time_since")
+        options.check_choice(self, "dtype", (*FLOAT_TYPES, None))
+        if self.within is not None and not (
+            isinstance(self.within, str) and to_length(self.within)
+        ):
+            options.refuse(self, "within", "a duration such as '30d' or '12h', or None")
+        check_order(self)
+        if self.time_since:
+            options.check_unset(self, ["column", "numeric"], "with time_since=True")
+            if self.sort_by is None:
+                options.refuse(self, "sort_by", "a column, for time_since=True")
+        if self.numeric or self.time_since:
+            options.check_unset(self, [*TABLE_OPTIONS, "shared"], "unless the history holds ids")
+        else:
+            options.check_unset(self, ["dtype"], "for a history of ids")
+
+    @property
+    def timed(self) -> bool:
+        """Whether any length is a duration."""
+        return self.within is not None or isinstance(self.horizon, str)
+
+    @property
+    def order(self) -> Order:
+        return Order.of(self, "independent")
+
+    def _columns_read(self, name: str) -> list[Column]:
+        return [Column(str(self.sort_by if self.time_since else self.column or name), name)]
+
+    def lower(self, scope: Scope) -> Lowered:
+        """Histories that share an order are sorted once, so they are lowered together."""
+        return scope.shared((HistoryFeature, self.order), partial(_lower_all, scope, self.order))[
+            scope.name
+        ]
+
+    def _vocabulary(self, scope: Scope, keys: Node) -> Analysis[Vocabulary]:
+        """Counts its column towards the table, unless another feature counts the same cells."""
+        table, column = self.shared or scope.name, self.column or scope.name
+        counting = [
+            name
+            for name, other in scope.features.items()
+            if (getattr(other, "shared", None) or name) == table
+            and (other.column or name) == column
+            and other.kind in ("categorical", self.kind)
+        ]
+        first = min(counting, key=lambda name: scope.features[name].kind == self.kind)
+        if first != scope.name and self.table_rule(scope).learns:
+            return scope.of(table).analyze(
+                "vocabulary", _CountNothing(keys, self.table_rule(scope))
+            )
+        return self.find_vocabulary(scope, keys, column_type(scope, keys))
+
+
+def _lower_all(scope: Scope, order: Order) -> dict[str, Lowered]:
+    """``scope`` is that of the first feature."""
+    features = {
+        name: own
+        for name, own in scope.features.items()
+        if isinstance(own, HistoryFeature) and own.order == order
+    }
+    rows = OrderedRows(scope, order, any(own.timed for own in features.values()))
+    scopes = {name: scope.of(name) for name in features}
+    keys = {
+        name: rows.read(scopes[name], Form.TEXT)
+        for name, own in features.items()
+        if not (own.numeric or own.time_since)
+    }
+    numbers = {
+        name: rows.read(scopes[name], Form.NUMBER) for name, own in features.items() if own.numeric
+    }
+    rows.read_condition()
+    found = {name: features[name]._vocabulary(scopes[name], keys[name]) for name in keys}
+    types = {
+        name: SequenceType(scopes[name], own.dtype, numbers.get(name))
+        for name, own in features.items()
+    }
+    series = {name: index for index, name in enumerate([*keys, *numbers])}
+    lists = {
+        name: ListPlan(
+            series.get(name, -1),
+            own.max_length,
+            length(own.within).size if own.within else 0,
+            name in keys,
+        )
+        for name, own in features.items()
+    }
+    plan = rows.planned(build_lists(list(lists.values()), len(series)))
+    tails = rows.find_tails(plan, list(keys.values()), list(numbers.values()))
+    vocabularies = {name: own.result for name, own in found.items()}
+    ids = [steps.id_number(steps.lookup(keys[name], vocabularies[name].table)) for name in keys]
+    needs = {name: (own.length, 0, True) for name, own in lists.items()}
+    call = rows.call(
+        plan, [*ids, *numbers.values()], features, needs, tails, list(vocabularies.values())
+    )
+    lowered = {}
+    for index, (name, own) in enumerate(features.items()):
+        spans = steps.returned(call, "spans", 0, index)
+        if name in keys:
+            made = own.lowered(name, vocabularies[name], spans, dense=False, kind="jagged", width=0)
+            lowered[name] = replace(made, value=None, keys=keys[name])
+        elif own.numeric:
+            lowered[name] = types[name].lowered(steps.span_numbers(spans), own.max_length)
+        else:
+            unit = {"number": 0, "integer": 1}.get(str(rows.order.format), 10**9)
+            lowered[name] = types[name].lowered(steps.span_ages(spans, unit), own.max_length)
+    return lowered
