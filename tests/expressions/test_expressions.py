@@ -109,6 +109,16 @@ def test_the_fit_decides_how_columns_without_types_compare(tmp_path):
     assert computed(col("a") == col("b"), file) == [0, 1]
 
 
+def test_the_spelling_of_a_file_does_not_split_a_value(tmp_path):
+    (file := tmp_path / "rows.csv").write_text(
+        "x,yes,zip,n\n0.0,Yes,007,7\n,,010,1\n1.0,No,010,10\n"
+    )
+    assert computed(col("yes").fill_null(False), file, kind=category) == [True, False, False]
+    assert computed(col("x").fill_null(0), file, kind=category) == [0, 0, 1]
+    assert computed(col("n").count().over(col("x").fill_null(0), col("n") > 0), file) == [2, 2, 1]
+    assert computed(col("zip") != col("n"), file) == [0, 1, 0]
+
+
 def test_parts_follow_the_zone_of_the_column():
     times = pd.Series(pd.to_datetime(["2024-01-01 23:30Z", "2024-07-01 23:30Z"]))
     data = pd.DataFrame(

@@ -106,7 +106,7 @@ class Evaluator(ABC):
             return self.value(term, wanted)
         if term.op == "list.get":
             return more.list_item(self.spelled(term.operands[0], TEXT_LIST), term.options["index"])
-        if term.choices:
+        if term.choices and term.types != types.TRUTH:
             return self._chosen(term, self.spelled)
         if term.op == "dt.convert_time_zone":
             raise OptionError(
@@ -176,7 +176,7 @@ class Evaluator(ABC):
         return options
 
     def _are_ids(self, equality: Term) -> bool:
-        """Whether unequal operands may be equal as floats, and so must be compared as text."""
+        """Whether unequal operands may be equal as floats, and so need comparing as text too."""
         sides = equality.operands
         origins = [side.origins for side in sides]
         if not all(
@@ -246,13 +246,17 @@ class Evaluator(ABC):
                 return more.is_in(steps.respell(self.spelled(first)), spelled, text=True)
             given: Any = values if text else list(map(_number, values))
             return more.is_in(self.value(first, takes[0]), given, text=text)
-        if op in _EQUALITIES and takes[1] == NUMBER and self._are_ids(term):
-            takes = (TEXT_LIST if op == "list.contains" else TEXT, TEXT)
-            nodes = list(map(steps.respell, map(self.spelled, term.operands, takes)))
-        else:
-            self.guessing |= self._undecided
-            nodes = list(map(self.value, term.operands, takes))
-        return _step(op, nodes, options, takes[0])
+        ids = op in _EQUALITIES and takes[1] == NUMBER and self._are_ids(term)
+        self.guessing |= self._undecided
+        if ids and op == "list.contains":
+            texts = map(self.spelled, term.operands, (TEXT_LIST, TEXT))
+            return more.list_contains(*map(steps.respell, texts))
+        nodes = list(map(self.value, term.operands, takes))
+        if not ids:
+            return _step(op, nodes, options, takes[0])
+        alike = more.compare_text("equal", *map(self.spelled, term.operands))
+        equal = more.binary("equal", *nodes) * more.binary("or", numbers.is_exact(nodes[0]), alike)
+        return equal if op == "==" else 1 - equal
 
 
 def _step(op: str, nodes: list[Node], options: Any, first: Type) -> Node:

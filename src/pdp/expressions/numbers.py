@@ -26,6 +26,11 @@ def truth(x: Node) -> Node:
     return binary("not_equal", x, expression_steps.constant(0))
 
 
+def is_exact(x: Node) -> Node:
+    """Whether a number is small enough to stand for only one integer."""
+    return binary("less", steps.unary("abs", x), expression_steps.constant(EXACT_BELOW))
+
+
 def applied(op: str, operands: list[Node], options: Mapping[str, Any]) -> Node:
     """An operator or a method of numbers, conditions, times or durations."""
     x = operands[0]

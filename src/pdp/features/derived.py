@@ -172,8 +172,8 @@ class _Evaluator(Evaluator):
         if len(terms) == 1:
             return parts[0]
         for at, term in enumerate(terms):
-            # As in a vocabulary of numbers, "3.0" is 3.
-            if (numeric := self.is_number(term)) is None:
+            # A column has one spelling of a number, but a choice may give both "3.0" and "3".
+            if (numeric := bool(term.choices) and self.is_number(term)) is None:
                 return expression_steps.waiting(term.text)
             parts[at] = steps.respell(parts[at]) if numeric else parts[at]
         return steps.join_keys(parts)
