@@ -4,7 +4,7 @@ TEST_JOBS ?= 2
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -name '*.cpp' -o -name '*.h')
 
-.PHONY: build dev demo test test-floors coverage docs lint format bench fuzz clean
+.PHONY: build dev demo test test-floors coverage docs lint format bench bench-boosting fuzz clean
 
 $(VENV)/.tools: requirements-build.txt
 	$(PYTHON) -m venv $(VENV)
@@ -19,6 +19,10 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt $(NATIVE)
 $(VENV)/.dev: $(VENV)/.tools requirements-dev.txt requirements-torchrec.txt
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps -r requirements-torchrec.txt
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev requirements-bench.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements-bench.txt
 	touch $@
 
 build: $(VENV)/.built
@@ -56,8 +60,11 @@ format: dev
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(NATIVE)
 
-bench: dev
+bench: dev $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-boosting: dev $(VENV)/.bench
+	$(BIN)/python -m benchmarks.boosting $(ARGS)
 
 fuzz: dev
 	PATH="$(abspath $(BIN)):$$PATH" fuzz/run

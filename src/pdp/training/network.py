@@ -44,10 +44,13 @@ class Network(nn.Module):
         self.register_buffer("center", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
         self.scale = nn.Parameter(torch.ones(size))
+        classes = schema.labels[0].cardinality
         self.hidden = nn.Sequential()
         for inputs in [size] + [width] * (_LAYERS - 1):
-            self.hidden.extend([nn.Linear(inputs, width), nn.ReLU(), _ByteDropout()])
-        self.output = nn.Linear(width, schema.labels[0].cardinality or 1)
+            self.hidden.extend([nn.Linear(inputs, width), nn.ReLU()])
+            if classes:  # Dropout's noise would blur a number that can be predicted closely.
+                self.hidden.append(_ByteDropout())
+        self.output = nn.Linear(width, classes or 1)
 
     def tables(self) -> list[Tensor]:
         return [m.weight for m in self.encoder.modules() if isinstance(m, nn.Embedding)]
