@@ -190,11 +190,18 @@ void read_numbers(const ArrowColumn& column, int64_t begin, int64_t count,
   if (column.layout() == ArrowLayout::kText && count > 0 && reading.nulls.empty()) {
     const char* const bytes = column.bytes();
     const int64_t limit = column.bytes_end() - bytes;
+    const char decimal = reading.marks.decimal, other = reading.marks.other();
     each_cell(count, [&](int64_t i) {
       const auto [first, last] = column.extent(begin + i, begin + i + 1);
-      const bool quick =
-          uint64_t(last - first - 1) < 8 && first + 8 <= limit &&
-          parse_short_decimal(bytes + first, int(last - first), reals[i], reading.marks.decimal);
+      const int length = int(last - first);
+      bool quick = uint64_t(last - first - 1) < 8 && first + 8 <= limit;
+      if (quick && !parse_short_decimal(bytes + first, length, reals[i], decimal)) {
+        // The other mark is a decimal one too, unless three digits follow it.
+        quick = (length < 4 || bytes[last - 4] != other) &&
+                parse_short_decimal(bytes + first, length, reals[i], other);
+      }
+      // 12, is no number.
+      quick = quick && bytes[last - 1] != ',';
       if (!quick) reals[i] = first == last ? kMissing : column.number(begin + i, reading);
     });
   } else if (!widen(column, begin, count, reals)) {

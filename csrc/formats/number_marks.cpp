@@ -1,5 +1,7 @@
 #include "formats/number_marks.h"
 
+#include "kernels/cells/key_form.h"
+
 namespace pdp::reading {
 
 Texts settled_numbers(Cells cells, char decimal, int thousands, std::optional<Marks> read_with) {
@@ -9,6 +11,12 @@ Texts settled_numbers(Cells cells, char decimal, int thousands, std::optional<Ma
   const char other = Marks{decimal}.other();
   for (size_t row = 0; row < cells.size(); ++row) {
     const std::string_view cell = cells[row];
+    const auto plain = read_with ? Decimal::of(cell) : std::nullopt;
+    if (plain && decimal && (!plain->mark || plain->mark == decimal)) {
+      const bool misread = plain->is_ambiguous() && read_with->decimal != decimal;
+      out.append(cell), out.add(misread ? "0" : "");
+      continue;
+    }
     WrittenNumber number;
     if (!number.read(cell)) {
       out.add(cell);

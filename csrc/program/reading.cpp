@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/spelling.h"
+#include "kernels/cells/glances.h"
 #include "kernels/numbers/functions.h"
 #include "program/description.h"
 
@@ -11,33 +12,6 @@ namespace {
 
 // How MySQL and Postgres dump a null.
 constexpr std::string_view kDumpedNull = "\\N";
-
-enum ByteClass : uint8_t { kNotDigit = 1, kUntidy = 2 };
-
-// Untidy bytes are spaces, backslashes, and those of characters beyond ASCII.
-PDP_VECTORISED uint8_t byte_classes(const char* bytes, int64_t size) {
-  uint8_t found = 0;
-  for (int64_t i = 0; i < size; ++i) {
-    const int8_t c = int8_t(bytes[i]);
-    found |= uint8_t(uint8_t(c - '0') > 9) | uint8_t((c <= ' ') | (c == '\\') ? kUntidy : 0);
-  }
-  return found;
-}
-
-struct Sizes {
-  uint64_t total;
-  uint32_t shortest;  // of the cells that are present
-};
-
-PDP_VECTORISED Sizes sizes_of(const int32_t* lengths, int64_t count) {
-  uint64_t total = 0;
-  uint32_t shortest = UINT32_MAX;
-  for (int64_t i = 0; i < count; ++i) {
-    total += uint32_t(lengths[i] > 0 ? lengths[i] : 0);
-    shortest = std::min(shortest, uint32_t(lengths[i]));
-  }
-  return {total, shortest};
-}
 
 // As Eurostat writes them: "12.5 p" is provisional, and ":" is not available.
 bool has_flag(std::string_view text) {
@@ -135,6 +109,14 @@ double ColumnReading::number(std::string_view text) const {
   if (marks.decimal == '.' || text.find('.') == text.npos) {
     if (const auto value = parse_number(text)) return *value;
   }
+  // Most of the rest have a decimal comma and nothing else.
+  if (const auto own = Decimal::of(text); own && own->mark == ',' &&
+                                          text.size() < sizeof(Spelling) &&
+                                          (marks.decimal == ',' || !own->is_ambiguous())) {
+    Spelling plain;
+    text.copy(plain.bytes, text.size()), plain.bytes[text.size() - own->fraction.size() - 1] = '.';
+    return parse_number({plain.bytes, text.size()}).value();
+  }
   if (WrittenNumber number; number.read(text)) {
     // A fit that has yet to settle the marks takes any number, and checks afterwards.
     const bool groups = provisional && number.style() == NumberStyle::kDotGroups;
@@ -172,12 +154,24 @@ void ColumnReading::finish_numbers(Column& out, bool has_integers) const {
 }
 
 bool ColumnReading::may_change(const Cells& cells) const {
-  const auto [total, shortest] = sizes_of(cells.lengths, cells.count);
-  if (shortest == 0 || !nulls.empty()) return true;
-  if (verbatim) return shortest <= kDumpedNull.size();
-  const uint8_t classes = byte_classes(cells.data, int64_t(total));
-  if (key.kind == KeyForm::kText) return classes & kUntidy;
-  return key.kind != KeyForm::kNumber || classes || key.decimals || shortest < key.width;
+  if (!nulls.empty()) return true;
+  // Long text is not worth a glance at each byte.
+  if (verbatim) {
+    const auto is_short = [](int32_t length) { return uint32_t(length) <= kDumpedNull.size(); };
+    return std::any_of(cells.lengths, cells.lengths + cells.count, is_short);
+  }
+  const Glance glance(cells);
+  if (glance.shortest == 0) return true;
+  switch (key.kind) {
+    case KeyForm::kText:
+      return glance.has_rare_characters || (glance.has_spaces && !has_clean_edges(cells));
+    case KeyForm::kTruth:
+      return !(glance.only_digits && key.yes == "1") && !only_words(cells, key.yes, key.no);
+    case KeyForm::kNumber:
+      return !glance.only_digits || key.decimals > 0 || glance.shortest < key.width;
+    default:
+      return true;
+  }
 }
 
 std::optional<std::string_view> ColumnReading::text(std::string_view cell,

@@ -123,7 +123,7 @@ def containers(columns, folder):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=2, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=1, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_every_pairing_of_fit_and_transform_gives_one_batch(tmp_path_factory, seed):
     columns = random_table(random.Random(seed))

@@ -26,6 +26,8 @@ struct Decimal {
 
   static std::optional<Decimal> of(std::string_view text);
   bool has_leading_zero() const { return whole.size() > 1 && whole[0] == '0'; }
+  // Whether its mark could be a thousands mark.
+  bool is_ambiguous() const { return fraction.size() == 3 && whole.size() <= 3 && whole[0] != '0'; }
   // Whether Python would print it with an exponent.
   bool is_tiny() const;
 };

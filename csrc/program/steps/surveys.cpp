@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/spelling.h"
+#include "kernels/cells/glances.h"
 #include "program/step.h"
 
 namespace pdp {
@@ -30,25 +31,16 @@ struct Survey : Partial {
     int64_t bytes = 0;
     text.copy(reinterpret_cast<char*>(&bytes), 7), see(fact, bytes);
   }
+  std::string_view text(int fact) const { return reinterpret_cast<const char*>(&ranges[fact][0]); }
   bool has(int fact) const { return ranges[fact][0] <= ranges[fact][1]; }
 
   std::array<std::array<int64_t, 2>, kFacts> ranges;
 };
 
-// Whether there are only digits, minuses and this mark.
-PDP_VECTORISED bool only_digits(const char* bytes, int64_t size, char mark) {
-  uint8_t others = 0;
-  for (int64_t i = 0; i < size; ++i) {
-    others |= (uint8_t(bytes[i] - '0') > 9) & (bytes[i] != '-') & (bytes[i] != mark);
-  }
-  return !others;
-}
-
 void see_number(std::string_view cell, Survey& survey) {
   using enum NumberStyle;
   if (const auto plain = Decimal::of(cell)) {
-    const bool ambiguous =
-        plain->fraction.size() == 3 && plain->whole.size() <= 3 && plain->whole[0] != '0';
+    const bool ambiguous = plain->is_ambiguous();
     const NumberStyle dot = ambiguous ? kOneDot : kPoint, comma = ambiguous ? kOneComma : kComma;
     survey.see(kStyles + int(!plain->mark ? kPlain : plain->mark == '.' ? dot : comma));
   } else if (is_marker(cell)) {
@@ -68,10 +60,11 @@ void see_number(std::string_view cell, Survey& survey) {
 void see_numbers(const Cells& cells, Survey& survey) {
   // Plain numbers add nothing to what earlier ones have shown.
   const auto seen = [&](NumberStyle style) { return survey.has(kStyles + int(style)); };
-  const bool points = seen(NumberStyle::kPoint);
-  const int64_t size = total_length(cells.lengths, cells.count, -1);
-  if ((points || seen(NumberStyle::kPlain)) && only_digits(cells.data, size, points ? '.' : '-'))
+  const char mark = seen(NumberStyle::kPoint) ? '.' : seen(NumberStyle::kComma) ? ',' : '-';
+  if ((mark != '-' || seen(NumberStyle::kPlain)) && only_plain_numbers(cells, mark) &&
+      (mark != ',' || seen(NumberStyle::kOneComma) || !has_three_decimals(cells, ','))) {
     return;
+  }
   cells.for_each([&](int64_t, std::string_view cell, bool present) {
     if (present) see_number(cell, survey);
   });
@@ -113,18 +106,18 @@ KeyForm::Kind see_key(std::string_view cell, Survey& survey) {
 void see_keys(const Cells& cells, Survey& survey) {
   const int64_t& least = survey.ranges[kKind][0];
   if (least == KeyForm::kText) return;
-  // Most columns that are not text hold whole numbers, which take only a glance.
-  const int64_t size = total_length(cells.lengths, cells.count, -1);
-  if (survey.has(kNotTruth) && only_digits(cells.data, size, '-') &&
-      !std::memchr(cells.data, '-', size)) {
-    size_t shortest = SIZE_MAX;
+  // Most columns that are not text hold whole numbers or truth values.
+  if (!survey.has(kNotTruth)) {
+    if (survey.has(kYes) && survey.has(kNo) &&
+        only_words(cells, survey.text(kYes), survey.text(kNo)))
+      return;
+  } else if (const Glance glance(cells);
+             glance.only_digits && glance.shortest > 0 && glance.bytes > 0) {
     cells.for_each([&](int64_t, std::string_view cell, bool) {
-      shortest = std::min(shortest, cell.size() - 1);
       if (cell.size() > 1 && cell[0] == '0') survey.see(kPaddedWidth, cell.size());
     });
-    if (size == 0) return;
     survey.see(kKind, KeyForm::kNumber), survey.see(kDecimals, 0);
-    return survey.see(kWidth, shortest + 1);
+    return survey.see(kWidth, int64_t(glance.shortest));
   }
   cells.for_each([&](int64_t, std::string_view cell, bool present) {
     if (!present || least == KeyForm::kText) return;

@@ -73,6 +73,8 @@ def decoded(keys: pa.Array, kind: str, spells_values: bool) -> pa.Array:
 
 def folded(value: str) -> str:
     """Removes the differences that are typed by accident: case, spaces, NULs and a full stop."""
+    if value.isascii():
+        return " ".join(value.lower().replace("\0", " ").split()).removesuffix(".")
     # Normalising sorts each run of combining marks in quadratic time, so it gets short pieces.
     pieces = (
         unicodedata.normalize("NFKC", piece) for piece in re.findall(r"\S{1,256}|\s{1,256}", value)

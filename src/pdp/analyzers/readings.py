@@ -5,16 +5,14 @@ nearly always the final one, and the fit starts again if it is not.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from pdp.analyzers.base import Analyzer, Floats, merged
 from pdp.analyzers.keys import OPEN, key_type
-from pdp.analyzers.moments import FindMoments
+from pdp.analyzers.moments import FindMoments, Moments
 from pdp.analyzers.surveys import Fact, FindSpelling, Survey
 from pdp.backends.cpu import Program
 from pdp.backends.packing import pack_column
@@ -59,21 +57,35 @@ def _analyzed(analyzer: Analyzer[Any], chunk: Chunk) -> Any:
     return analyzer.summarize(*(tensor.numpy() for tensor in Program(analyzer.results)(chunk)))
 
 
+def _glanced(glances: Mapping[str, Analyzer[Any]], head: Chunk) -> dict[str, Any]:
+    """Runs analyzers of one result each. It leaves out those that fail."""
+    try:
+        tensors = Program([own.results[0] for own in glances.values()])(head)
+    except DataError:
+        # An expression reads a column on trial. Any other reader reports the cell itself.
+        alone = (_glanced({role: own}, head) for role, own in glances.items() if len(glances) > 1)
+        return {role: seen for found in alone for role, seen in found.items()}
+    pairs = zip(glances.items(), tensors, strict=True)
+    return {role: own.summarize(tensor.numpy()) for (role, own), tensor in pairs}
+
+
 class _Numbers:
     """Settles a column that is read as numbers."""
 
-    def __init__(self, column: Column, given: Reading, head: Chunk) -> None:
-        self._given = given
-        is_text = key_type(head.table.schema.field(column.name)) in (*_TEXT, "binary")
-        self.first = given._replace(provisional=is_text)
-        self.analyzers: dict[str, Analyzer[Any]] = {}
-        if is_text:
-            self.analyzers["spelling"] = FindSpelling(Form.NUMBER, column, given.nulls)
-        own = replace(column, reading=self.first._replace(lenient=True))
-        seen = pack_column(head, Form.NUMBER, own)[0]
-        if not (np.abs(seen[np.isfinite(seen)]) > 1).any():
-            x = steps.read(Form.NUMBER, own)
-            self.analyzers |= {"range": FindMoments(x), "others": FindMoments(x * x - x)}
+    def __init__(self, column: Column, field: pa.Field, given: Reading) -> None:
+        self._column, self._given = column, given
+        self.first = given._replace(provisional=key_type(field) in (*_TEXT, "binary"))
+        lenient = replace(column, reading=self.first._replace(lenient=True))
+        self._x = steps.read(Form.NUMBER, lenient)
+        self.glance = FindMoments(self._x)
+
+    def surveys(self, seen: Moments) -> dict[str, Analyzer[Any]]:
+        x, surveys = self._x, dict[str, Analyzer[Any]]()
+        if self.first.provisional:
+            surveys["spelling"] = FindSpelling(Form.NUMBER, self._column, self._given.nulls)
+        if not seen.count or max(-seen.low, seen.high) <= 1:
+            surveys |= {"range": self.glance, "others": FindMoments(x * x - x)}
+        return surveys
 
     def finish(self, found: Mapping[str, Any]) -> tuple[Reading, bool]:
         reading = self._given
@@ -105,18 +117,16 @@ class _Numbers:
 class _Keys:
     """Settles a column that is read as keys, or as lists of them."""
 
-    def __init__(self, form: Form, column: Column, given: Reading, head: Chunk) -> None:
-        field = head.table.schema.field(column.name)
+    def __init__(self, form: Form, column: Column, field: pa.Field, given: Reading) -> None:
         kind, self._untyped = key_type(field), is_untyped(field)
-        self._typed = kind not in _TEXT
+        self._typed, self._varies = kind not in _TEXT, kind in (*_TEXT, "int", "uint", "float")
         self.first = given._replace(key=_TYPED_FORMS.get(kind, KeyForm()), markers=self._typed)
-        self.analyzers: dict[str, Analyzer[Any]] = {}
-        if kind in (*_TEXT, "int", "uint", "float"):
-            analyzer = FindSpelling(form, column, given.nulls)
-            seen: Survey = _analyzed(analyzer, head)
-            # Of a column of numbers, all that is left to learn is whether they are truth values.
-            if not (seen.has(Fact.NOT_TRUTH) if self._typed else seen.is_text):
-                self.analyzers["spelling"] = analyzer
+        self.glance = FindSpelling(form, column, given.nulls)
+
+    def surveys(self, seen: Survey) -> dict[str, Analyzer[Any]]:
+        # Of a column of numbers, all that is left to learn is whether they are truth values.
+        known = seen.has(Fact.NOT_TRUTH) if self._typed else seen.is_text
+        return {"spelling": self.glance} if self._varies and not known else {}
 
     def finish(self, found: Mapping[str, Any]) -> tuple[Reading, bool]:
         if (survey := found.get("spelling")) is None:
@@ -149,24 +159,24 @@ class Settling:
         self, reads: Mapping[str, tuple[Form, Column]], given: Reading, chunk: Chunk
     ) -> None:
         self._given, self._columns = given, dict[str, _Numbers | _Keys]()
-        table, names = chunk.table.slice(0, _GLANCED_ROWS), set(chunk.table.column_names)
+        fields = {field.name: field for field in chunk.table.schema}
         self._keys = {column.name for form, column in reads.values() if form == Form.TEXT}
         for role, (form, column) in reads.items():
-            if column.name not in names:
+            if (field := fields.get(column.name)) is None:
                 continue
-            head = replace(chunk, table=table.select([column.name]))
-            # An expression reads a column on trial. Any other reader reports the cell itself.
-            with suppress(DataError):
-                if form in (Form.NUMBER, Form.EXACT):
-                    self._columns[role] = _Numbers(column, given, head)
-                elif form in (Form.TEXT, Form.TEXT_LIST) and not column.verbatim:
-                    self._columns[role] = _Keys(form, column, given, head)
-        self._names = {role: reads[role][1].name for role in self._columns}
-        self.first = Readings(given, {role: own.first for role, own in self._columns.items()})
+            if form in (Form.NUMBER, Form.EXACT):
+                self._columns[role] = _Numbers(column, field, given)
+            elif form in (Form.TEXT, Form.TEXT_LIST) and not column.verbatim:
+                self._columns[role] = _Keys(form, column, field, given)
+        head = replace(chunk, table=chunk.table.slice(0, _GLANCED_ROWS))
+        seen = _glanced({role: own.glance for role, own in self._columns.items()}, head)
+        self._surveys = {role: self._columns[role].surveys(own) for role, own in seen.items()}
+        self._names = {role: reads[role][1].name for role in seen}
+        self.first = Readings(given, {role: self._columns[role].first for role in seen})
         self.analyzers = {
             f"columns/{role}/{name}": [analyzer]
-            for role, own in self._columns.items()
-            for name, analyzer in own.analyzers.items()
+            for role, own in self._surveys.items()
+            for name, analyzer in own.items()
         }
 
     def finish(self, results: dict[str, Any]) -> tuple[Readings, bool]:
@@ -176,8 +186,9 @@ class Settling:
             The final readings, and whether they give any surveyed cell another meaning.
         """
         readings, changed = {}, False
-        for role, own in self._columns.items():
-            found = {name: results.pop(f"columns/{role}/{name}") for name in own.analyzers}
+        for role, surveys in self._surveys.items():
+            own = self._columns[role]
+            found = {name: results.pop(f"columns/{role}/{name}") for name in surveys}
             readings[role], changes = own.finish(found)
             # A file has added zeros to cells that other features read as text.
             marked = readings[role].marks != own.first.marks and self._names[role] in self._keys
@@ -192,12 +203,6 @@ def surveyed(settling: Settling, chunks: Sequence[Chunk]) -> Readings:
         for name, (own,) in settling.analyzers.items()
     }
     return settling.finish(results)[0]
-
-
-def settled(chunk: Chunk, form: Form, column: Column) -> Column:
-    """Returns the column with the reading that a fit on just this chunk would give it."""
-    found = surveyed(Settling({"": (form, column)}, Reading(), chunk), [chunk])
-    return replace(column, reading=found.columns.get("", Reading()))
 
 
 def as_numbers(cells: pa.Array | pa.ChunkedArray) -> Floats | None:

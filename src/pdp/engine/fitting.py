@@ -173,7 +173,7 @@ def fit(
             lower = partial(
                 Lowering, features, settled, earlier=earlier.results, types=first.table.schema
             )
-            drafted = draft(features, settled, fitted)
+            drafted = drafted if settled == labels else draft(features, settled, fitted)
             settling = Settling(drafted.reads if is_first else {}, drafted.readings.default, first)
             # The first pass goes on from the chunk that is already read.
             unread: Iterable[Chunk] | None = chain([first], chunks)

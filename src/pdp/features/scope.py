@@ -358,7 +358,8 @@ class Scope:
         if column.reading is EXACT:
             return column
         default, columns = self._lowering.readings
-        return replace(column, reading=columns.get(column.role(form), default))
+        reading = columns.get(column.role(form), default)
+        return column if reading is column.reading else replace(column, reading=reading)
 
     def pack(self, form: Form, columns: Sequence[Column], place: Place = Place()) -> None:  # noqa: B008
         """Lists columns in the packed layout, other than those of side tables."""

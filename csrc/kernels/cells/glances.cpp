@@ -1,0 +1,93 @@
+#include "kernels/cells/glances.h"
+
+#include "base/platform.h"
+
+namespace pdp {
+namespace {
+
+enum ByteClass : uint8_t { kNotDigit = 1, kSpace = 2, kRare = 4 };
+
+PDP_VECTORISED uint8_t byte_classes(const char* bytes, int64_t size) {
+  uint8_t not_digit = 0, space = 0, rare = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const uint8_t c = bytes[i];
+    // The first bytes of accented Latin letters, Cyrillic, Chinese, and most of Hangul.
+    const bool common = (uint8_t(c - 0xC3) <= 0xCB - 0xC3) | (uint8_t(c - 0xD0) <= 1) |
+                        (uint8_t(c - 0xE4) <= 0xE9 - 0xE4) | (uint8_t(c - 0xEB) <= 2);
+    not_digit |= uint8_t(c - '0') > 9, space |= (c <= ' ') | (c == '\\');
+    rare |= (c >= 0xC0) & !common;
+  }
+  return not_digit * kNotDigit | space * kSpace | rare * kRare;
+}
+
+PDP_VECTORISED uint32_t least_length(const int32_t* lengths, int64_t count) {
+  uint32_t least = UINT32_MAX;
+  for (int64_t i = 0; i < count; ++i) least = std::min(least, uint32_t(lengths[i]));
+  return least;
+}
+
+PDP_VECTORISED bool only_number_bytes(const char* bytes, int64_t size, char mark) {
+  uint8_t others = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    others |= (uint8_t(bytes[i] - '0') > 9) & (bytes[i] != '-') & (bytes[i] != mark);
+  }
+  return !others;
+}
+
+// Seven bytes of text at most, and its length above them.
+uint64_t word_of(const char* text, size_t size, const char* readable_end) {
+  uint64_t word = 0;
+  const size_t kept = std::min<size_t>(size, 7);
+  if (readable_end - text >= 8) [[likely]] {
+    word = load<uint64_t>(text) & ((uint64_t(1) << 8 * kept) - 1);
+  } else {
+    copy_short(reinterpret_cast<char*>(&word), text, kept);
+  }
+  return word | std::min<uint64_t>(size, 8) << 56;
+}
+
+}  // namespace
+
+Glance::Glance(const Cells& cells)
+    : bytes(total_length(cells.lengths, cells.count, -1)),
+      shortest(least_length(cells.lengths, cells.count)) {
+  const uint8_t classes = byte_classes(cells.data, bytes);
+  only_digits = !(classes & kNotDigit), has_spaces = classes & kSpace,
+  has_rare_characters = classes & kRare;
+}
+
+bool has_clean_edges(const Cells& cells) {
+  bool found = false;
+  cells.for_each([&](int64_t, std::string_view cell, bool) {
+    const char* const first = cell.empty() ? "x" : cell.data();
+    const uint8_t last = first[cell.size() - !cell.empty()];
+    found |= (uint8_t(*first) <= ' ') | (*first == '\\') | (last <= ' ');
+  });
+  return !found;
+}
+
+bool only_words(const Cells& cells, std::string_view first, std::string_view second) {
+  if (first.size() > 7 || second.size() > 7) return false;
+  const uint64_t one = word_of(first.data(), first.size(), first.data());
+  const uint64_t other = word_of(second.data(), second.size(), second.data());
+  bool found = false;
+  cells.for_each([&](int64_t, std::string_view cell, bool present) {
+    const uint64_t word = word_of(cell.data(), cell.size(), cells.readable_end);
+    found |= present & (word != one) & (word != other);
+  });
+  return !found;
+}
+
+bool only_plain_numbers(const Cells& cells, char mark) {
+  return only_number_bytes(cells.data, total_length(cells.lengths, cells.count, -1), mark);
+}
+
+bool has_three_decimals(const Cells& cells, char mark) {
+  bool found = false;
+  cells.for_each([&](int64_t, std::string_view cell, bool) {
+    found |= *(cell.size() > 4 ? &cell[cell.size() - 4] : "x") == mark;
+  });
+  return found;
+}
+
+}  // namespace pdp
