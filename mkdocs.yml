@@ -40,6 +40,7 @@ nav:
       - custom.md
   - Data:
       - files.md
+      - cells.md
       - inference.md
       - cli.md
   - Training:
