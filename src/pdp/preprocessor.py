@@ -29,6 +29,7 @@ from pdp.errors import (
     refuse_unknown,
     suggesting_keywords,
 )
+from pdp.expressions.expr import Expr
 from pdp.features.base import Feature
 from pdp.features.kinds import as_formerly, to_feature
 from pdp.features.label import LabelSpec, to_labels, without_weight
@@ -65,7 +66,7 @@ class Preprocessor(torch.nn.Module):
             dict from name to such a label or to a task: ``"number"`` (float32), ``"class"`` (an
             int64 index) or ``"classes"`` (multi-hot). By default numbers are unscaled numbers,
             text is a class and lists are classes.
-        weight: A column of row weights, for ``batch.weights``. Only the fit requires it.
+        weight: A column or expression for ``batch.weights``. Only the fit requires it.
         infer_rest: Whether to also infer features for the columns that ``features`` leaves out.
         exclude: A column, or a list of them, that inference makes no feature of.
         joins: Side tables, whose columns features read as they do the data's own.
@@ -79,7 +80,7 @@ class Preprocessor(torch.nn.Module):
         features: FeatureSpecs | None = None,
         *,
         label: LabelSpec = None,
-        weight: str | None = None,
+        weight: str | Expr | None = None,
         infer_rest: bool = False,
         exclude: str | Sequence[str] = (),
         joins: Sequence[Join] = (),

@@ -40,6 +40,7 @@ LATER = [day + dt.timedelta(hours=2) for day in ORDERS["day"]]
         (lambda c: pdp.TargetEncodedFeature(column=c, output="count"), SHOP, SHOPS),
         (lambda c: pdp.PassthroughFeature(column=c), col("quantity") * 2, [4, 6, 2, 0, 8, 10]),
         (lambda c: pdp.DateFeature(column=c), col("day") + dt.timedelta(hours=2), LATER),
+        (lambda c: pdp.HistoryFeature(column=c, sort_by="day", max_length=3), SHOP, SHOPS),
         (lambda c: pdp.TimeSeriesFeature(column=c, sort_by="day", lags=[1]), PRICE, PRICES),
         (
             lambda c: pdp.ListFeature(column=c),
@@ -57,11 +58,14 @@ def test_a_kind_treats_an_expression_as_it_does_a_column(kind, expression, value
 def test_a_label_can_be_an_expression(tmp_path):
     labels = {"big": col("sales") > 8, "price": pdp.NumberLabel(PRICE, scale=None), "where": SHOP}
     data = {name: cells for name, cells in ORDERS.items() if name != "tags"}
-    pdp.Preprocessor({"day": "date"}, label=labels).fit(data).save(tmp_path / "fit.pdp")
+    pdp.Preprocessor({"day": "date"}, label=labels, weight=col("quantity") + 1).fit(data).save(
+        tmp_path / "fit.pdp"
+    )
     pre = pdp.load(tmp_path / "fit.pdp")
     found = pre.inverse_transform(pre(data))
     assert (found["price"], found["where"]) == (PRICES, SHOPS)
     assert found["big"] == [1, 1, None, 0, 0, 1]
+    assert pre(data).weights.tolist() == [3, 4, 2, 1, 5, 6]
     assert not pre({"day": ORDERS["day"]}).labels
 
 

@@ -139,7 +139,8 @@ class Survey:
         if len(best) > 1:
             raise DataError(
                 f"{who} holds dates such as {example!r}, which fit {' and '.join(map(repr, best))} "
-                f"equally well. Say which is meant, as in format={best[0]!r}."
+                f"equally well. Say which is meant, as in format={best[0]!r}, which in an "
+                "expression goes to .str.to_datetime()."
             )
         format = best[0] if best else ISO
         if format in EPOCHS and sum(self.evidence(u) > self.evidence(ISO) for u in EPOCHS) > 1:

@@ -36,6 +36,8 @@ _REMEDIES = {
 
 def remedy(found: Type, wanted: Type) -> str:
     """How to get from one type to another, with a space before it, if there is a usual way."""
+    if found == types.COLUMN:
+        return " A column of durations is read as a number of seconds."
     ways = (way for (have, want), way in _REMEDIES.items() if have & found and want & wanted)
     return next((f" {way}" for way in ways), "")
 

@@ -27,6 +27,7 @@ from pdp.features.feature_outputs import feature_output
 from pdp.features.folds import Folds
 from pdp.features.scope import Pending, Place, Scope
 from pdp.features.times import TimeOptions, fitted_times
+from pdp.features.zones import transitions
 from pdp.program import expression_steps, steps
 from pdp.program.layout import Column, Form
 from pdp.program.linear import awaited, blocks_of
@@ -147,6 +148,8 @@ class _Evaluator(Evaluator):
         how = TimeOptions(format, zone, errors="missing" if "strict" in term.options else "raise")
         options.check_date_format(how, "format")
         converted = (t.options["time_zone"] for t in term.walk() if "time_zone" in t.options)
+        if wanted := zone or next(converted, None):
+            transitions(wanted)  # It refuses an unknown zone, before any fit.
 
         def own_zone() -> dict[str, str]:
             fields = list(map(scope.field, term.columns))
@@ -158,7 +161,7 @@ class _Evaluator(Evaluator):
         def parse() -> Node:
             _require_ready(text)
             source = scope.decide("zone", own_zone).value("zone", str)
-            shown = zone or next(converted, source)
+            shown = wanted or source
             settled = replace(how, timezone=shown, source_timezone=source)
             who = term.options["name"] if term.op == "col" else repr(term)
             fit = partial(fitted_times, scope, who, f"dates in {shown}", settled, text=text)

@@ -102,7 +102,7 @@ class HistoryFeature(LookupFeature, kind="history"):
         return Order.of(self, "independent")
 
     def _columns_read(self, name: str) -> list[Column]:
-        return [Column(str(self.sort_by if self.time_since else self.column or name), name)]
+        return [Column((self.sort_by if self.time_since else self.column) or name, name)]
 
     def lower(self, scope: Scope) -> Lowered:
         """Histories that share an order are sorted once, so they are lowered together."""

@@ -21,6 +21,7 @@ from pdp.analyzers.vocabulary import Rule
 from pdp.backends.packing import pack_column
 from pdp.errors import DataError, OptionError, suggest
 from pdp.expressions import types
+from pdp.expressions.expr import Expr
 from pdp.expressions.formula import Formula, to_formula
 from pdp.expressions.terms import Term
 from pdp.features import options
@@ -310,7 +311,12 @@ _BY_TASK = {
 }
 
 LabelSpec = (
-    str | Label | Sequence[str | Label] | Mapping[str, str | Label | Mapping[str, Any]] | None
+    str
+    | Expr
+    | Label
+    | Sequence[str | Expr | Label]
+    | Mapping[str, str | Expr | Label | Mapping[str, Any]]
+    | None
 )
 
 
@@ -334,7 +340,7 @@ def _to_label(name: str, spec: Any) -> Label:
     return type(plain)(**plain.options() | given)
 
 
-def to_labels(spec: LabelSpec, weight: str | None = None) -> dict[str, Label]:
+def to_labels(spec: LabelSpec, weight: str | Expr | None = None) -> dict[str, Label]:
     """Returns the labels by name, followed by the weight if there is one."""
     spec = to_formula(spec)
     specs: Any = [spec] if isinstance(spec, str | Label) else () if spec is None else spec
@@ -354,9 +360,10 @@ def to_labels(spec: LabelSpec, weight: str | None = None) -> dict[str, Label]:
         )
     labels = {name: _to_label(name, own) for name, own in specs.items()}
     if weight is not None:
-        if not (isinstance(weight, str) and weight) or weight in labels:
+        column = to_formula(weight)
+        if not (isinstance(column, str) and column) or column in labels:
             raise OptionError(f"weight must name a column that is no label; got {weight!r:.80}.")
-        labels[weight] = Weight()
+        labels[str(column)] = _to_label(str(column), Weight(column))
     if len(labels) - len(without_weight(labels)) > 1:
         raise OptionError("There can be only one weight. Multiply the columns into one.")
     return labels
