@@ -104,7 +104,7 @@ def main(path: str) -> list[dict[str, float]]:
 
     events = last_week.to_pylist()[:500]
     with tempfile.TemporaryDirectory() as folder:
-        pdp.export(nn.Sequential(pre, model), Path(folder) / "next_item.pt2", example=events[:8])
+        pdp.export(nn.Sequential(pre, model), Path(folder) / "next_item.pt2")
         stream = pdp.load(Path(folder) / "next_item.pt2").stream()
     for event in events:
         stream(event)

@@ -16,3 +16,18 @@ def test_the_forecast_beats_last_week_on_made_up_rentals(tmp_path):
     frame[rng.random(1500) > 0.01].to_csv(tmp_path / "hour.csv", index=False)
     baseline, *models = runpy.run_path(EXAMPLE)["main"](str(tmp_path / "hour.csv")).values()
     assert max(models) < baseline
+
+
+def test_the_recommender_beats_the_most_popular_on_made_up_purchases(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    households = rng.integers(0, 30, 3000)
+    log = {
+        "household_id": households,
+        "product_id": 1000 + households * 5 + rng.integers(0, 5, 3000),
+        "transaction_timestamp": pd.date_range("2017-01-01", "2017-03-15", periods=3000),
+    }
+    pd.DataFrame(log).to_parquet(tmp_path / "log.parquet")
+    main = runpy.run_path(EXAMPLE.with_name("next_item.py"))["main"]
+    for rates in main(str(tmp_path / "log.parquet")):
+        assert rates["the model"] > 0.9 > 0.2 > rates["the most popular"]
+    assert str(1000 + households[-1] * 5) in capsys.readouterr().out
