@@ -5,6 +5,7 @@
 #include "driver.h"
 #include "formats/number_marks.h"
 #include "kernels/text/list_text.h"
+#include "kernels/time/durations.h"
 #include "program/reading.h"
 
 std::vector<std::string> seeds() {
@@ -21,6 +22,8 @@ std::vector<std::string> seeds() {
           "007",
           "($1,234.50)",
           "8,90 %",
+          "-1 days +23:59:59.5",
+          "P1W2DT3H4M5.5S",
           "\uff11\uff12",
           "cafe\u0301 ",
           "2024-03-25T10:00:00.5+02:00",
@@ -34,6 +37,7 @@ std::vector<std::string> seeds() {
 void check(std::string_view input) {
   using namespace pdp;
   Spelling room;
+  fuzz::expect(std::isfinite(parse_duration(input).value_or(0)), "a duration is finite");
   const auto number = parse_number(input);
   if (number && std::isfinite(*number)) {
     fuzz::expect(parse_number(spell_real(*number, room)) == number,

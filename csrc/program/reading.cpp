@@ -5,6 +5,7 @@
 #include "base/spelling.h"
 #include "kernels/cells/glances.h"
 #include "kernels/numbers/functions.h"
+#include "kernels/time/durations.h"
 #include "program/description.h"
 
 namespace pdp {
@@ -29,6 +30,10 @@ bool has_flag(std::string_view text) {
                   " may have a decimal mark or a thousands mark, and neither the fit nor the cells "
                   "beside it show which. Pass a number, or read a file with "
                   "Source(..., decimal='.') or decimal=','."};
+  }
+  if (parse_duration(text)) {
+    throw BadCell{quoted(text) +
+                  " is a duration, and the fitted numbers were not. Pass a number in their unit."};
   }
   if (has_flag(text)) {
     throw BadCell{quoted(text) +
@@ -131,6 +136,9 @@ double ColumnReading::number(std::string_view text) const {
     return *value;
   } else if (const auto truth = truths || provisional ? Truth::of(unpadded(text)) : std::nullopt) {
     return truth->value;
+  } else if (provisional || unit == kDurationUnit) {
+    // Plain fitted numbers may have been days or minutes.
+    if (const auto seconds = parse_duration(unpadded(text))) return *seconds;
   }
   if (lenient) return kMissing;
   refuse(unpadded(text));

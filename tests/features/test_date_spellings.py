@@ -175,3 +175,31 @@ def test_a_zoned_column_keeps_its_own_clock(tmp_path):
     assert fitted(raw("hour", timezone="UTC"), local)({"x": local[:1]}).dense.item() == 0
     data = {"x": local, "start": local.dt.tz_localize(None)}
     assert not pdp.Preprocessor({"x": raw([], since="start")}).fit_transform(data).dense.any()
+
+
+SECONDS = pdp.NumericalFeature(scale=None)
+
+
+def test_printed_durations_agree_with_pandas_and_python():
+    seconds = [0, 59.5, -1, -90_000, 86_400, 3600 * 50, 86_400 * 9 + 61]
+    spans = pd.Series(pd.to_timedelta(seconds, "s"))
+    typed = fitted(SECONDS, spans)
+    for spell in (str, pd.Timedelta.isoformat, lambda span: str(span.to_pytimedelta())):
+        texts = list(map(spell, spans))
+        for pre in (typed, fitted(SECONDS, texts)):
+            assert pre({"x": texts}).dense[:, 0].tolist() == seconds
+    others = {"-02:00:00": -7200, "100:00:00": 360_000, "2.5 hours": 9000, "-PT5M": -300}
+    assert typed({"x": list(others)}).dense[:, 0].tolist() == list(others.values())
+
+
+@pytest.mark.parametrize(
+    "text", ["10:30", "1:2:3", "00:61:00", "P1M", "P", "PT", "3 daysx", "1 mon"]
+)
+def test_lookalikes_are_no_durations(text):
+    with pytest.raises(DataError, match="not a number"):
+        fitted(SECONDS, [timedelta(1)])({"x": text})
+
+
+def test_a_duration_is_refused_where_the_fitted_unit_is_unknown():
+    with pytest.raises(DataError, match="is a duration"):
+        fitted(SECONDS, [2, 5])({"x": "2 days"})

@@ -127,7 +127,9 @@ def test_a_file_that_is_sorted_by_its_label_is_sampled_throughout():
         (["Oslo", "oslo ", "Rome"] * 9, "spelled differently"),
         (["São", "Sa\u0303o.", "Rome"] * 9, "spelled differently"),
         (["12 kg", *map(str, RNG.normal(size=50))], "mostly numbers, but '12 kg'"),
-        ([f"${n}.50" for n in range(50)], r"carry a unit, as in '\$0.50'"),
+        ([f"{n}.5 kg" for n in range(50)], "carry a unit, as in '0.5 kg'"),
+        ([f"{'$€'[n % 2]}{n // 2}" for n in range(50)], "several units"),
+        (["950", "1,200"] * 9, "decimal marks or thousands marks"),
         (["01/02/2021", "02/01/2021"], "equally well"),
     ],
 )

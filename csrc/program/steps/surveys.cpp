@@ -5,6 +5,7 @@
 
 #include "base/spelling.h"
 #include "kernels/cells/glances.h"
+#include "kernels/time/durations.h"
 #include "program/step.h"
 
 namespace pdp {
@@ -52,7 +53,9 @@ void see_number(std::string_view cell, Survey& survey) {
     if (!number.unit.empty()) survey.see(kUnit, number.unit);
     if (number.fortran) survey.see(kFortran);
     if (style == kComma && number.has('.')) survey.see(kDotsGroup);
-  } else if (!parse_number(cell = unpadded(cell))) {
+  } else if (parse_duration(cell = unpadded(cell))) {
+    survey.see(kUnit, kDurationUnit);
+  } else if (!parse_number(cell)) {
     survey.see(Truth::of(cell) ? kTruthWord : kOtherWord);
   }
 }

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pdp.analyzers.base import Analyzer, Floats, merged
 from pdp.analyzers.keys import OPEN, key_type
 from pdp.analyzers.moments import FindMoments, Moments
-from pdp.analyzers.surveys import Fact, FindSpelling, Survey
+from pdp.analyzers.surveys import DURATION_UNIT, Fact, FindSpelling, Survey
 from pdp.backends.cpu import Program
 from pdp.backends.packing import pack_column
 from pdp.errors import DataError
@@ -53,7 +53,7 @@ def given_reading(source: SourceOptions | None) -> Reading:
     return reading
 
 
-def _analyzed(analyzer: Analyzer[Any], chunk: Chunk) -> Any:
+def analyzed(analyzer: Analyzer[Any], chunk: Chunk) -> Any:
     return analyzer.summarize(*(tensor.numpy() for tensor in Program(analyzer.results)(chunk)))
 
 
@@ -73,6 +73,8 @@ class _Numbers:
     """Settles a column that is read as numbers."""
 
     def __init__(self, column: Column, field: pa.Field, given: Reading) -> None:
+        if pa.types.is_duration(field.type) or pa.types.is_time(field.type):
+            given = given._replace(unit=DURATION_UNIT)
         self._column, self._given = column, given
         self.first = given._replace(provisional=key_type(field) in (*_TEXT, "binary"))
         lenient = replace(column, reading=self.first._replace(lenient=True))
@@ -199,33 +201,20 @@ class Settling:
 def surveyed(settling: Settling, chunks: Sequence[Chunk]) -> Readings:
     """Runs the surveys on chunks that are in memory, and returns the final readings."""
     results = {
-        name: merged(_analyzed(own, chunk) for chunk in chunks)
+        name: merged(analyzed(own, chunk) for chunk in chunks)
         for name, (own,) in settling.analyzers.items()
     }
     return settling.finish(results)[0]
 
 
 def as_numbers(cells: pa.Array | pa.ChunkedArray) -> Floats | None:
-    """Returns the numbers that a column of text plainly holds, or else None.
-
-    It refuses more than a declared number does: mixed marks, and text that more likely is an
-    address, a telephone number, a footnote or a code, such as ``192.168.100.200``, ``555 123 456``,
-    ``(1)`` and ``1D+2``.
-    """
+    """Returns the numbers that a column of text plainly holds, or else None."""
     chunk, column = Chunk(pa.table({"": cells})), Column("", "")
     try:
-        survey: Survey = _analyzed(FindSpelling(Form.NUMBER, column), chunk)
-        ordinary = survey.shows(NumberStyle.PLAIN, NumberStyle.NEUTRAL, NumberStyle.ONE_DOT) or (
-            survey.decimals_shown or survey.has(Fact.UNIT)
-        )
-        if (
-            survey.has(Fact.OTHER_WORD, Fact.TRUTH_WORD, Fact.FORTRAN)
-            or survey.texts(Fact.UNIT)[1:]
-            or len(survey.decimals_shown) > 1
-            or (not ordinary and (survey.has(Fact.BRACKETED) or survey.shows(NumberStyle.SPACED)))
-        ):
+        survey: Survey = analyzed(FindSpelling(Form.NUMBER, column), chunk)
+        if not survey.is_numbers:
             return None
-        reading = survey.with_marks(Reading())
+        reading = survey.with_marks(Reading(unit=next(iter(survey.texts(Fact.UNIT)), "")))
         return pack_column(chunk, Form.NUMBER, replace(column, reading=reading))[0]
     except DataError:
         return None

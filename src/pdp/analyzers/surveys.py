@@ -18,6 +18,9 @@ from pdp.sources.marks import NumberStyle
 _KINDS = ("text", "bytes", "truth", "number", "time", "uuid")
 _MOST_DIGITS = 40
 
+# The unit of durations and times of day.
+DURATION_UNIT = "seconds"
+
 
 class Fact(enum.IntEnum):
     """What a survey notes of a cell. Short text is held as the bytes of an integer."""
@@ -88,6 +91,24 @@ class Survey:
             self.shows(NumberStyle.ONE_DOT, NumberStyle.PLAIN) or self.has(Fact.UNIT)
         )
         return set("." * point + "," * (groups or self.shows(NumberStyle.COMMA)))
+
+    @property
+    def is_numbers(self) -> bool:
+        """Whether the cells are plainly numbers.
+
+        This refuses more than a declared number does: mixed marks or units, and likely telephone
+        numbers, footnotes and codes, such as ``555 123 456``, ``(1)`` and ``1D+2``.
+        """
+        units = self.texts(Fact.UNIT)
+        plain = self.shows(NumberStyle.PLAIN, NumberStyle.NEUTRAL, NumberStyle.ONE_DOT)
+        ordinary = plain or self.decimals_shown or units
+        return not (
+            self.has(Fact.OTHER_WORD, Fact.TRUTH_WORD, Fact.FORTRAN)
+            or units[1:]
+            or len(self.decimals_shown) > 1
+            or (DURATION_UNIT in units and (plain or self.decimals_shown))
+            or (not ordinary and (self.has(Fact.BRACKETED) or self.shows(NumberStyle.SPACED)))
+        )
 
     def with_marks(self, reading: Reading) -> Reading:
         """Adds the marks that the cells prove."""

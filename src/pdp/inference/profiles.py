@@ -19,7 +19,10 @@ from numpy.typing import NDArray
 from pdp.analyzers.base import Floats, Integers
 from pdp.analyzers.counts import key_array, offsets_of
 from pdp.analyzers.dates import Survey
-from pdp.analyzers.keys import key_type
+from pdp.analyzers.keys import NUMERIC, key_type
+from pdp.analyzers.readings import analyzed, given_reading
+from pdp.analyzers.surveys import DURATION_UNIT, Fact, FindSpelling
+from pdp.analyzers.surveys import Survey as Spelling
 from pdp.backends.packing import pack_column
 from pdp.engine.chunks import slice_chunk
 from pdp.errors import DataError
@@ -31,8 +34,10 @@ from pdp.inference.tallies import NumberTally, TextTally, number_hashes, text_ha
 from pdp.ops.faults import CellError
 from pdp.printing import printable
 from pdp.program.layout import Column, Form
+from pdp.program.readings import Reading
 from pdp.progress import tracked
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
+from pdp.sources.marks import NumberStyle
 from pdp.sources.memory.frames import Frame
 
 EXACT_IN_FLOAT = 2**53
@@ -62,6 +67,8 @@ class Profile:
         whole_lists: Those lists, each taken as one value.
         dates: How many of its cells each date format reads, if it looks like dates.
         order: The order of its categories, if its type has one.
+        reading: How its cells are read as numbers.
+        spelling: How those that came as text spell them.
         not_number: The first cell that is not a number, if one made it text.
         not_list: The first cell that is not a list, if one made it text.
         unreadable: Why no feature can read it, if none can.
@@ -74,6 +81,8 @@ class Profile:
     not_list: str | None = None
     unreadable: str | None = None
     rows: int = 0
+    reading: Reading = Reading()  # noqa: RUF009
+    spelling: Spelling | None = None
     tally: NumberTally | TextTally = field(init=False)
     sizes: NumberTally = field(default_factory=NumberTally)
     whole_lists: Distinct = field(default_factory=Distinct)
@@ -98,15 +107,31 @@ class Profile:
     def missing(self) -> int:
         return self.rows - self.present
 
+    @property
+    def unit(self) -> str:
+        """The currency, percent sign or ``DURATION_UNIT`` that its numbers are written with."""
+        return next(iter(self.spelling.texts(Fact.UNIT)), "") if self.spelling else ""
+
+    def column(self, form: Form) -> Column:
+        """Until the last row has settled the marks, any spelling of a number passes."""
+        reading = self.reading._replace(provisional=form == Form.NUMBER)
+        return Column(self.name, self.name, self.separator, reading=reading)
+
     def _pack(self, table: pa.Table, form: Form) -> list[NDArray[Any]]:
         try:
-            return pack_column(Chunk(table), form, Column(self.name, self.name, self.separator))
+            return pack_column(Chunk(table), form, self.column(form))
         except CellError as error:
             raise _WrongFormError(_shown(table.column(0), error.row)) from None
 
     def add(self, table: pa.Table) -> None:
         """Takes in a chunk of just this column."""
         packed = self._pack(table, self.form)
+        if self.form == Form.NUMBER and key_type(table.field(0)) not in NUMERIC:
+            analyzer = FindSpelling(self.form, self.column(self.form), self.reading.nulls)
+            seen: Spelling = analyzed(analyzer, Chunk(table))
+            self.spelling = self.spelling.merge(seen) if self.spelling else seen
+            if seen.has(Fact.TRUTH_WORD):
+                raise _WrongFormError(None)
         if self.earlier is not None and not self.is_list:
             found = Survey.of(*packed)
             self.dates = found if self.dates is None else self.dates.merge(found)
@@ -127,7 +152,7 @@ class Profile:
         rounded = kind == "float" and "decimal" not in str(table.field(0).type)
         if not rounded and (large.any() or kind not in ("bool", "int", "uint", "float")):
             data, lengths = self._pack(table, _AS_TEXT[self.form])[-2:]
-            if code := _zero_padded(data, lengths):
+            if self.unit != DURATION_UNIT and (code := _zero_padded(data, lengths)):
                 raise _WrongFormError(code[:_MOST_SHOWN])
             if large.any():
                 cells = key_array(data, offsets_of(lengths)).filter(large)
@@ -171,6 +196,18 @@ class Profile:
             return self.earlier
         if not self.tally.present or self.order.values:
             return self
+        if spelling := self.spelling:
+            reading = self.reading
+            if reading.marks == Reading().marks:
+                reading = spelling.with_marks(reading)
+            undecided = spelling.shows(NumberStyle.ONE_COMMA) and "," not in reading.marks
+            dotted = spelling.shows(NumberStyle.DOT_GROUPS) and reading.decimal != ","
+            if undecided or dotted or not spelling.is_numbers:
+                return Profile(self.name, Form.TEXT)
+            if reading.decimal != self.reading.decimal:
+                return Profile(self.name, reading=reading)
+            if self.unit:
+                return self
         if may_be_dates(self.name, self.tally):
             return Profile(self.name, Form.TEXT, earlier=self)
         found = lists.separator_of(self.tally) if isinstance(self.tally, TextTally) else None
@@ -253,7 +290,7 @@ def _read(dataset: Dataset, profiles: dict[str, Profile], names: Sequence[str]) 
 
 def profile_columns(dataset: Dataset, names: Sequence[str]) -> dict[str, Profile]:
     """The profile of each of these columns."""
-    profiles = {name: Profile(name) for name in names}
+    profiles = {name: Profile(name, reading=given_reading(dataset.source)) for name in names}
     if isinstance(dataset, Frame):
         for name in names:
             try:

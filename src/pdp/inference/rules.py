@@ -32,6 +32,7 @@ _FEW_CATEGORIES, _LARGEST_VOCABULARY, _HASHED_FROM = 1000, 100_000, 1_000_000
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"})
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _AMOUNT = r"^-?\p{Sc} ?-?\d[\d., ]*$|^-?\d[\d., ]*(%|\p{Sc}|[ °]\pL{1,3}|[kmc]?[gm])$"
+_ONE_COMMA = r"^\W*\d{1,3}(,\d{3})?\W*$"
 _RECORD = r"(?s)^\{\s*([\"'].*:.*)?\}$"
 
 
@@ -73,7 +74,7 @@ def choose(profile: Profile) -> Choice:
     if profile.dates and (dated := _for_dates(profile, DateFormats(profile.dates))):
         return dated
     if isinstance(tally, NumberTally):
-        return _for_numbers(profile.name, tally)
+        return _for_numbers(profile.name, tally, profile.unit)
     return _for_text(profile, tally)
 
 
@@ -111,13 +112,13 @@ def _is_key(name: str, tally: Tally, key_shaped: bool) -> bool:
 _ROW_ID = Choice("row id", None, "like a row id, it has another value in every row")
 
 
-def _for_numbers(name: str, numbers: NumberTally) -> Choice:
+def _for_numbers(name: str, numbers: NumberTally, unit: str) -> Choice:
     gaps = numbers.missing > 0
     flagged = "; a flag marks missing values" * gaps
     if numbers.whole and numbers.low >= 0 and numbers.high <= 1 and numbers.distinct == 2:
         feature = NumericalFeature(scale=None, indicator=gaps)
         return Choice("boolean", feature, f"it is true or false, kept as 1 or 0{flagged}")
-    if numbers.whole and (choice := _for_codes(name, numbers)):
+    if numbers.whole and not unit and (choice := _for_codes(name, numbers)):
         return choice
     if numbers.present < _ROWS_FOR_SHAPE:
         transform, reason = None, "numbers, too few to judge their distribution"
@@ -174,9 +175,16 @@ def _for_dates(profile: Profile, dates: DateFormats) -> Choice | None:
 
 def _doubt_about_text(profile: Profile, texts: TextTally) -> str | None:
     """Returns a warning if a few cells or a unit keep the column from being numbers or lists."""
+    if texts.share(_ONE_COMMA) == 1 and texts.share(",") > 0:
+        return (
+            "Its commas may be decimal marks or thousands marks, so it is read as text. Say which "
+            "with Source(..., decimal='.') or decimal=',', or convert the column."
+        )
     kind, cell = "lists", profile.not_list
     if cell is None:
         kind, cell = "numbers", profile.not_number
+        if cell is None and texts.share(_AMOUNT) >= 0.9 and texts.distinct > MOST_CODES:
+            return "Its numbers carry several units or marks, so it is read as text. Convert them."
         if cell is None or re.fullmatch(NUMBER, cell) or names.names_a_code(profile.name):
             return None
         if texts.share(f"^{NUMBER}$") < 0.8:

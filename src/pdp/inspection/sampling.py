@@ -11,7 +11,7 @@ from pdp.backends.packing import pack_column
 from pdp.inference import dates
 from pdp.inference.profiles import Profile, one_pass
 from pdp.inference.tallies import NumberTally, text_hashes
-from pdp.program.layout import Column, Form
+from pdp.program.layout import Form
 from pdp.sources.dataset import Chunk, Dataset
 
 _MOST_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 1000, 40_000
@@ -54,7 +54,7 @@ class RowSample:
                 first, end = np.searchsorted(picks, [start, start + len(chunk.table)])
                 for at, name in enumerate(profiles):
                     own = Chunk(chunk.table.select([at]), chunk.origin, chunk.first_row)
-                    values = _values(own, name, name in numeric, formats.get(name))
+                    values = _values(own, profiles[name], name in numeric, formats.get(name))
                     columns[name][first:end] = values[picks[first:end] - start]
                     if name in formats:
                         found = Histogram.of(values)
@@ -64,11 +64,11 @@ class RowSample:
         return cls(numbers, {n: own for n, own in columns.items() if n not in numeric}, days)
 
 
-def _values(chunk: Chunk, name: str, numeric: bool, date_format: str | None) -> Floats:
+def _values(chunk: Chunk, profile: Profile, numeric: bool, date_format: str | None) -> Floats:
     if numeric and date_format is None:
-        (values,) = pack_column(chunk, Form.NUMBER, Column(name, name))
+        (values,) = pack_column(chunk, Form.NUMBER, profile.column(Form.NUMBER))
         return np.where(np.isfinite(values), values, np.nan)
-    data, lengths = pack_column(chunk, Form.TEXT, Column(name, name))
+    data, lengths = pack_column(chunk, Form.TEXT, profile.column(Form.TEXT))
     if date_format is not None:
         return dates.days(data, lengths, date_format)
     return np.where(lengths > 0, text_hashes(data, lengths), np.nan)
