@@ -13,23 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pdp
-from pdp.backends.packing import pack_column
-from pdp.inference.profiles import profile_columns
-from pdp.program.layout import Form
-from pdp.sources.dataset import Chunk
-from pdp.sources.opening import open_data
+from pdp.analyzers.readings import as_numbers
 from tests.export.helpers import session
 from tests.sources.helpers import small_blocks, write
 
 RAW = pdp.NumericalFeature(scale=None, indicator=True, impute=0)
-
-
-def as_numbers(cells):
-    """The numbers in a column, if inference takes it for numbers."""
-    profile = profile_columns(open_data({"x": cells}), ["x"])["x"]
-    if profile.form != Form.NUMBER:
-        return None
-    return pack_column(Chunk(pa.table({"x": cells})), Form.NUMBER, profile.column(Form.NUMBER))[0]
 
 
 def fit(data, feature=RAW):

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <functional>
 #include <memory>
+#include <string>
+#include <unordered_map>
 
 #include "base/errors.h"
 #include "base/spelling.h"
@@ -138,6 +140,9 @@ void DateParser::read_strays(std::span<const Stray> strays, DateTile& out) const
 
 void DateParser::survey(const Cells& cells, std::span<Tally> tallies) const {
   Moment moment;
+  // Cells that differ only in their digits fit the same few formats.
+  std::unordered_map<std::string, std::vector<uint8_t>> fitting;
+  std::string shape;
   const auto year = [&] { return civil_from_days(day_of(local(moment))).year; };
   cells.for_each([&](int64_t, std::string_view text, bool) {
     Reading reading = read_iso(text, moment);
@@ -148,10 +153,19 @@ void DateParser::survey(const Cells& cells, std::span<Tally> tallies) const {
     }
     ++tallies[0].count;
     if (reading == Reading::kDate) return tallies[1].add(year());
-    for (size_t i = 0; i < formats.size() && reading == Reading::kOtherFormat; ++i) {
-      if (formats[i].read_own(text, moment) == Reading::kDate) {
-        tallies[2 + i].add(year(), formats[i].is_evidence(text, moment));
-      }
+    if (reading != Reading::kOtherFormat) return;
+    const auto tried = [&](size_t i) {
+      const Reading own = formats[i].read_own(text, moment);
+      if (own == Reading::kDate) tallies[2 + i].add(year(), formats[i].is_evidence(text, moment));
+      return own != Reading::kOtherFormat;
+    };
+    if (formats.size() == 1) return void(tried(0));
+    shape.assign(text);
+    for (char& c : shape) c = c >= '0' && c <= '9' ? '0' : c;
+    const auto [found, is_new] = fitting.try_emplace(shape);
+    if (!is_new) return void(std::ranges::for_each(found->second, tried));
+    for (size_t i = 0; i < formats.size(); ++i) {
+      if (tried(i)) found->second.push_back(uint8_t(i));
     }
   });
 }

@@ -88,7 +88,8 @@ class OrdinalFeature(Feature, kind="ordinal"):
             rows = given.double().numpy()
             nearest = np.nan_to_num(rows[:, 0] * divisor + center).round().clip(0, size - 1)
             values = np.array(self.order, object)[nearest.astype(np.int64)]
-            return np.where(self.indicator & (rows[:, -1] > 0.5), None, values).tolist()  # type: ignore[call-overload]
+            values[self.indicator & (rows[:, -1] > 0.5)] = None
+            return list(values)
 
         def facts() -> dict[str, Any]:
             return {

@@ -1,12 +1,13 @@
 """Collects what a fit kept of each feature's data, for drift to be measured against."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pdp.analyzers.sketch import FindSketch, Sketch
 from pdp.analyzers.vocabulary import Vocabulary
+from pdp.features.base import Feature
 from pdp.features.scope import Lowered, Lowering
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.program import steps
@@ -57,7 +58,10 @@ def baselines_of(preprocessor: Preprocessor) -> tuple[list[Baseline], int]:
     pipeline = pipeline_of(preprocessor)
     results = pipeline.fitted.results
     lowering = Lowering(pipeline.specs["features"], pipeline.specs["labels"], pipeline.fitted)
-    sections = {"features": pipeline.features, "labels": pipeline.labels}
+    sections: dict[str, Mapping[str, Feature]] = {
+        "features": pipeline.features,
+        "labels": pipeline.labels,
+    }
     everything = (own for section in lowering.lowered.values() for own in section.values())
     users, found = Counter(id(own.vocabulary) for own in everything), []
     for section, name in ((section, name) for section, own in sections.items() for name in own):
