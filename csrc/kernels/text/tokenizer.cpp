@@ -223,7 +223,8 @@ class WordCutter {
     bool in_word = false;
     for (size_t at = 0; at < codes_.size(); ++at) {
       const char32_t code = codes_[at];
-      const uint8_t flags = code < 0x80 || decodes ? unicode::flags_of(code) : unicode::kWord;
+      const uint8_t flags =
+          code < 0x80 || decodes ? unicode::flags_of(code) : uint8_t(unicode::kWord);
       if (!(flags & unicode::kMark)) {
         in_word =
             (flags & unicode::kWord) || code == '_' || (!in_word && is_sign(code, codes_[at + 1]));
