@@ -137,7 +137,7 @@ def test_crosses_escape_their_separators(tmp_path):
     assert_same_in_onnx(opened(pre, tmp_path), pre, columns)
 
 
-@pytest.mark.parametrize("punctuation", ["split", "remove", "keep", "tokens"])
+@pytest.mark.parametrize("punctuation", ["signs", "split", "remove", "keep", "tokens"])
 def test_tokens_agree(punctuation, tmp_path):
     pieces = [*map(chr, range(128)), *"ÉéΣ日😀\u0301\xa0\x85", *[" ", "The", "a", "b", "it's"] * 20]
     texts = [*random_texts(pieces, 200, 17), None, "say <missing> it", " ", "!"]

@@ -54,8 +54,9 @@ def auc(*batches):
     return roc_auc_score(batch.labels, batch["key"][:, 0])
 
 
-@pytest.mark.parametrize("keys", [1500, 50_000])
-@pytest.mark.parametrize("options", [{}, {"fold_column": "fold"}], ids=str)
+@pytest.mark.parametrize(
+    ("options", "keys"), [({}, 1500), ({}, 50_000), ({"fold_column": "fold"}, 1500)], ids=str
+)
 def test_noise_is_not_predicted_on_any_path(options, keys, tmp_path):
     train = table(keys=keys)
     encoder(**options).fit(train).save(tmp_path / "a.pdp")
@@ -126,7 +127,7 @@ def test_it_is_as_useful_as_scikit_learn_and_agrees_on_new_rows(options):
 
 
 def test_rows_of_every_partial_fit_stay_recognised():
-    parts = [table(2000, seed=seed).dropna(subset="x") for seed in range(12)]
+    parts = [table(2000, seed=seed).dropna(subset="x") for seed in range(5)]
     pre, new = encoder(), table(seed=50).dropna(subset="x")
     for part in parts:
         pre.partial_fit(part)

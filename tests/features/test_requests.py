@@ -69,12 +69,11 @@ def test_text_keeps_signs_and_emoji():
     assert list(map(" ".join, pre.inverse_transform(pre(data))["text"])) == list(SIGNED.values())
 
 
-@pytest.mark.parametrize("ascii_only", [False, True])
-def test_onnx_keeps_them_too(ascii_only, tmp_path):
+def test_onnx_keeps_them_too(tmp_path):
     from tests.export.helpers import assert_same_in_onnx, opened
 
     data = {"text": list(SIGNED)}
-    pre = pdp.Preprocessor({"text": pdp.TextFeature(ascii_only=ascii_only)}).fit(data)
+    pre = pdp.Preprocessor({"text": "text"}).fit(data)
     assert_same_in_onnx(opened(pre, tmp_path), pre, data)
 
 

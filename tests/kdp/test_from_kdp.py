@@ -115,7 +115,7 @@ def test_the_printed_spec_keeps_the_options(capsys):
         "day": pdp.DateFeature(parts=["year", "month", "day", "weekday", "season:one_hot"]),
         "city": pdp.CategoricalFeature(output="one_hot"),
         "shop": pdp.CategoricalFeature(output="one_hot"),
-        "review": pdp.TextFeature(max_length=6, stop_words=stop_words),
+        "review": pdp.TextFeature(max_length=6, punctuation="split", stop_words=stop_words),
         "city_x_shop": pdp.CrossFeature(columns=["city", "shop"], hash_buckets=1000),
     }
 

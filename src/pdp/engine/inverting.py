@@ -95,11 +95,11 @@ def _decoded(label: Lowered, task: str, value: Any, logits: bool | None) -> Any:
         given = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
     except (TypeError, ValueError):
         raise DataError(f"expected a tensor or array of numbers, got {value!r:.60}.") from None
-    given, classes = given.detach().cpu(), label.output.cardinality
+    given, classes = given.detach().cpu(), label.output.cardinality or 0
     rows = given.reshape(-1, 1) if given.dim() < 2 else given
-    widths = {"number": {1}, "class": {1, classes}, "classes": {classes}}[task]
+    widths = {1 if task != "classes" else classes, 1 if task == "number" else classes}
     if rows.dim() > 2 or rows.shape[1] not in widths:
-        wanted = " or ".join(map(str, sorted(widths)))  # type: ignore[type-var]
+        wanted = " or ".join(map(str, sorted(widths)))
         raise DataError(f"expected {wanted} value(s) per row, got {list(given.shape)}.")
     if task == "number":
         return label.decode(rows[:, 0])

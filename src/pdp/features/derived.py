@@ -229,7 +229,11 @@ class _Evaluator(Evaluator):
                 values = _or_waiting(lambda: self._ids([operand], x)[0])
             ids, count = self._ids(keys, key) if key else (whole, 1)
             analyzer = AggregateGroups(
-                function, values, ids, folds and folds.in_fit, (count, _FOLDS if folds else 1)
+                function,
+                values,
+                ids,
+                folds.in_fit if folds else None,
+                (count, _FOLDS if folds else 1),
             )
             groups = self._scope.of_expression(name).analyze("groups", analyzer).result
             if not folds:

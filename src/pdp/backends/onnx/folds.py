@@ -1,6 +1,7 @@
 """Steps that recognise a training row. They repeat csrc/program/steps/folds.cpp bit for bit."""
 
 from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ def _holds(g: Graph, hashes: Value, words: Any, sizes: Any) -> Value:
         own = g.constant(words.view(np.int64))[places].cast(UINT64).column()
         ones = g("BitwiseAnd", _shifted(own, bits), np.uint64(1)).cast(INT64)
         found.append(g("ReduceSum", ones, [1], keepdims=0).equals(8))
-    return reduce(Value.__or__, found)
+    return reduce(or_, found)
 
 
 @step_of_nodes
