@@ -80,12 +80,19 @@ def test_one_row():
         assert outputs(pre(row)) == outputs(pre([row])) == outputs(pre(pre.pack(row))) == expected
 
 
+def test_one_row_may_spell_a_member_its_own_way():
+    pre = pdp.Preprocessor(FEATURES).fit(ROWS)
+    row = {"user": {"AGE": 30, "home.city": "Oslo"}, "items": [{"SKU": "a"}, {}]}
+    assert outputs(pre(row)) == outputs(pre([row])) == outputs(pre(ROWS[0]))
+
+
 def test_a_nested_label_and_a_nested_dict_of_columns():
     columns = {"user": {"age": [1, 3]}, "result": {"paid": [0.5, 2.5]}}
     pre = pdp.Preprocessor({"user.age": "numerical"}, label="result.paid").fit(columns)
     assert pre(columns).dense.tolist() == [[-1], [1]]
     row = pre({"user": {"age": 3}, "result": {"paid": 2.5}})
     assert torch.equal(row.labels, pre(columns).labels[1:])
+    assert pre({"user": {"age": 3}, "result": {}}).labels is None
 
 
 def test_lists_as_bigquery_returns_them(tmp_path):

@@ -98,7 +98,8 @@ def test_delta_with_renamed_columns(tmp_path, mode):
         "n": [1, 2],
         "b": ["x", "y"],
         "a": [5, 6],
-        "s": [[{"q": 1, "r": 2}]] * 2,
+        "s.q": [[1]] * 2,
+        "s.r": [[2]] * 2,
     }
 
 

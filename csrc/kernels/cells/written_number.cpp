@@ -235,6 +235,9 @@ std::string_view WrittenNumber::plain(char decimal) {
 
 NumberStyle style_of(std::string_view cell) {
   if (!cell.empty() && std::ranges::all_of(cell, is_digit)) return NumberStyle::kPlain;
+  // Most words and codes have no mark at all, which spares the search for a unit.
+  const auto is_plain = [](char c) { return is_digit(c) || is_letter(c); };
+  if (std::ranges::all_of(cell, is_plain) && !parse_number(cell)) return NumberStyle::kWord;
   if (WrittenNumber number; number.read(cell)) return number.style();
   return cell == "-" || parse_number(cell) ? NumberStyle::kEmpty : NumberStyle::kWord;
 }

@@ -17,7 +17,7 @@ from pdp.program.readings import Reading
 from pdp.sources.dataset import Chunk, Dataset, Verbatim
 from pdp.sources.marks import Numeric
 from pdp.sources.memory.frames import dict_frame
-from pdp.sources.nested import DEEPEST, member_of_cell, unwrapped
+from pdp.sources.nested import DEEPEST, may_have_members, member_of_cell, unwrapped
 
 _LIST_TEXT = re.compile(r"\[.*|\{.*\}|(c|array|tensor)\(.*\)|\(.*,.*\)", re.DOTALL)
 _SCALARS = {float, int, str, bool, type(None), np.float64, np.int64}
@@ -45,6 +45,7 @@ class Packer:
         blocks: The packed layout.
         names: The names of all columns.
         required: The columns that the data must have.
+        may_nest: Whether a name has a dot, and so may be that of a member.
     """
 
     def __init__(self, blocks: Sequence[PackedBlock]) -> None:
@@ -60,6 +61,7 @@ class Packer:
         }
         names = {c.name: numbers.get(c.name, Verbatim(c.name)) for c in self._columns}
         self._paths = [(name, *name.split(".")) for name in names if "." in name]
+        self.may_nest = bool(self._paths)
         needed = {column.name for column in self._columns if not column.optional}
         self.names = frozenset(names)
         self.required = [name for name in names.values() if name in needed]
@@ -81,21 +83,26 @@ class Packer:
         """Packs one row, or a table that has the columns which ``columns`` named."""
         return rows if isinstance(rows, tuple) else tuple(self._program(rows))
 
-    def flat(self, row: Any) -> Any:
-        """Adds the members that are read of a row's dicts to it, with names like ``user.age``."""
+    def flat(self, row: Any, *, missing: bool = True) -> Any:
+        """Adds the members that are read of a row's dicts to it, with names like ``user.age``.
+
+        ``missing`` says whether to add those that the dicts lack, as None.
+        """
         if not self._paths:
             return row
         found = {
-            str(name): member_of_cell(row[root], keys)
+            str(name): member_of_cell(row[root], keys, loosely=True)
             for name, root, *keys in self._paths
-            if root in row and name not in row
+            if root in row and name not in row and may_have_members(row[root])
         }
-        # What is not found may be spelled another way, which only a table looks for.
-        return {**row, **{name: cell for name, cell in found.items() if cell is not None}}
+        return {
+            **row,
+            **{name: cell for name, cell in found.items() if missing or cell is not None},
+        }
 
     def is_row(self, data: Mapping[Any, Any]) -> bool:
         """Whether a dict is one row, and not a dict of columns."""
-        data = self.flat(data) if self._paths else data
+        data = self.flat(data, missing=False) if self._paths else data
         for name in self._scalars:
             if name in data:
                 return not is_sequence(data[name])

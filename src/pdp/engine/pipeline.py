@@ -91,7 +91,7 @@ class Pipeline:
         }
         self._programs: dict[tuple[str, ...], BatchProgram] = {(): self.unlabelled}
         self._packers: dict[tuple[str, ...], Packer] = {(): self.packer}
-        self.flat = self.packer_with(tuple(self.targets)).flat
+        self._whole_packer = self.packer_with(tuple(self.targets))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _lowered_again, (*self.specs.values(), self.fitted, self.notes, self.fitted_on)
@@ -140,6 +140,11 @@ class Pipeline:
         if found and self._own_labels and self._own_labels.isdisjoint(found):
             return tuple(name for name in found if name not in self.labels)
         return tuple(found)
+
+    def flat(self, row: Any) -> Any:
+        """Adds the members of a row's dicts to it. A label that they lack stays absent."""
+        whole = self._whole_packer
+        return self.packer.flat(whole.flat(row, missing=False)) if whole.may_nest else row
 
     def packer_with(self, targets: tuple[str, ...]) -> Packer:
         """The columns of the features and of these targets."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pdp.errors import DataError
-from pdp.sources.names import Names
+from pdp.sources.names import Names, fold
 
 Path = tuple[Any, ...]
 
@@ -214,13 +214,29 @@ def members_of_cells(cells: Iterable[Any]) -> list[Path]:
     return list(found)
 
 
-def member_of_cell(cell: Any, keys: Sequence[Any], in_list: bool = False) -> Any:
-    """Follows keys into a Python value. What it lacks is missing."""
+def may_have_members(cell: Any) -> bool:
+    if is_list(cell):
+        return all(item is None or isinstance(item, Mapping) for item in cell)
+    return cell is None or isinstance(cell, Mapping)
+
+
+def member_of_cell(
+    cell: Any, keys: Sequence[Any], in_list: bool = False, *, loosely: bool = False
+) -> Any:
+    """Follows keys into a Python value. What it lacks is missing.
+
+    ``loosely`` also finds keys that are spelled another way or hold dots, as a table's names do.
+    """
     cell = unwrapped(cell)
     if not keys:
         return cell
     if is_list(cell) and not in_list:
-        return [member_of_cell(item, keys, True) for item in cell]
-    return (
-        member_of_cell(cell.get(keys[0]), keys[1:], in_list) if isinstance(cell, Mapping) else None
-    )
+        return [member_of_cell(item, keys, True, loosely=loosely) for item in cell]
+    if not isinstance(cell, Mapping):
+        return None
+    key, rest = keys[0], keys[1:]
+    if loosely and key not in cell:
+        wanted = {fold(".".join(keys[:count])): count for count in range(1, len(keys) + 1)}
+        key = next((own for own in cell if fold(str(own)) in wanted), key)
+        rest = keys[wanted.get(fold(str(key)), 1) :]
+    return member_of_cell(cell.get(key), rest, in_list, loosely=loosely)

@@ -115,7 +115,12 @@ def _revive_split(table: pa.Buffer, rows: int, first_row: int) -> FrameSplit:
 
 class ArrowFrame(Frame):
     # Successive batches share a schema, and comparing it is quicker than listing its names.
-    _recent: tuple[pa.Schema, Names, bool, bool] = (pa.schema([]), Names(()), False, False)
+    _recent: tuple[pa.Schema, Names, Mapping[str, bytes], bool] = (
+        pa.schema([]),
+        Names(()),
+        {},
+        False,
+    )
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         self.rows = table.num_rows
