@@ -27,7 +27,7 @@ def test_the_recommender_beats_the_most_popular_on_made_up_purchases(tmp_path, c
         "transaction_timestamp": pd.date_range("2017-01-01", "2017-03-15", periods=3000),
     }
     pd.DataFrame(log).to_parquet(tmp_path / "log.parquet")
-    main = runpy.run_path(EXAMPLE.with_name("next_item.py"))["main"]
+    main = runpy.run_path(str(EXAMPLE.with_name("next_item.py")))["main"]
     for rates in main(str(tmp_path / "log.parquet")):
         assert rates["the model"] > 0.9 > 0.2 > rates["the most popular"]
     assert str(1000 + households[-1] * 5) in capsys.readouterr().out
