@@ -226,3 +226,12 @@ def test_leaving_early_leaves_no_thread(tmp_path):
         assert 0 < len(next(chunks).table) < 1000
         del chunks
     assert threading.enumerate() == before
+
+
+def test_excels_western_encoding_is_read_and_another_alphabet_is_refused(tmp_path):
+    path = write(tmp_path, "Spring orders\r\n\r\nCity;Price\r\nKöln;1.250,50\r\n".encode("cp1252"))
+    with pytest.warns(UserWarning, match="read as cp1252"):
+        assert Source(path).detect()[0].details["encoding"] == "cp1252"
+    path = write(tmp_path, "город,n\nМосква,1\nКазань,2\n".encode("cp1251"))
+    with pytest.raises(ValueError, match="name its encoding"):
+        Source(path).detect()

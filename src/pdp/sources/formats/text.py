@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from pdp.errors import DataError
-from pdp.sources.formats.blocks import BlockReader, ByteBlock
+from pdp.errors import DataError, warn
+from pdp.sources.formats.blocks import SAMPLE_BYTES, BlockReader, ByteBlock
 from pdp.sources.formats.reader import LONGEST_ROW
 
 _MARKS = {
@@ -31,21 +31,35 @@ def count_lines(data: bytes | bytearray) -> int:
 
 
 class TextReader(BlockReader):
-    """A text file. It is UTF-8, unless an option or a byte order mark names another encoding."""
+    """A text file: in UTF-8, in Excel's cp1252, or as an option or a byte order mark says."""
 
     @cached_property
     def _encoding(self) -> str:
         if self.source.encoding:
             return codecs.lookup(self.source.encoding).name.removesuffix("-sig")
-        start = self.file.head(4096)
+        start = self.file.head(SAMPLE_BYTES)
         if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
             return marked
-        if len(re.findall(rb"[\0\x02-\x08\x0e-\x19\x1c]", start)) > max(4, len(start) / 20):
+        if len(re.findall(rb"[\0\x02-\x08\x0e-\x19\x1c]", top := start[:4096])) > max(
+            4, len(top) / 20
+        ):
             raise DataError(
                 f"{self.file.name} is neither text nor a format that pdp reads. If it is text, "
                 "name its encoding with Source(..., encoding=...)."
             )
-        return "utf-8"
+        # Bytes that are UTF-8 are never second-guessed, which also keeps the library off that path.
+        if start.isascii() or not start.decode(errors="ignore").isascii():
+            return "utf-8"
+        import charset_normalizer
+
+        if not charset_normalizer.from_bytes(start, cp_isolation=["cp1252"]):
+            return "utf-8"
+        warn(
+            f"{self.file.name} is not UTF-8, so it is read as cp1252, which Excel writes in "
+            "Western Europe and the Americas. Confirm that, or name another encoding, with "
+            "Source(..., encoding=...)."
+        )
+        return "cp1252"
 
     @property
     def _transcoded(self) -> bool:
