@@ -68,6 +68,7 @@ bool is_word(std::string_view text, std::string_view lower) {
 }
 
 bool is_marker(std::string_view text) {
+  if (text.size() > 7) return false;
   return std::ranges::any_of(kMarkers, [&](std::string_view own) { return is_word(text, own); });
 }
 

@@ -1,23 +1,33 @@
 #include "kernels/cells/glances.h"
 
+#include <utility>
+
 #include "base/platform.h"
 
 namespace pdp {
 namespace {
 
-enum ByteClass : uint8_t { kNotDigit = 1, kSpace = 2, kRare = 4 };
-
-PDP_VECTORISED uint8_t byte_classes(const char* bytes, int64_t size) {
-  uint8_t not_digit = 0, space = 0, rare = 0;
+PDP_VECTORISED std::pair<uint8_t, uint8_t> byte_range(const char* bytes, int64_t size) {
+  uint8_t least = UINT8_MAX, most = 0;
   for (int64_t i = 0; i < size; ++i) {
     const uint8_t c = bytes[i];
-    // The first bytes of accented Latin letters, Cyrillic, Chinese, and most of Hangul.
-    const bool common = (uint8_t(c - 0xC3) <= 0xCB - 0xC3) | (uint8_t(c - 0xD0) <= 1) |
-                        (uint8_t(c - 0xE4) <= 0xE9 - 0xE4) | (uint8_t(c - 0xEB) <= 2);
-    not_digit |= uint8_t(c - '0') > 9, space |= (c <= ' ') | (c == '\\');
-    rare |= (c >= 0xC0) & !common;
+    least = c < least ? c : least, most = c > most ? c : most;
   }
-  return not_digit * kNotDigit | space * kSpace | rare * kRare;
+  return {least, most};
+}
+
+PDP_VECTORISED bool any_rare_character(const char* bytes, int64_t size) {
+  uint8_t rare = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const uint8_t c = bytes[i];
+    const auto outside = [c](uint8_t first, uint8_t last) {
+      return uint8_t(uint8_t(c - first) > last - first ? 0xFF : 0);
+    };
+    // The first bytes of accented Latin letters, Cyrillic, Chinese and most of Hangul are not rare.
+    rare |= outside(0, 0xBF) & outside(0xC3, 0xCB) & outside(0xD0, 0xD1) & outside(0xE4, 0xE9) &
+            outside(0xEB, 0xED);
+  }
+  return rare;
 }
 
 PDP_VECTORISED uint32_t least_length(const int32_t* lengths, int64_t count) {
@@ -29,7 +39,8 @@ PDP_VECTORISED uint32_t least_length(const int32_t* lengths, int64_t count) {
 PDP_VECTORISED bool only_number_bytes(const char* bytes, int64_t size, char mark) {
   uint8_t others = 0;
   for (int64_t i = 0; i < size; ++i) {
-    others |= (uint8_t(bytes[i] - '0') > 9) & (bytes[i] != '-') & (bytes[i] != mark);
+    const char c = bytes[i];
+    others |= uint8_t(uint8_t(c - '0') > 9) & uint8_t(c != '-') & uint8_t(c != mark);
   }
   return !others;
 }
@@ -51,9 +62,10 @@ uint64_t word_of(const char* text, size_t size, const char* readable_end) {
 Glance::Glance(const Cells& cells)
     : bytes(total_length(cells.lengths, cells.count, -1)),
       shortest(least_length(cells.lengths, cells.count)) {
-  const uint8_t classes = byte_classes(cells.data, bytes);
-  only_digits = !(classes & kNotDigit), has_spaces = classes & kSpace,
-  has_rare_characters = classes & kRare;
+  const auto [least, most] = byte_range(cells.data, bytes);
+  only_digits = least >= '0' && most <= '9';
+  has_spaces = least <= ' ' || (most >= '\\' && std::memchr(cells.data, '\\', bytes));
+  has_rare_characters = most >= 0xC0 && any_rare_character(cells.data, bytes);
 }
 
 bool has_clean_edges(const Cells& cells) {

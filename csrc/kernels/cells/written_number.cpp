@@ -1,6 +1,7 @@
 #include "kernels/cells/written_number.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "base/platform.h"
@@ -46,10 +47,20 @@ constexpr std::string_view kZeros[] = {"\uff10", "\u0660", "\u06f0", "\u0966", "
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c | 32) >= 'a' && (c | 32) <= 'z'; }
 
+// Whether a byte can be the first or the last of a unit. Most words are ruled out by that.
+constexpr auto kUnitEdges = [] {
+  std::array<bool, 256> edges{};
+  for (const auto& [written, name] : kUnits)
+    edges[uint8_t(written.front())] = edges[uint8_t(written.back())] = true;
+  return edges;
+}();
+
 bool take_start(std::string_view& text, std::string_view start) {
+  if (text.empty() || text.front() != start.front()) return false;
   return text.starts_with(start) && (text.remove_prefix(start.size()), true);
 }
 bool take_end(std::string_view& text, std::string_view end) {
+  if (text.empty() || text.back() != end.back()) return false;
   return text.ends_with(end) && (text.remove_suffix(end.size()), true);
 }
 bool take_start(std::string_view& text, std::span<const std::string_view> starts) {
@@ -99,6 +110,7 @@ bool may_have_marks(std::string_view bytes, bool dots) {
 // Signs, brackets and units come in any order, as in -$5, $-5, ($5) and $(5).
 bool WrittenNumber::take_affixes(std::string_view& cell) {
   const auto take_unit = [&] {
+    if (!kUnitEdges[uint8_t(cell.front())] && !kUnitEdges[uint8_t(cell.back())]) return false;
     for (const auto& [written, name] : kUnits) {
       // EUR5 and 5kr are more likely codes, and %5 is an escape.
       const size_t size = written.size();
@@ -150,6 +162,12 @@ bool WrittenNumber::take_body(std::string_view& cell) {
 }
 
 bool WrittenNumber::read(std::string_view cell) {
+  const auto may_be_digit = [](char c) {
+    return is_digit(c) ||
+           (uint8_t(c) >= 0xC0 &&
+            std::ranges::count(kZeros, c, [](std::string_view zero) { return zero[0]; }));
+  };
+  if (std::ranges::none_of(cell, may_be_digit)) return false;
   if (!take_affixes(cell) || !take_body(cell)) return false;
   // 18- is more likely a range.
   if (minus_follows_ && unit.empty() && !has('.') && !has(',')) return false;
