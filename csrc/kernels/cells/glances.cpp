@@ -16,16 +16,17 @@ PDP_VECTORISED std::pair<uint8_t, uint8_t> byte_range(const char* bytes, int64_t
   return {least, most};
 }
 
+// The first bytes of accented Latin letters, Cyrillic, Chinese and most of Hangul are not rare.
 PDP_VECTORISED bool any_rare_character(const char* bytes, int64_t size) {
   uint8_t rare = 0;
   for (int64_t i = 0; i < size; ++i) {
     const uint8_t c = bytes[i];
-    const auto outside = [c](uint8_t first, uint8_t last) {
-      return uint8_t(uint8_t(c - first) > last - first ? 0xFF : 0);
+    // Compilers vectorise this, and not a chain of comparisons.
+    const auto beyond = [c](uint8_t first, uint8_t last) {
+      return uint8_t(c - std::min(std::max(c, first), last));
     };
-    // The first bytes of accented Latin letters, Cyrillic, Chinese and most of Hangul are not rare.
-    rare |= outside(0, 0xBF) & outside(0xC3, 0xCB) & outside(0xD0, 0xD1) & outside(0xE4, 0xE9) &
-            outside(0xEB, 0xED);
+    const uint8_t low = std::min(std::min(beyond(0, 0xBF), beyond(0xC3, 0xCB)), beyond(0xD0, 0xD1));
+    rare |= std::min(low, std::min(beyond(0xE4, 0xE9), beyond(0xEB, 0xED)));
   }
   return rare;
 }

@@ -85,12 +85,14 @@ char take_foreign(std::string_view& text) {
 }
 
 PDP_VECTORISED bool any_mark(const char* bytes, size_t size, char dot) {
-  uint8_t found = 0;
+  uint8_t nearest = UINT8_MAX, all = 0;
   for (size_t i = 0; i < size; ++i) {
-    const char c = bytes[i];
-    found |= uint8_t((c == ',') | (c == dot) | (c == ' ') | (c == '\'')) | uint8_t(uint8_t(c) >> 7);
+    const uint8_t c = bytes[i];
+    const uint8_t decimal = std::min<uint8_t>(c ^ ',', c ^ dot),
+                  group = std::min<uint8_t>(c ^ ' ', c ^ '\'');
+    nearest = std::min(nearest, std::min(decimal, group)), all |= c;
   }
-  return found;
+  return nearest == 0 || all >= 0x80;
 }
 
 }  // namespace
