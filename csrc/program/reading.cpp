@@ -164,15 +164,13 @@ void ColumnReading::finish_numbers(Column& out, bool has_integers) const {
 bool ColumnReading::may_change(const Cells& cells) const {
   if (!nulls.empty()) return true;
   // Long text is not worth a glance at each byte.
-  if (verbatim) {
-    const auto is_short = [](int32_t length) { return uint32_t(length) <= kDumpedNull.size(); };
-    return std::any_of(cells.lengths, cells.lengths + cells.count, is_short);
-  }
+  if (verbatim && shortest_of(cells) > kDumpedNull.size()) return false;
   const Glance glance(cells);
-  if (glance.shortest == 0) return true;
+  if (glance.shortest == 0 || verbatim) return glance.shortest == 0 || glance.has_backslashes;
   switch (key.kind) {
     case KeyForm::kText:
-      return glance.has_rare_characters || (glance.has_spaces && !has_clean_edges(cells));
+      return glance.has_rare_characters ||
+             ((glance.has_spaces || glance.has_backslashes) && !has_clean_edges(cells));
     case KeyForm::kTruth:
       return !(glance.only_digits && key.yes == "1") && !only_words(cells, key.yes, key.no);
     case KeyForm::kNumber:

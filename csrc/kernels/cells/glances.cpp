@@ -60,12 +60,14 @@ uint64_t word_of(const char* text, size_t size, const char* readable_end) {
 
 }  // namespace
 
+uint32_t shortest_of(const Cells& cells) { return least_length(cells.lengths, cells.count); }
+
 Glance::Glance(const Cells& cells)
-    : bytes(total_length(cells.lengths, cells.count, -1)),
-      shortest(least_length(cells.lengths, cells.count)) {
+    : bytes(total_length(cells.lengths, cells.count, -1)), shortest(shortest_of(cells)) {
   const auto [least, most] = byte_range(cells.data, bytes);
   only_digits = least >= '0' && most <= '9';
-  has_spaces = least <= ' ' || (most >= '\\' && std::memchr(cells.data, '\\', bytes));
+  has_spaces = least <= ' ';
+  has_backslashes = most >= '\\' && std::memchr(cells.data, '\\', bytes);
   has_rare_characters = most >= 0xC0 && any_rare_character(cells.data, bytes);
 }
 

@@ -13,9 +13,12 @@ struct Glance {
   int64_t bytes;
   uint32_t shortest;  // of the cells that are present
   bool only_digits;
-  bool has_spaces;           // or control characters, or backslashes
-  bool has_rare_characters;  // such as may be a space, or not be in Unicode's normal form
+  bool has_spaces, has_backslashes;  // control characters count as spaces
+  bool has_rare_characters;          // such as may be a space, or not be in Unicode's normal form
 };
+
+// The length of the shortest cell that is present.
+uint32_t shortest_of(const Cells& cells);
 
 // Whether no cell starts or ends with a space, or starts with a backslash.
 bool has_clean_edges(const Cells& cells);
