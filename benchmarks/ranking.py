@@ -17,7 +17,7 @@ from benchmarks.ranking_peers import (
     PolarsRanking,
     SortedPolarsRanking,
 )
-from benchmarks.tables import with_gaps, zipf
+from benchmarks.tables import orders, with_gaps, zipf
 from benchmarks.workload import assert_same_ids, batches, each, each_on_two_threads
 
 CANDIDATES = 500
@@ -91,15 +91,13 @@ def check(batch, dense, ids) -> None:
         assert_same_ids(ours, theirs)
 
 
-def candidates(pre: pdp.Preprocessor, frame: pl.DataFrame) -> list[Result]:
+def candidates(title: str, pre: pdp.Preprocessor, frame: pl.DataFrame) -> list[Result]:
     """Each request comes with its own context, and both ways are given their input ready made."""
     requests, results = [], []
     for start in range(0, min(len(frame), 100 * CANDIDATES), CANDIDATES):
         own = frame.slice(start, CANDIDATES)
-        context, own = own.drop(OF_CANDIDATE).row(0, named=True), own.select(OF_CANDIDATE)
-        requests.append(
-            (own, context, own.with_columns(**{k: pl.lit(v) for k, v in context.items()}))
-        )
+        shared, own = own.drop(OF_CANDIDATE), own.select(OF_CANDIDATE)
+        requests.append((own, shared.row(0, named=True), own.hstack(shared[[0] * len(own)])))
     forms = {"Arrow": pl.DataFrame.to_arrow, "lists": lambda own: own.to_dict(as_series=False)}
     for form, convert in forms.items():
         short = [(convert(own), context) for own, context, _ in requests]
@@ -111,8 +109,19 @@ def candidates(pre: pdp.Preprocessor, frame: pl.DataFrame) -> list[Result]:
             "written out": each(pre, long),
         }
         costs = {name: cost / len(long) for name, cost in race(contestants, rounds=15).items()}
-        results.append(Result(f"ranking: {CANDIDATES} candidates in {form}", costs, target=2))
+        results.append(Result(f"{title}: {CANDIDATES} candidates in {form}", costs, target=2))
     return results
+
+
+def searches(frame: pl.DataFrame, products, users) -> list[Result]:
+    """The same for requests that also bring a time, a query and the products seen lately."""
+    frame = frame.head(100 * CANDIDATES)
+    others = orders(np.random.default_rng(0), len(frame)).select("ordered_at", "review", "history")
+    features = {"ordered_at": "date", "review": "text", "history": "list"}
+    frame, plain = frame.hstack(others), unfitted(products, users)
+    joins = [pdp.Join(products, "product_id"), pdp.Join(users, "user_id")]
+    pre = pdp.Preprocessor(plain.features | features, joins=joins).fit(frame)
+    return candidates("search", pre, frame)
 
 
 def run(rows: int) -> list[Result]:
@@ -152,4 +161,9 @@ def run(rows: int) -> list[Result]:
     del dicts
 
     costs = race({"pdp": lambda: pre.refresh("product_id", sides[0])}, rounds=3)
-    return [*results, *candidates(pre, frame), Result("ranking: refresh of the products", costs)]
+    return [
+        *results,
+        *candidates("ranking", pre, frame),
+        *searches(frame, *sides),
+        Result("ranking: refresh of the products", costs),
+    ]

@@ -43,6 +43,7 @@ def _feature_rows(encoder: Encoder, pipeline: Pipeline) -> list[_FeatureRow]:
     for output in pipeline.schema:
         name = output.name
         own = [column.name for column in read if column.feature == name]
+        own += pipeline.joined.get(("features", name), ())
         if isinstance(formula := pipeline.features[name].column, Formula):
             own = [formula]
         columns = list(dict.fromkeys(own))

@@ -280,6 +280,19 @@ def test_a_bad_row_of_a_table_fails_only_the_rows_that_match_it():
         pre({"k": [1, 2]})
 
 
+def test_reports_give_the_match_rate(pre):
+    report = pdp.inspect(SALES, joins=joins())
+    assert report.match_rates == {"products": 4 / 6, "makers": 4 / 6}
+    assert report.columns["country"].missing == pytest.approx(2 / 6)
+    assert "Join 'products': 67% of 6 keys have a match." in str(report)
+    assert "match rate 0.6667" in pre._repr_html_()
+    pre.fit({"product": [10, 20] * 100, "price": [1.0] * 200})
+    drift = pdp.inspect({"product": [10, 7] * 100, "price": [1.0] * 200}, against=pre)
+    assert drift.match_rates == {"products": 0.5, "makers": 0.5}
+    assert drift.columns["brand"].missing == 0.5
+    assert any("against 100% at the fit" in str(found) for found in drift.warnings)
+
+
 def test_a_loader_follows_a_refresh(pre):
     loader = pdp.Loader(SALES, pre, batch_size=6)
     assert_same(next(iter(loader)), pre(SALES))

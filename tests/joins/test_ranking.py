@@ -77,6 +77,12 @@ def test_a_bad_context_is_named(pre, context, message):
         pre({"item": [1, 2]}, context=context)
 
 
+def test_a_context_may_be_nested():
+    rows = [{"user": {"age": age}, "x": 1.0} for age in (20, 40)]
+    pre = pdp.Preprocessor({"user.age": "numerical", "x": "numerical"}).fit(rows)
+    assert pre({"x": [1, 1]}, context={"user": {"age": 40}})["user.age"].tolist() == [[1], [1]]
+
+
 def test_a_model_takes_a_context(pre):
     model = pdp.PreprocessingModel(pre).eval()
     assert torch.equal(model({"item": [1, 2]}, context=CONTEXT), model(written_out([1, 2])))

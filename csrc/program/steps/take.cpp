@@ -25,6 +25,13 @@ PDP_VECTORISED uint64_t rows_of(const int64_t* __restrict ids, int64_t count,
   return uint64_t(highest);
 }
 
+template <class T>
+void gather(const int64_t* __restrict first, int64_t width, const int64_t* __restrict indexes,
+            int64_t count, T* __restrict out) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) out[i] = load<T>(first + indexes[i] * width);
+}
+
 // One 8-byte field of the records of a table.
 struct Field {
   Field(const Line& line, const std::string& key)
@@ -32,22 +39,26 @@ struct Field {
     if (!line.has(key)) return;
     const auto all = line.array<int64_t>(key);
     rows = all.size() / width;
-    first = all.data() +
+    records = all.data();
+    first = records +
             (rows && line.has(key + "_field") ? line.integer(key + "_field", 0, width - 1) : 0);
   }
 
   template <class T>
-  void copy(const Picks& picks, T* __restrict out) const {
+  void copy(const Picks& picks, bool fetches, T* __restrict out) const {
     require(picks.count == 0 || picks.highest < rows, kDamaged);
     const int64_t* const indexes = picks.indexes;
+    if (!fetches && width > 1) return gather(first, width, indexes, picks.count, out);
     for (int64_t i = 0; i < picks.count; ++i) {
-      __builtin_prefetch(first + indexes[i + kAhead] * width);
+      const int64_t* const ahead = records + indexes[i + kAhead] * width;
+      for (int64_t field = 0; field < width; field += 8) __builtin_prefetch(ahead + field);
+      __builtin_prefetch(ahead + width - 1);
       out[i] = load<T>(first + indexes[i] * width);
     }
   }
 
   int64_t width;
-  const int64_t* first = nullptr;
+  const int64_t *records = nullptr, *first = nullptr;
   uint64_t rows = 0;
 };
 
@@ -100,6 +111,9 @@ void take(StepBuilder& b) {
   const auto bytes = array(text, "bytes", char());
   const auto byte_offsets = array(text, "byte_offsets", int64_t());
   const auto item_offsets = array(lists, "item_offsets", int64_t());
+  // The first step to read a record brings all of it into the cache.
+  const bool fetches = std::ranges::none_of(
+      b.earlier, [&](const Step& other) { return other.inputs == b.step.inputs; });
   b.step.kernel = [=](const Tile& tile) {
     thread_local Scratch<int64_t> rows, items;
     const Column& in = tile.in();
@@ -112,8 +126,8 @@ void take(StepBuilder& b) {
       picks = items_of(item_offsets, picks, out.new_counts(tile.rows), items);
       out.size = picks.count;
     }
-    if (parts & kReals) reals.copy(picks, out.new_reals(picks.count));
-    if (parts & kIntegers) integers.copy(picks, out.new_integers(picks.count));
+    if (parts & kReals) reals.copy(picks, fetches, out.new_reals(picks.count));
+    if (parts & kIntegers) integers.copy(picks, fetches, out.new_integers(picks.count));
     if (text) copy_text(bytes, byte_offsets, picks, out);
   };
 }

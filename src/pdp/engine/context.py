@@ -1,6 +1,6 @@
 """Rows together with the values that all of them share."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
@@ -18,10 +18,12 @@ from pdp.sources.names import Names
 from pdp.sources.opening import open_data
 from pdp.tensors.batch import Batch
 
+_TENSORS, _TABLES = (Tensor, Batch), (pa.Table, pa.RecordBatch)
+
 
 def in_context(data: Any, context: Mapping[str, Any], packer: Packer) -> Any:
     """Returns the data in a form that has the context's columns too."""
-    if isinstance(data, Tensor | Batch) or is_packed(data):
+    if isinstance(data, _TENSORS) or is_packed(data):
         raise OptionError("context= goes with raw rows, and these are tensors. Pass the rows.")
     if type(context) is not dict:
         if not isinstance(context, Mapping):
@@ -29,19 +31,27 @@ def in_context(data: Any, context: Mapping[str, Any], packer: Packer) -> Any:
                 f"context must be a dict with one value for each column, got {context!r:.80}."
             )
         context = dict(context)
+    context = packer.flat(context)
     if renamed := _renamed(tuple(context), packer.names):
         context = {renamed.get(name, name): value for name, value in context.items()}
-    is_row = isinstance(data, Mapping) and packer.is_row(data)
-    rows = data if is_row else open_data(data)
-    if twins := context.keys() & (rows if is_row else rows.column_names):
+    if not isinstance(data, _TABLES) and isinstance(data, Mapping) and packer.is_row(data):
+        _refuse_twins(context, packer.flat(data))
+        return {**context, **data}
+    if isinstance(rows := open_data(data), Frame):
+        _refuse_twins(context, rows.top_names)
+        if type(rows) is RowFrame:
+            rows = rows.expecting([name for name in packer.required if name not in context])
+        return _SharingFrame(rows, context)
+    _refuse_twins(context, rows.column_names)
+    return _Sharing(rows, context)
+
+
+def _refuse_twins(context: dict[str, Any], names: Iterable[str]) -> None:
+    if not context.keys().isdisjoint(names):
+        twin = min(context.keys() & names)
         raise DataError(
-            f"Column {min(twins)!r} is both in the rows and in the context. Leave it out of one."
+            f"Column {twin!r} is both in the rows and in the context. Leave it out of one."
         )
-    if is_row:
-        return {**context, **rows}
-    if isinstance(rows, RowFrame):
-        rows = rows.expecting([name for name in packer.required if name not in context])
-    return (_SharingFrame if isinstance(rows, Frame) else _Sharing)(rows, context)
 
 
 @lru_cache(maxsize=64)
@@ -90,6 +100,10 @@ class _SharingFrame(_Sharing, Frame):
     @property
     def rows(self) -> int:  # type: ignore[override]
         return self._data.rows
+
+    @property
+    def top_names(self) -> Sequence[str]:
+        return [*self._data.top_names, *(self.context or ())]
 
     def table(self, columns: Sequence[str]) -> pa.Table | pa.RecordBatch:
         return self._data.table(self._own(columns))

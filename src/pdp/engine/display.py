@@ -1,5 +1,6 @@
 """Shows a fitted preprocessor as an HTML table."""
 
+from itertools import starmap
 from typing import Any
 
 from pdp.engine.pipeline import Pipeline
@@ -40,6 +41,10 @@ def pipeline_html(pipeline: Pipeline) -> str:
         size = f"<small>{output.cardinality:,} classes</small>" if output.cardinality else ""
         task = pipeline.labels[output.name].task
         rows.append((escaped(output.name), f"label: {task}", f"labels{size}", ""))
+    for name, side in pipeline.fitted.tables.items():
+        found = escaped(", ".join(starmap(_fact, pipeline.join_facts(name).items())))
+        spec = f"<code>{escaped(repr(side.join), 200)}</code>"
+        rows.append((escaped(name), spec, "", f"<small>{found}</small>"))
     for name, note in pipeline.notes.items():
         if str(note).startswith("dropped"):
             rows.append((escaped(name), f"<small>{escaped(note)}</small>", "", ""))

@@ -20,7 +20,7 @@ from pdp.program import nodes, steps
 from pdp.program.layout import Column, Form
 from pdp.schema import UNKNOWN_ID
 from pdp.sources.casts import plain
-from pdp.sources.dataset import Chunk, Dataset, Split, Verbatim
+from pdp.sources.dataset import Chunk, Dataset, Layout, Split, Verbatim
 from pdp.sources.marks import renamed, request
 
 
@@ -35,7 +35,7 @@ class JoinedData(Dataset):
     Attributes:
         tables: The side tables. Those that have a source hold no rows yet.
         sources: What each of those is read from.
-        matches: What each join has found in the latest pass that read it.
+        matches: What each join has found in the latest whole pass that read it.
     """
 
     def __init__(
@@ -109,13 +109,14 @@ class JoinedData(Dataset):
                 for name in map(Verbatim, table.join.on):
                     owner, own = self._joining.find(name, table) or (None, name)
                     wanted.setdefault(owner, {}).setdefault(name, renamed(name, own))
-        self.matches |= {lookup.name: Matches() for lookup in lookups}
+        counted = {lookup.name: Matches() for lookup in reversed(lookups)}
         with closing(self.data.chunks(list(wanted.get(None, ())))) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
                 for lookup in reversed(lookups):
                     chunk, found = lookup(chunk)
-                    self.matches[lookup.name] = self.matches[lookup.name].merge(found)
+                    counted[lookup.name] = counted[lookup.name].merge(found)
                 yield replace(chunk, table=chunk.table.select(list(columns)))
+        self.matches |= counted
 
     def splits(self) -> Sequence[Split]:
         raise OptionError("Joined rows are read in one pass. Load the data with a Preprocessor.")
@@ -125,6 +126,10 @@ class JoinedData(Dataset):
 
     def fingerprint(self) -> str:
         return "+".join(own.fingerprint() for own in (self.data, *self.sources.values()))
+
+    def describe(self, most: int | None = None) -> Sequence[Layout]:
+        found = (own for data in (self.data, *self.sources.values()) for own in data.describe(most))
+        return list(found)[:most]
 
     def settled(self, labels: Mapping[str, Label]) -> dict[str, Label]:
         """The labels, with the task decided of those that read a side table."""

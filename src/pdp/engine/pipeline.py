@@ -43,6 +43,9 @@ class Pipeline:
         fitted: All that the fit has found.
         notes: Why inference chose or dropped each column, by name.
         fitted_on: The fingerprint of the fitted data, if folds follow positions, as in format 1.
+        joined: The joined columns that each feature and label reads, by section and name.
+        match_ids: For each join that is read, the node of the ids of its matches.
+        matches: What each of those found at the fit.
         bad_rows: Warnings about rows of side tables that cannot be processed.
         schema: The outputs.
         packer: The columns of the features.
@@ -72,7 +75,8 @@ class Pipeline:
         nodes = [node for feature in self.lowered_features.values() for node in feature.nodes]
         blocks = lowering.blocks("features")
         self.packer = Packer(_read_by(nodes, blocks) if self.fitted.selected else blocks)
-        self._matches = {name: found.known for name, found in lowering.matches.items()}
+        self.joined, self.match_ids = lowering.joined, lowering.joining.matches
+        self.matches = {name: found.known for name, found in lowering.matches.items()}
         of_targets = [node for own in self._lowered_targets.values() for node in own.nodes]
         self._quicker, self.bad_rows = precomputed(lowering.joining, [*nodes, *of_targets])
         self.unlabelled = self.compiled({})
@@ -117,7 +121,7 @@ class Pipeline:
 
     def join_facts(self, name: str) -> dict[str, Any]:
         """The size of a side table, and how many of the fitted keys had a match."""
-        rows, found = self.table(name).rows, self._matches.get(name)
+        rows, found = self.table(name).rows, self.matches.get(name)
         return {"rows": rows} | ({**found.state(), "match_rate": found.rate} if found else {})
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pdp.backends.packing import Packer
 from pdp.engine.fitting import draft
+from pdp.engine.joining import JoinedData
 from pdp.errors import OptionError
 from pdp.features.base import Feature
 from pdp.features.label import Label
@@ -19,6 +20,7 @@ from pdp.inference.specs import SpecFile
 from pdp.inference.tallies import TextTally
 from pdp.inspection import charts
 from pdp.inspection.charts import Chart, TopValues, counted, percent
+from pdp.inspection.joins import match_line
 from pdp.inspection.leaks import Leaks
 from pdp.inspection.oddities import label_problems, oddities
 from pdp.inspection.sampling import RowSample
@@ -97,6 +99,7 @@ class Report(ReportView):
         rows: The number of rows.
         columns: A ``ColumnReport`` for each column, by name.
         features: What a fit would use, ready to edit and pass to a ``Preprocessor``.
+        match_rates: For each join, the share of the keys that have a match.
         warnings: What to check, each with its ``column``, ``topic`` and ``message``.
     """
 
@@ -144,7 +147,10 @@ class Report(ReportView):
             )
         self._title = f"{counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
         legend = "Signal: how much of the label a column explains alone, from 0 to 1."
-        self._lines = reading_lines(dataset) + [legend] * bool(signals)
+        matches = dataset.matches if isinstance(dataset, JoinedData) else {}
+        self.match_rates = {name: found.rate for name, found in matches.items()}
+        joined = [match_line(name, found) for name, found in matches.items()]
+        self._lines = reading_lines(dataset) + joined + [legend] * bool(signals)
 
     def _check_labels(
         self, profiles: Mapping[str, Profile], sample: RowSample, used: set[str]

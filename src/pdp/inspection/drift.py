@@ -10,9 +10,10 @@ from pdp.inspection.baselines import baselines_of
 from pdp.inspection.charts import Chart, counted, percent
 from pdp.inspection.columns import reading_lines, warnings_as_findings
 from pdp.inspection.distances import rate_changed
+from pdp.inspection.joins import MatchWatcher, match_line
 from pdp.inspection.views import Cell, Finding, ReportView
 from pdp.inspection.watchers import Comparison, Watcher, watcher_for
-from pdp.preprocessor import Preprocessor
+from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.sources.dataset import Dataset
 from pdp.writing import local_inputs
 
@@ -69,6 +70,7 @@ class Drift(ReportView):
     Attributes:
         rows: The number of new rows.
         columns: A ``FeatureDrift`` for each feature and label, by name.
+        match_rates: For each join, the share of the keys that have a match.
         warnings: The changes that are large and beyond chance, and what would fail a transform.
         not_compared: For each feature or label that was not compared in full, what was left out.
     """
@@ -87,15 +89,19 @@ class Drift(ReportView):
                 self.not_compared[watcher.name] = "all of it, because the data lacks this label"
             else:
                 watchers.append(watcher)
+        pipeline = pipeline_of(preprocessor)
+        joins = [MatchWatcher(pipeline, name) for name in pipeline.match_ids]
         with warnings_as_findings(self.warnings):
-            self.rows = _scan(dataset, watchers)
+            self.rows = _scan(dataset, [*watchers, *joins])
+        joins = [own for own in joins if not own.failure]
+        self.match_rates = {own.name: own.found.rate for own in joins}
         for watcher in watchers:
             self.columns[watcher.name] = self._compare(watcher, before)
         self._title = (
             f"Drift in {counted(self.rows, 'row')}" + f", against {before:,} fitted" * bool(before)
         )
         legend = "Pairs are at the fit → now. Unknown: outside the fitted vocabulary or range."
-        self._lines = [*reading_lines(dataset), legend]
+        self._lines = [*reading_lines(dataset), *map(self._compare_join, joins), legend]
         names: dict[str, list[str]] = {}
         for name, what in self.not_compared.items():
             names.setdefault(what, []).append(repr(name))
@@ -122,6 +128,15 @@ class Drift(ReportView):
         shift = None if seen.shift is None else seen.shift.distance
         return FeatureDrift(name, *rates, shift, seen.length_shift, seen.chart)
 
+    def _compare_join(self, watcher: MatchWatcher) -> str:
+        now, before = watcher.found, watcher.fitted
+        line = match_line(watcher.name, now, before)
+        fell = before is not None and now.keys and now.rate < before.rate
+        if fell and before and rate_changed(now.rate, before.rate, (now.keys, before.keys)):
+            advice = f"{line} Its table may be out of date: call refresh."
+            self.warnings.append(Finding(None, "drift", advice))
+        return line
+
     def _rows(self) -> list[dict[str, Cell]]:
         sized = any(own.length_shift is not None for own in self.columns.values())
         return [
@@ -137,7 +152,7 @@ class Drift(ReportView):
         ]
 
 
-def _scan(dataset: Dataset, watchers: list[Watcher]) -> int:
+def _scan(dataset: Dataset, watchers: list[Watcher | MatchWatcher]) -> int:
     """Shows every chunk to every watcher, and returns the number of rows."""
     for watcher in watchers:
         for column in watcher.columns:

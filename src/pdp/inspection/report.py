@@ -7,12 +7,14 @@ from typing import Any, overload
 
 from pdp.backends.packing import Packer
 from pdp.engine.excluding import to_excluded
+from pdp.engine.joining import JoinedData
 from pdp.engine.reading import open_rows
 from pdp.errors import OptionError, suggest
 from pdp.features.kinds import to_feature
 from pdp.features.label import LabelSpec, to_labels
 from pdp.inspection.columns import Report
 from pdp.inspection.drift import Drift
+from pdp.joins.spec import Join, to_joins
 from pdp.model import PreprocessingModel
 from pdp.persistence import load
 from pdp.preprocessor import FeatureSpecs, Preprocessor
@@ -27,6 +29,7 @@ def inspect(
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
     exclude: str | Sequence[str] = (),
+    joins: Sequence[Join] = (),
 ) -> Report: ...
 
 
@@ -41,6 +44,7 @@ def inspect(
     features: FeatureSpecs | None = None,
     infer_rest: bool = False,
     exclude: str | Sequence[str] = (),
+    joins: Sequence[Join] = (),
     against: Preprocessor | PreprocessingModel | FilePath | None = None,
     **unknown: object,
 ) -> Report | Drift:
@@ -55,13 +59,20 @@ def inspect(
         features: As for ``Preprocessor``. By default they are inferred.
         infer_rest: As for ``Preprocessor``.
         exclude: As for ``Preprocessor``.
+        joins: As for ``Preprocessor``. Their columns and match rates are reported too.
         against: A fitted preprocessor or model, or the path of a saved one, to compare with.
     """
     for name in unknown:
-        hint = suggest(name, ["label", "features", "infer_rest", "exclude", "against"])
+        hint = suggest(name, ["label", "features", "infer_rest", "exclude", "joins", "against"])
         raise OptionError(f"inspect has no option {name!r}. {hint} Reading options go in a Source.")
     if against is not None:
-        if label is not None or features is not None or infer_rest or to_excluded(exclude, True):
+        if (
+            label is not None
+            or features is not None
+            or infer_rest
+            or joins
+            or to_excluded(exclude, True)
+        ):
             raise OptionError("against brings its own features and labels. Leave out the others.")
         preprocessor = preprocessor_in(against)
         saved = []
@@ -72,8 +83,9 @@ def inspect(
         raise OptionError(f"features must be a dict of specs, or None; got {features!r:.80}.")
     declared = {name: to_feature(name, spec) for name, spec in (features or {}).items()}
     infers = features is None or infer_rest
+    dataset = open_rows(data, Packer([]))
     return Report(
-        open_rows(data, Packer([])),
+        JoinedData(dataset, to_joins(joins)) if joins else dataset,
         declared,
         to_labels(label),
         infers,

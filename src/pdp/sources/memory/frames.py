@@ -47,6 +47,11 @@ class Frame(Dataset):
     def column_names(self) -> Sequence[str]:
         return self._names.listed
 
+    @property
+    def top_names(self) -> Sequence[str]:
+        """The columns without their members, which take longer to find."""
+        return self._names.all
+
     def has_column(self, name: str) -> bool:
         return name in self._names
 
