@@ -35,6 +35,7 @@ nav:
       - dates.md
       - derived.md
       - expressions.md
+      - joins.md
       - time-series.md
       - histories.md
       - custom.md

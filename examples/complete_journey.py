@@ -104,7 +104,9 @@ def main(folder: Path) -> dict[str, float]:
     request = {name: first[name] for name in ("household_id", "store_id", TIME)}
     best = served(candidates.select(["product_id"]), context=request).topk(3)
     print(f"Most likely on offer for household {request['household_id']}:")
-    for chance, row in zip(best.values, candidates.take(best.indices.numpy()).to_pylist(), strict=True):
+    for chance, row in zip(
+        best.values, candidates.take(best.indices.numpy()).to_pylist(), strict=True
+    ):
         print(f"  {chance:.2f}  {row['product_id']}  {row['product_category']}")
     return scores
 

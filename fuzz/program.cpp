@@ -71,6 +71,12 @@ std::vector<std::string> seeds() {
           "missing=-100" +
           table +
           "\nread form=number tensor=0\nkeep_missing in=2 width=1\nwrite in=3 output=0 offset=0",
+      "read form=number tensor=0\nbucketize in=0 edges=3:8:16 first_id=1\n"
+      "take in=1 reals=3:0:32 integers=3:0:32 fields=2 reals_field=1 integers_field=0\n"
+      "take in=1 bytes=1:0:15 byte_offsets=2:0:24 table=t\n"
+      "take in=1 integers=0:0:128 item_offsets=2:0:24\ntake in=1 reals=3:0:32 fields=2\n"
+      "write in=2,5 output=0 offset=0\nstore in=3 output=3 part=lengths index=0\n"
+      "append in=4 output=2 part=integers",
       reduced + text + "survey_keys in=0 output=5",
       reduced + text + "survey_numbers in=0 output=5",
       reduced +

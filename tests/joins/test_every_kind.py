@@ -30,8 +30,6 @@ def as_new_rows(pre, rows):
 
 
 def test_through_a_side_table(case, tmp_path):
-    if case.name.startswith("time series"):
-        pytest.skip("Orders are not read from side tables yet.")
     fitted, keys = 2 * ROWS // 3, [f"k{row}" for row in range(ROWS)]
     direct = case.fitted()
     labels = {name: case.columns[name] for name in case.columns if name in direct._labels}
