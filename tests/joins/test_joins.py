@@ -73,7 +73,7 @@ def test_several_keys_equal_a_dict(table, keys):
         return {"n": pa.array(numbers, pa.int64()), "t": pa.array(texts, pa.string())}
 
     join = pdp.Join(columns(table) | {"x": list(table.values())}, on=["n", "t"])
-    pre = pdp.Preprocessor({"x": "passthrough"}, joins=[join]).fit(columns(keys))
+    pre = pdp.Preprocessor({"x": pdp.PassthroughFeature(impute=0)}, joins=[join]).fit(columns(keys))
     assert pre(columns(keys))["x"].tolist() == [0 if None in k else table.get(k, 0) for k in keys]
 
 
