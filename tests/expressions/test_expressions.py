@@ -14,6 +14,8 @@ from pdp import CategoricalFeature, NumericalFeature, col, feature, lit, when
 from tests.expressions.helpers import category, computed, number, plain
 from tests.helpers import assert_same
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*'North' and 'north'")
+
 ORDERS = {
     "sales": [10.0, 9.0, None, 4.0, 6.0, 30.0],
     "quantity": [2, 3, 1, 0, 4, 5],
@@ -104,7 +106,10 @@ def test_the_fit_decides_how_columns_without_types_compare(tmp_path):
     assert computed(col("a") < col("b"), file) == [1, 0]
     assert computed(col("a") == col("b"), file) == [0, 1]
     assert computed(col("from") < col("to"), file) == [1, 0]
+    assert computed(col("from") > "2024-02-01", file) == [0, 1]
+    assert computed(col("from").is_in(["2024-01-13"]), file) == [1, 0]
     assert computed(col("s") < col("t"), file) == [0, 1]
+    assert computed(col("s") < "2024-02-01", file) == [0, 0]
     assert computed(col("a") < col("b"), file, {"a": 9.5, "b": "10"}) == [1]
     with pytest.raises(pdp.OptionError, match=r"needs a number here, but col\('s'\) is text"):
         computed(col("a") < col("s"), file)
@@ -134,6 +139,7 @@ def test_parts_follow_the_zone_of_the_column():
     assert computed((col("oslo") - col("utc")).dt.total_seconds(), data) == [0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*count as missing")
 def test_text_is_converted_on_request():
     data = {"s": ["$1.5", "$x", None], "day": ["01.02.2024", "soon", None]}
     amount, day = col("s").str.slice(1), col("day").str.to_datetime("%m.%d.%Y", strict=False)
@@ -217,6 +223,8 @@ def fit(label=None, **columns):
             lambda: fit(a=feature("b"), b=feature("c") + 1, c=feature("b")),
             "cycle: 'b' -> 'c' -> 'b'",
         ),
+        (lambda: fit(f0=PRICE, **{f"f{i + 1}": feature(f"f{i}") for i in range(99)}), "100 deep"),
+        (lambda: fit(it=col("day").dt.convert_time_zone("Oslo").dt.day()), "no time zone 'Oslo'"),
         (lambda: fit("sales", it=PRICE), "'it' reads 'sales', which is the label"),
         (lambda: fit("sales", it=col("quantity").mean().over("sales")), "which is the label"),
         (lambda: fit(col("sales") > 5, it=col("sales").log()), "which is the label"),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pdp.errors import OptionError
 from pdp.expressions import numbers, patterns, types
-from pdp.expressions.terms import Term, mismatch
+from pdp.expressions.terms import Term, as_time, mismatch
 from pdp.expressions.types import (
     BOOL,
     NUMBER,
@@ -46,7 +46,7 @@ class ColumnType(NamedTuple):
 
 
 def _number(value: Any) -> float | None:
-    if isinstance(value, date):
+    if isinstance(value := as_time(value) if isinstance(value, str) else value, date):
         whole = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
         value = whole - datetime(1970, 1, 1)
     return value / _MICROSECOND if isinstance(value, timedelta) else value

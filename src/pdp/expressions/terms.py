@@ -1,5 +1,6 @@
 """The tree behind an expression. Making a term checks its types and writes its text."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -124,7 +125,17 @@ def plain(value: Any) -> Any:
     )
 
 
+def as_time(text: str) -> datetime | None:
+    """The time that a constant such as "2024-01-31" or "2024-01-31 12:00" spells, if any."""
+    try:
+        return plain(datetime.fromisoformat(text)) if re.match(r"\d{4}-\d\d-\d\d", text) else None
+    except (ValueError, OverflowError):
+        return None
+
+
 def type_of(value: Any) -> Type:
+    if isinstance(value, str) and as_time(value):
+        return types.TEXT | types.TIME
     kinds = {bool: types.TRUTH, int: NUMBER, float: NUMBER, str: types.TEXT}
     kinds |= {date: types.TIME, datetime: types.TIME, timedelta: types.DURATION}
     return kinds.get(type(value), SCALARS)
@@ -141,7 +152,7 @@ def _within(term: Term, binding: int) -> str:
 
 
 def _argument(term: Term, op: str, binding: int = 0) -> str:
-    if term.op == "lit" and not (op in _NAMING and term.types == types.TEXT):
+    if term.op == "lit" and not (op in _NAMING and isinstance(term.options["value"], str)):
         return _spelled(term.options["value"])
     return _within(term, binding)
 
@@ -216,7 +227,7 @@ def make(op: str, *operands: Term, **options: Any) -> Term:
 
 def too_large() -> OptionError:
     return OptionError(
-        f"An expression may nest {MOST_DEPTH} deep, and have {MOST_TERMS:,} operations and "
-        f"{MOST_CHARACTERS:,} characters. Put many cases in a side table, or a part of the "
-        "expression in a feature of its own."
+        f"An expression may nest {MOST_DEPTH} deep, with the features that it reads, and have "
+        f"{MOST_TERMS:,} operations and {MOST_CHARACTERS:,} characters. Put many cases in a side "
+        "table, and group a long sum with parentheses."
     )

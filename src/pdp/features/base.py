@@ -45,7 +45,8 @@ class Feature(ABC):
     sketched: ClassVar[bool] = True
     # The options whose defaults were these in format 1.
     _former_defaults: ClassVar[dict[str, Any]] = {}
-    column: str | None = None
+    # Callers may pass an expression, and __post_init__ makes text of it.
+    column: str | Any | None = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         # Set here, so that @dataclass does not write the long form.

@@ -19,11 +19,11 @@ from pdp.errors import OptionError
 from pdp.expressions import types
 from pdp.expressions.evaluation import ColumnType, Evaluator
 from pdp.expressions.formula import Formula, raw_names
-from pdp.expressions.terms import Term, remedy
+from pdp.expressions.terms import MOST_DEPTH, Term, remedy, too_large
 from pdp.expressions.types import NUMBER, NUMBER_LIST, TEXT, TEXT_LIST, Type
 from pdp.features import options
 from pdp.features.column_types import decided_type, field_type
-from pdp.features.feature_outputs import feature_output
+from pdp.features.feature_outputs import feature_output, owner_of
 from pdp.features.folds import Folds
 from pdp.features.scope import Pending, Place, Scope
 from pdp.features.times import TimeOptions, fitted_times
@@ -35,6 +35,8 @@ from pdp.program.nodes import Node
 from pdp.sources.names import fold
 
 _FOLDS = 5
+# What a feature's own steps count for, in the nesting of an expression that reads it.
+_FEATURE_DEPTH = 3
 # What each form takes, and what a message calls that.
 _TAKES = {
     Form.NUMBER: (NUMBER, "a number"),
@@ -60,6 +62,8 @@ def derived(scope: Scope, form: Form, column: Column, place: Place) -> Node:
             raise OptionError(
                 f"{term!r} is the same for every row. Use a column in it, or add .over(...)."
             )
+        if scope.shared((_depth, term), partial(_depth, scope, term)) > MOST_DEPTH:
+            raise too_large()
         evaluator = _Evaluator(scope, column, served=place.served)
         if form in (Form.TEXT, Form.TEXT_LIST):
             node = evaluator.spelled(term, TEXT if form == Form.TEXT else TEXT_LIST)
@@ -72,6 +76,19 @@ def derived(scope: Scope, form: Form, column: Column, place: Place) -> Node:
     return expression_steps.named(
         expression_steps.to_exact(node) if form == Form.EXACT else node, column
     )
+
+
+def _depth(scope: Scope, term: Term) -> int:
+    """How deep a term nests, with the features that it reads. A cycle is left to the lowering."""
+    levels, total, seen = [term], 0, set[str]()
+    while levels and total <= MOST_DEPTH:
+        total += max(own.depth for own in levels) + _FEATURE_DEPTH * bool(total)
+        named = (t.options["name"] for own in levels for t in own.walk() if t.op == "feature")
+        names = {owner_of(scope, name) for name in named} - seen
+        seen |= names
+        columns = (scope.features[name].column for name in names)
+        levels = [column.term for column in columns if isinstance(column, Formula)]
+    return total
 
 
 def _varies(term: Term) -> bool:
@@ -148,10 +165,10 @@ class _Evaluator(Evaluator):
         how = TimeOptions(format, zone, errors="missing" if "strict" in term.options else "raise")
         options.check_date_format(how, "format")
         converted = (t.options["time_zone"] for t in term.walk() if "time_zone" in t.options)
-        if wanted := zone or next(converted, None):
-            transitions(wanted)  # It refuses an unknown zone, before any fit.
+        wanted = zone or next(converted, None)
 
         def own_zone() -> dict[str, str]:
+            transitions(wanted or "UTC")  # It refuses an unknown zone before any data is read.
             fields = list(map(scope.field, term.columns))
             if any(field is None for field in fields):
                 raise Pending(name)
@@ -216,6 +233,11 @@ class _Evaluator(Evaluator):
             )
         folds = None
         if self._reads_label(operand):
+            if hasattr(self._scope.features[self._scope.name], "sort_by"):
+                raise OptionError(
+                    f"{term!r} of an earlier row holds this row's own label. Give a time-ordered "
+                    "feature the label itself."
+                )
             names = [own.options["name"] for own in keys if own.op == "col"]
             folds = Folds(self._scope, _FOLDS, keys=names)
         if self.guessing:

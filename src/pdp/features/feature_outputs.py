@@ -17,7 +17,7 @@ def _as_written(x: Node) -> Node:
     return steps.unary("float32", steps.fill_missing(steps.clip(x, -_LARGEST, _LARGEST), 0))
 
 
-def _owner(scope: Scope, name: str) -> str:
+def owner_of(scope: Scope, name: str) -> str:
     """The feature that has this name, or a column of it."""
     ends = [len(name), *(at for at in reversed(range(len(name))) if name[at] in ".=")]
     for end in ends:
@@ -49,7 +49,7 @@ def _dense_column(lowered: Lowered, name: str) -> Node:
 
 def feature_output(scope: Scope, name: str, *, as_list: bool) -> Node:
     """The output as a number, or as a list of numbers. It may raise ``Pending``."""
-    lowered = scope.feature(_owner(scope, name))
+    lowered = scope.feature(owner_of(scope, name))
     output, shown = lowered.output, f"pdp.feature({name!r})"
     if any(call.reads_other_rows for call in calls_of(lowered.nodes)):
         raise OptionError(

@@ -41,7 +41,7 @@ class Label(Feature):
     """A column to predict. The fit replaces this base class with the label that suits the data."""
 
     kind = "label"
-    column: str | None = dataclasses.field(default=None, kw_only=False)
+    column: str | Any | None = dataclasses.field(default=None, kw_only=False)
 
     def __new__(cls, column: object = None, **options: object) -> Self:
         return super().__new__(cls, **options)
