@@ -25,6 +25,8 @@ from pdp.integrations.lightning import DataModule
 from pdp.loading.stats import LoaderStats
 from pdp.schema import Output
 from pdp.serving import ExportedModel
+from pdp.sources.subset import Subset
+from pdp.tensors.torchrec_batch import TorchRecBatch
 
 ROOT = Path(__file__).parent.parent
 # Users get these as results. Their members are promised; their modules and constructors are not.
@@ -33,6 +35,8 @@ RETURNED = (
     Stream,
     HistoryNeed,
     LoaderStats,
+    Subset,
+    TorchRecBatch,
     Report,
     ColumnReport,
     Drift,
