@@ -245,3 +245,13 @@ def test_a_misspelled_value_stays_another_and_is_named(typed, tmp_path):
         UserWarning, match=f"'{typed}' is unknown, and differs from the fitted 'Oslo'"
     ):
         assert fitted("categorical", ["Oslo"])(path)["x"].tolist() == [3, 3, 2]
+
+
+def test_a_vocabulary_of_numbers_finds_them_with_marks():
+    assert ids(fitted("categorical", [1250, 1250, 7]), ["1.250", "1,250", "1 250", 1.25]) == [
+        3,
+        3,
+        3,
+        2,
+    ]
+    assert ids(fitted("categorical", [0.5, 0.5, 1234]), [1.234, "0,5"]) == [2, 3]

@@ -166,7 +166,9 @@ int64_t Table::unknown_id(std::string_view text) const {
     if (const uint32_t number = find(text)) return id_base_ + number;
   }
   // A vocabulary of numbers also finds 2.5 as 2,5. A hash is always that of the text.
-  if (options_.respell && keys_.size() > 0 && may_have_marks(text, false)) {
+  // 1.250 can be 1250 only where whole numbers are usual.
+  if (options_.respell && keys_.size() > 0 &&
+      may_have_marks(text, keys_[0].find('.') == text.npos)) {
     if (const uint32_t number = find_written(text)) return id_base_ + number;
   }
   if (options_.unknown_buckets <= 1) return options_.unknown_buckets ? kUnknownId : -1;
