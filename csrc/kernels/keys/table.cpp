@@ -160,6 +160,7 @@ uint32_t Table::find_written(std::string_view text) const {
 
 // The id of text that is not a key as it stands; negative if the table has no unknown ids.
 int64_t Table::unknown_id(std::string_view text) const {
+  const std::string_view written = text;
   if (const auto plain = options_.respell ? respelled(text) : std::nullopt;
       plain && *plain != text) {
     text = *plain;
@@ -168,8 +169,8 @@ int64_t Table::unknown_id(std::string_view text) const {
   // A vocabulary of numbers also finds 2.5 as 2,5. A hash is always that of the text.
   // 1.250 can be 1250 only where whole numbers are usual.
   if (options_.respell && keys_.size() > 0 &&
-      may_have_marks(text, keys_[0].find('.') == text.npos)) {
-    if (const uint32_t number = find_written(text)) return id_base_ + number;
+      may_have_marks(written, keys_[0].find('.') == text.npos)) {
+    if (const uint32_t number = find_written(written)) return id_base_ + number;
   }
   if (options_.unknown_buckets <= 1) return options_.unknown_buckets ? kUnknownId : -1;
   return kUnknownId + int64_t(xxh64(text, options_.seed) % uint64_t(options_.unknown_buckets));

@@ -85,7 +85,7 @@ class _Numbers:
         x, surveys = self._x, dict[str, Analyzer[Any]]()
         if self.first.provisional:
             surveys["spelling"] = FindSpelling(Form.NUMBER, self._column, self._given.nulls)
-        if not seen.count or max(-seen.low, seen.high) <= 1:
+        if seen.low >= -1 and seen.high <= 1:
             surveys |= {"range": self.glance, "others": FindMoments(x * x - x)}
         return surveys
 

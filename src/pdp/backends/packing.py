@@ -59,7 +59,9 @@ class Packer:
             if block.form in (Form.NUMBER, Form.EXACT)
             for column in block.columns
         }
-        names = {c.name: numbers.get(c.name, Verbatim(c.name)) for c in self._columns}
+        names: dict[str, str] = {
+            c.name: numbers.get(c.name, Verbatim(c.name)) for c in self._columns
+        }
         self._paths = [(name, *name.split(".")) for name in names if "." in name]
         self.may_nest = bool(self._paths)
         needed = {column.name for column in self._columns if not column.optional}

@@ -86,8 +86,9 @@ class Column:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> "Column":
-        saved = plain.get("reading")
-        return cls(**plain | {"reading": None if saved is None else Reading.from_dict(saved)})
+        fields = dict(plain)
+        saved = fields.pop("reading", None)
+        return cls(**fields, reading=None if saved is None else Reading.from_dict(saved))
 
     @property
     def subject(self) -> str:

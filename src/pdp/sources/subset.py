@@ -36,7 +36,7 @@ class Subset(Dataset):
         return pa.concat_tables(tables, promote_options="permissive")
 
     @property
-    def source(self) -> Any:
+    def source(self) -> Any:  # type: ignore[override]
         """The files and their reading options."""
         return getattr(self._whole, "source", None)
 
