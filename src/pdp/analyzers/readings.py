@@ -91,7 +91,7 @@ class _Numbers:
 
     def finish(self, found: Mapping[str, Any]) -> tuple[Reading, bool]:
         reading = self._given
-        if "range" in found and (span := found["range"]).count:
+        if "range" in found and (span := found["range"]).size:
             truths = found["others"].low == found["others"].high == 0
             fractions = not truths and span.low >= -1 and span.high <= 1
             reading = reading._replace(truths=truths, fractions=fractions)
