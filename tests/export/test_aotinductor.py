@@ -1,5 +1,6 @@
 """One small compiled model, from Python and from the C++ example."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -26,7 +27,9 @@ class Keyed(Classifier):
 
 @pytest.fixture(scope="module")
 def model():
-    return Keyed(orders_preprocessor(), numbers=None).eval()
+    cities = pdp.Join({"city": ["Oslo", "Łódź"], "size": [0.7, 0.6]}, on="city")
+    features = orders_preprocessor().features | {"size": "numerical"}
+    return Keyed(pdp.Preprocessor(features, joins=[cities]).fit(orders()), numbers=None).eval()
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +98,11 @@ def test_the_cpp_example_loads_no_python(folder):
     names = [Path(line.split()[-1]).name for line in lines if "calling init:" in line]
     assert "libpdp.so" in names
     assert not [name for name in names if "python" in name]
+
+
+def test_a_compiled_model_takes_a_new_side_table(model, folder):
+    cities = {"city": ["Rio de Janeiro", "Bergen", "Oslo"], "size": [6.2, 0.3, 0.8]}
+    served, twin = pdp.load(folder / "model.pt2").refresh("city", cities), copy.deepcopy(model)
+    twin.preprocessor.refresh("city", cities)
+    assert_close(served(orders()), twin(orders()))
+    assert not torch.allclose(served(orders())[KEY], model(orders())[KEY])

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdp
+from tests.export.helpers import opened, run_onnx
 from tests.helpers import assert_same
 
 PRODUCTS = {
@@ -268,6 +269,15 @@ def test_an_exported_file_refreshes_and_takes_a_context(pre, tmp_path):
     assert_same(served(served.pack(SALES)), pre(SALES))
     prices = {"price": [1.0, 2.0]}
     assert_same(served(prices, context={"product": 99}), pre(prices | {"product": [99, 99]}))
+
+
+def test_a_large_integer_of_a_table_stays_exact_in_onnx(tmp_path):
+    join = pdp.Join({"k": ["a"], "x": [2**60 + 1]}, "k")
+    pre = pdp.Preprocessor({"x": "passthrough"}, joins=[join]).fit({"k": ["a"]})
+    runtime = opened(pre, tmp_path)
+    assert run_onnx(runtime, {"k": ["a"]})["batch.extras.x"].tolist() == [2**60 + 1]
+    with pytest.raises(Exception, match="missing"):
+        run_onnx(runtime, {"k": ["b"]})
 
 
 def test_a_bad_row_of_a_table_fails_only_the_rows_that_match_it():

@@ -46,7 +46,7 @@ class JoinedData(Dataset):
         self.sources: dict[str, Dataset] = {}
         self.matches: dict[str, Matches] = {}
         self._joining = Joining({})
-        self._read: dict[str, tuple[set[object], list[Chunk]]] = {}
+        self._read: dict[str, tuple[set[Any], list[Chunk]]] = {}
         self._filled_from: dict[str, list[Chunk]] = {}
         for name, join in joins.items():
             if join.table is None and name in held:

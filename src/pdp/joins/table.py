@@ -135,10 +135,10 @@ class SideTable:
         return hashlib.sha256(json.dumps([self.join.name, parts]).encode()).hexdigest()[:16]
 
     def labelled_arrays(self) -> Arrays:
-        groups = {None: self.index, **self.columns}
+        groups = [(None, self.index), *self.columns.items()]
         return {
             f"{self.label(part)}/{name}": np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            for part, arrays in groups.items()
+            for part, arrays in groups
             for name, array in arrays.items()
         }
 
@@ -146,7 +146,7 @@ class SideTable:
         """Returns the table with only these of its columns."""
         return replace(self, columns={part: self.columns[part] for part in parts})
 
-    def to_read(self, parts: Iterable[Part]) -> list[str]:
+    def to_read(self, parts: Iterable[Part]) -> Sequence[str]:
         """What to read of a dataset, for the key and these columns."""
         settled = map(self._settled, (*self._key_parts, *parts))
         return Packer([PackedBlock(form, (column,)) for form, column in settled]).required
@@ -290,7 +290,7 @@ def _packed(
     """Returns each column behind a missing row, the size and place of each chunk, and the types."""
     pieces = {part: [missing_row(part.form)] for part in parts}
     packer = Packer([PackedBlock(form, (column,)) for form, column in pieces])
-    places, types = [], {}
+    places, types = [], dict[str, pa.Field]()
     for chunk in chunks:
         tensors = iter(packer.pack(chunk))
         for part, own in pieces.items():

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -35,7 +36,8 @@ def nesting(spec: pytree.TreeSpec) -> Callable[[Sequence[Tensor]], Any]:
     return lambda leaves: build(iter(leaves))
 
 
-class RawGraph(NamedTuple):
+@dataclass(frozen=True)
+class RawGraph:
     """A graph that starts with one call of the interpreter."""
 
     program: Program

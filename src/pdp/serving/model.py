@@ -1,6 +1,7 @@
 """An exported file as a function of raw rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -74,7 +75,7 @@ class ExportedModel:
             held = native.hold_replacements(arrays)
             self._run = lambda *tensors: native.call_replacing(held, run, tensors)
             if raw is not None:
-                self._run_raw = raw._replace(program=raw.program.replacing(arrays))
+                self._run_raw = replace(raw, program=raw.program.replacing(arrays))
         return self
 
     def stream(self, history: Any = None) -> Stream:

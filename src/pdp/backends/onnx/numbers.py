@@ -171,21 +171,26 @@ def check(g: Graph, x: Value, problem: str, low: float, high: float, required: b
 def to_integer(g: Translation, exact: Node, fill: int) -> Operand:
     """The column is an int64 input, since a double would round it. Only a marker is missing.
 
-    An expression is a double all along.
+    An expression is a double all along, and a side table holds both.
     """
-    if (exact.inputs[0] if exact.step == "check" else exact).step == "named":
+    if (source := exact.inputs[0] if exact.step == "check" else exact).step in ("named", "take"):
         x = g.operand(exact).values
-        bad = finite(x) & ~(g("Floor", x).equals(x) & (abs(x) < 2.0**53))
-        x = g.checked(x, bad, "a value is not exactly an integer")
-        return Operand(finite(x).choose(finite(x).choose(x, 0.0).cast(INT64), fill))
+        whole = g("Floor", x).equals(x)
+        if source.step == "take":
+            options = {"integers": source.options["integers"]} | {
+                name: own for name, own in source.options.items() if "field" in name
+            }
+            integers = g.operand(Node("take", source.inputs, options)).values
+        else:
+            whole, integers = whole & (abs(x) < 2.0**53), finite(x).choose(x, 0.0).cast(INT64)
+        x = g.checked(x, finite(x) & ~whole, "a value is not exactly an integer")
+        return Operand(finite(x).choose(integers, fill))
     if exact.step == "read":
         integers = g.cells(exact.options["column"].name, INT64)
         reading = exact.options["column"].reading
         for marker in map(float, reading.null_numbers if reading else ()):
             integers = integers.cast(DOUBLE).equals(marker).choose(fill, integers)
         return Operand(integers)
-    if exact.step == "take":
-        raise g.refusal("it needs a whole number that a row of its side table does not have.")
     # The only step that keeps a number exact is a check.
     integers = to_integer(g, exact.inputs[0], fill).values
     zeros = check(g, integers.cast(DOUBLE), **exact.options) * 0.0
