@@ -42,7 +42,8 @@ def test_through_a_side_table(case, tmp_path):
     rows, columns = {"row key": keys}, {name: case.columns[name] for name in table}
     assert_same(as_new_rows(pre, rows), as_new_rows(direct, columns))
     assert_same(pdp.load(tmp_path / "joined.pdp")(rows), pre(rows))
-    if not pre._pipeline.reads_other_rows:
+    # A call of Python is slow to convert, and a window has no ONNX form.
+    if not pre._pipeline.unlabelled.program._calls:
         assert_same_in_onnx(opened(pre, tmp_path), pre, {"row key": [*keys, "other", None]})
 
 
