@@ -86,7 +86,7 @@ def duckdb_window(log: pa.Table, ids: pa.Table) -> Lists:
                 PARTITION BY user ORDER BY "at" ROWS BETWEEN {LENGTH} PRECEDING AND 1 PRECEDING
             ) FROM log LEFT JOIN ids USING (item) ORDER BY "at"
         """
-        chunks = database.execute(query).to_arrow_table().column(0).chunks
+        chunks = database.sql(query).to_arrow_table().column(0).chunks
     values = np.concatenate([chunk.flatten().to_numpy() for chunk in chunks])
     lengths = np.concatenate([chunk.value_lengths().fill_null(0).to_numpy() for chunk in chunks])
     return _tensor(values), _tensor(lengths)

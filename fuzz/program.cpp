@@ -39,6 +39,10 @@ std::vector<std::string> seeds() {
       "check in=5 low=0 high=1 problem={}%20\nis_missing in=0\nwrite in=6,7 output=0 offset=2\n"
       "bucketize in=0 edges=3:8:16 first_id=3\nto_integer in=0 fill=0\n"
       "write in=9,10 output=1 offset=0\nspell_bin in=9\nstore in=12 output=3 part=lengths index=0",
+      "read form=spans tensor=10 index=0\nappend in=0 output=2 part=integers\n"
+      "store in=0 output=3 part=counts index=0\nspan_numbers in=0\nspan_ages in=0 unit=0\n"
+      "append in=4 output=4 part=weights\nread form=position tensor=9\nid_number in=6\n"
+      "write in=7 output=0 offset=0",
       text + "respell in=0\njoin_keys in=0,1\nlookup in=2 unknown_buckets=1" + table +
           "\nread form=position tensor=9\nfold in=4 folds=1 seed=0\n"
           "gather in=3,5 slots=2 width=1 floats=4:0:48\nwrite in=6 output=0 offset=8\n"
@@ -145,7 +149,9 @@ void run(std::string_view description, size_t changes) {
                       {kInt32, items, vector<int32_t>{18, 1, -1}},
                       {kInt32, column, vector<int32_t>{2, 0, 1}},
                       {kFloat64, items, vector<double>{1, 2, 3}},
-                      {kInt64, items, vector<int64_t>{0, -1, 7}}};
+                      {kInt64, items, vector<int64_t>{0, -1, 7}},
+                      {kInt64, {2, {3, 2}}, vector<int64_t>{0, 5, 2, 6, 1 << 21 | 2, 9}},
+                      {kInt64, items, vector<int64_t>{3, 4, 5}}};
 
   std::mt19937_64 random(std::hash<std::string_view>()(description));
   while (changes--) {

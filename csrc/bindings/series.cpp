@@ -88,13 +88,9 @@ std::tuple<Tensor, Tensor> series_features(const Tensor& entities, const Tensor&
   Views plan({format, series, operations, columns, constants});
   const ArrayView no_bytes{Dtype::kUint8, {1, {0}}, nullptr},
       no_words{Dtype::kInt64, {1, {0}}, nullptr};
-  plan.insert(plan.end(), {{Dtype::kInt64, {2, {0, 4}}, nullptr},
-                           no_bytes,
-                           no_words,
-                           no_bytes,
-                           no_words,
-                           no_words,
-                           no_words});
+  plan.insert(plan.end(), {{Dtype::kInt64, {2, {0, 4}}, nullptr}, no_bytes});
+  for (int i = 0; i < 2; ++i)
+    plan.insert(plan.end(), {no_words, no_bytes, no_words, no_words, no_words});
   const int64_t rules[] = {unique && format.numel(), 1, 0, 0, width, extra_width, 0};
   return tensors_of(Window(plan, rules).run(PlacedRows(rows), {}, nullptr));
 }

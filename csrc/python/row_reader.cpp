@@ -92,11 +92,27 @@ Scalar scalar_of(PyObject* value) {
 
 // A date, or a datetime without a zone, in ISO 8601.
 void add_date(PyObject* value, Column& out) {
-  const Reference spelled = own(PyObject_CallMethod(value, "isoformat", nullptr));
-  std::string_view text = scalar_of(spelled.get()).string;
-  if (text.size() != 10 && text.size() != 19 && text.size() != 26) throw NeedsArrow();
-  if (text.size() == 26) text = text.substr(0, text.find_last_not_of('0') + 1);
-  out.add_text(text);
+  // The bytes that pickle keeps come several times faster than isoformat's text: the year in two,
+  // then the month, day, hour, minute and second, and the microseconds in three.
+  static PyObject* const reduce = PyUnicode_InternFromString("__reduce__");
+  const Reference reduced = own(PyObject_CallMethodObjArgs(value, reduce, nullptr));
+  PyObject* const state = PyTuple_GetItem(reduced.get(), 1);
+  char* data = nullptr;
+  Py_ssize_t size = 0;
+  if (!state || PyTuple_Size(state) != 1) throw PythonError();
+  if (PyBytes_AsStringAndSize(PyTuple_GetItem(state, 0), &data, &size) != 0) throw PythonError();
+  if (size != 4 && size != 10) throw NeedsArrow();
+  const auto* const part = reinterpret_cast<const uint8_t*>(data);
+  char text[] = "0000-00-00T00:00:00.000000";
+  const auto put = [&](int end, int number) {
+    for (; number; number /= 10) text[--end] = char('0' + number % 10);
+  };
+  put(4, part[0] << 8 | part[1]);
+  for (int i = 2; i < std::min<Py_ssize_t>(size, 7); ++i) put(3 * i + 1, part[i]);
+  if (size == 4) return out.add_text(std::string_view(text, 10));
+  put(26, part[7] << 16 | part[8] << 8 | part[9]);
+  const size_t end = std::string_view(text).find_last_not_of('0');
+  out.add_text(std::string_view(text, end == 19 ? end : end + 1));
 }
 
 int32_t add_list(PyObject* value, const Source& source, Column& out) {

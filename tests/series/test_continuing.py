@@ -52,6 +52,7 @@ def test_later_rows_continue_from_the_fit(pre, tmp_path, monkeypatch):
     grown = pdp.Preprocessor(everything()).fit(FRAME[:780]).partial_fit(FRAME[770:800])
     for own in (scattered, grown):
         assert_same(own(FRAME[800:]), own(FRAME, history=[]).slice_rows(800, 900))
+    assert_same(grown(FRAME[780:]), grown(FRAME, history=[]).slice_rows(780, 900))
 
 
 def test_training_rows_see_only_each_other(pre):

@@ -48,6 +48,36 @@ def test_any_fitted_part_and_any_chunks(fitted, cuts, from_start):
     assert_histories(pre, pdp.Batch.cat_rows(list(map(stream, parts))), LOG)
 
 
+def test_the_rows_of_a_partial_fit_keep_the_histories_that_they_had(pre, tmp_path):
+    copy.copy(pre).partial_fit(LOG[200:230]).partial_fit(LOG[230:270]).save(tmp_path / "pre.pdp")
+    grown, today = pdp.load(tmp_path / "pre.pdp"), LOG[230:270]
+    stream = grown.stream()
+    streamed = pdp.Batch.cat_rows([stream(LOG[at : at + 3]) for at in range(230, 300, 3)])
+    loaded = pdp.Batch.cat_rows(list(pdp.Loader(today, grown, 16, shuffle=True)))
+    for batch in (grown(today), grown(LOG[230:]), grown(LOG[270:]), grown(LOG), streamed, loaded):
+        assert_histories(grown, batch, LOG)
+
+
+def test_joined_columns_a_context_and_a_refreshed_table():
+    brands = pdp.HistoryFeature(column="brand", **ORDER, where=pdp.col("price") > 0)
+    table = {"item": ["a", "b"], "brand": ["A", "B"]}
+    pre = pdp.Preprocessor({"brands": brands}, joins=[pdp.Join(table, on="item", name="items")])
+    pre.fit({"user": [1] * 3, "at": [1, 2, 3], "item": ["a", "b", "b"], "price": [1, 1, 0]})
+    stream = pre.stream()
+    pre.refresh("items", table | {"brand": ["B", "A"]})
+    stream({"user": 1, "at": 4, "item": "a", "price": 2})
+    batch = stream.peek({"item": ["a", "b"]}, context={"user": 1, "at": 5, "price": None})
+    assert pre.inverse_transform(batch)["brands"] == [["A", "B", "B"]] * 2
+
+
+def test_a_selected_history_or_series_needs_only_its_own_columns(pre):
+    rows = TEST[["user", "at", "price"]]
+    assert pre.select("prices")(rows)["prices"].tolist() == pre(TEST)["prices"].tolist()
+    lags = {name: pdp.TimeSeriesFeature(**ORDER) for name in ("row", "price")}
+    both = pdp.Preprocessor(lags).fit(TRAIN)
+    assert torch.equal(both.select("price")(rows)["price"], both(TEST)["price"])
+
+
 def test_streams_and_exported_programs(pre, exported):
     rows = TEST.astype({"at": str}).to_dict("records")
     for model in (pre, exported):
@@ -100,6 +130,8 @@ def test_an_event_counts_once_towards_its_vocabulary(pre):
         counts = fitted.counts("last")
         found = {item: counts[id_].item() for item, id_ in fitted.vocabulary("last").items()}
         assert found == TRAIN["item"].value_counts().to_dict()
+    bought = pdp.Preprocessor({"purchases": FEATURES_OF_EVENTS["purchases"]}).fit(TRAIN)
+    assert bought.counts("purchases")[3:].sum() == TRAIN["item"][TRAIN["bought"]].count()
 
 
 def test_candidates_add_nothing_and_are_independent():

@@ -116,8 +116,11 @@ def test_time_series_are_the_same_in_all_three_modes(service, files):
     lags = pdp.TimeSeriesFeature(
         sort_by="row", group_by="city", lags=[1, 20], exponential_averages=[9]
     )
-    pre = pdp.Preprocessor({"row": "passthrough", "x": lags}).fit(files, service=service)
-    whole = pre(files)
+    cities = pdp.HistoryFeature(column="city", sort_by="row", where="y", max_length=9)
+    features = {"row": "passthrough", "x": lags, "cities": cities}
+    pre = pdp.Preprocessor(features).fit(files, service=service)
+    whole, later = pre(files), {"row": 1000, "city": None, "x": None, "y": 0}
+    assert pre(later)["cities"].tolist() == pre(later, history=files)["cities"].tolist() != [[]]
     for mode in modes(service):
         batches = list(Loader(files, pre, 64, shuffle=True, filter=pc.field("y") > 0, **mode))
         assert sorted(flat(batches)) == list(range(1, 1000, 2))

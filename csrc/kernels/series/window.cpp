@@ -15,7 +15,7 @@ Clock clock_of(std::string_view format) {
 }
 
 std::string_view text_at(std::span<const ArrayView> arrays, size_t index) {
-  require(arrays.size() == 12, "a window's plan has twelve tensors");
+  require(arrays.size() == 17, "a window's plan has 17 tensors");
   const auto bytes = span_of<uint8_t>(arrays[index], 1);
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
@@ -61,10 +61,10 @@ class EntityWalk {
         role_(call.store ? call.store->role : Store::kScan) {}
 
   // If it is given `next`, it leaves there what the store is to remember.
-  void run(std::span<int32_t> rows, const Store::Entry* entry, Words tail_words,
+  void run(std::span<int32_t> rows, const Store::Entry* entry, const std::array<Words, 2>& tails,
            Store::Entry* next) {
     sort_by_time(in_.times, rows, times_);
-    const Words times = times_;
+    Words times = times_;
     Words words = entry ? Words(entry->state) : Words();
     if (role_ == Store::kStream && !call_.identities.empty() && times.front() != times.back()) {
       uint64_t request = 0;
@@ -74,29 +74,39 @@ class EntityWalk {
     }
     EntityState state(words, plan_);
     changed_ = false;
-    // The tail ends at `end`. A state that goes past that has taken the tail in already.
-    const int64_t end = tail_words.size() > 1 ? tail_words[1] : INT64_MIN;
-    size_t cut = rows.size();
-    if (tail_words.size() > 1 && (state.size == 0 || state.times().back() <= end)) {
-      cut = std::ranges::upper_bound(times, end) - times.begin();
-      const size_t before = std::ranges::lower_bound(times, end) - times.begin();
-      const auto is_event = [&](int32_t row) { return this->is_event(row); };
-      if (plan_.rules.ties == Ties::kIndependent && state.size == 0 &&
-          std::ranges::none_of(rows.first(before), is_event)) {
-        cut = before;
+    // Rows that follow the fit's tail have no use for the earlier one.
+    const bool is_later = !tails[1].empty() && rows_before(tails[1], state, rows, times) == 0;
+    for (const Words tail : std::span(tails).subspan(is_later)) {
+      const size_t cut = tail.empty() ? rows.size() : rows_before(tail, state, rows, times);
+      if (cut == rows.size()) continue;
+      if (cut > 0) {
+        follow(state, rows.first(cut), times.first(cut));
+        save(own_), state = EntityState(own_, plan_);
+        rows = rows.subspan(cut), times = times.subspan(cut);
       }
+      state = joined(state, EntityState(tail, plan_));
     }
-    if (cut > 0) follow(state, rows.first(cut), times.first(cut));
-    if (cut < rows.size()) {
-      if (cut > 0) save(own_), state = EntityState(own_, plan_);
-      follow(joined(state, EntityState(tail_words, plan_)), rows.subspan(cut), times.subspan(cut));
-    }
+    follow(state, rows, times);
     if (next && (changed_ || role_ == Store::kScan)) save(next->state);
   }
 
  private:
   bool is_event(int32_t row) const {
     return !plan_.rules.filtered || std::abs(in_.values[plan_.series.size() * in_.rows + row]) > 0;
+  }
+
+  // How many rows come before the tail joins them: all, if the state has taken it in already.
+  size_t rows_before(Words tail, const EntityState& state, std::span<const int32_t> rows,
+                     Words times) const {
+    const int64_t end = tail[1];
+    if (state.size && state.times().back() > end) return rows.size();
+    const size_t before = std::ranges::lower_bound(times, end) - times.begin();
+    const auto is_event = [&](int32_t row) { return this->is_event(row); };
+    if (plan_.rules.ties == Ties::kIndependent && state.size == 0 &&
+        std::ranges::none_of(rows.first(before), is_event)) {
+      return before;
+    }
+    return std::ranges::upper_bound(times, end) - times.begin();
   }
 
   // The hash of a row's cells rounds its numbers, so the series' own count in full.
@@ -136,7 +146,9 @@ class EntityWalk {
       }
     }
     line_.advance();
-    line_.save(0, std::max(own.reached, tail.reached), {}, joined_);
+    line_.save(0, std::max(own.reached, tail.reached), {}, scratch_);
+    // `own` may lie in the words of an earlier join.
+    std::swap(joined_, scratch_);
     return EntityState(joined_, plan_);
   }
 
@@ -293,7 +305,7 @@ class EntityWalk {
   Timeline line_;
   const Store::Role role_;
   std::unique_ptr<WindowRunner> runner_;
-  std::vector<int64_t> times_, marks_, own_, joined_;
+  std::vector<int64_t> times_, marks_, own_, joined_, scratch_;
   std::vector<Query> queries_;
   Repeats repeats_;
   int64_t reached_ = 0;
@@ -331,7 +343,7 @@ Window::Window(std::span<const ArrayView> arrays, Words rules)
       plan(rows_of<SeriesPlan, int64_t>(arrays[1]), rows_of<WindowOperation, int64_t>(arrays[2]),
            rows_of<ColumnPlan, double>(arrays[3]), span_of<double>(arrays[4], 1),
            rows_of<ListPlan, int64_t>(arrays[5]), rules_of(rules), !format.empty()),
-      tails(arrays.subspan(7)) {}
+      tails{FrozenStates(arrays.subspan(7)), FrozenStates(arrays.subspan(12))} {}
 
 Store* Window::store_in(const Session* session) const {
   if (!session) return nullptr;
@@ -350,7 +362,7 @@ std::array<Array, 2> Window::run(std::span<const ArrayView> packed) const try {
   const Session* const session = UsingSession::current();
   std::vector<uint8_t> keys;
   std::vector<int64_t> ends;
-  if (store_in(session) || !tails.empty()) entity_keys(text, !format.empty(), numbers, keys, ends);
+  if (store_in(session) || has_tails()) entity_keys(text, !format.empty(), numbers, keys, ends);
   return run(PlacedRows(numbers, {times.data<int64_t>(), size_t(rows)}, packed[2]), {keys, ends},
              session);
 } catch (const CellError& error) {
@@ -370,13 +382,12 @@ std::array<Array, 2> Window::run(const PlacedRows& in, const Runs<uint8_t>& keys
   const std::vector<int64_t> cuts = grouped.tasks();
   const int64_t tasks = std::ssize(cuts) - 1;
 
-  std::vector<Words> kept(grouped.entities());
+  std::vector<std::array<Words, 2>> kept(grouped.entities());
   if (store) store->staged.resize(kept.size()), store->is_staged = false;
-  const bool has_tails = !tails.empty() && !(store && store->role == Store::kHistory);
-  // Every row's event, each state and each tail may reach the pool twice: before and after the
-  // tail.
+  const bool uses_tails = has_tails() && !(store && store->role == Store::kHistory);
+  // An event may reach the pool three times: before, between and after the tails.
   std::atomic<int64_t> events = in.rows;
-  parallel_tasks(store || has_tails ? tasks : 0, 16 * grouped.entities(), [&](int64_t task) {
+  parallel_tasks(store || uses_tails ? tasks : 0, 16 * grouped.entities(), [&](int64_t task) {
     int64_t words = 0;
     for (int64_t entity = std::max<int64_t>(cuts[task], 0); entity < cuts[task + 1]; ++entity) {
       const std::string_view key = key_at(keys, entity);
@@ -387,9 +398,11 @@ std::array<Array, 2> Window::run(const PlacedRows& in, const Runs<uint8_t>& keys
         if (change.entry)
           words += std::ssize(change.entry->state) + std::ssize(change.entry->before);
       }
-      if (has_tails) kept[entity] = tails.find(key);
-      if (store && kept[entity].size() > 1 && kept[entity][1] < store->forgotten) kept[entity] = {};
-      words += std::ssize(kept[entity]);
+      for (size_t i = 0; uses_tails && i < tails.size(); ++i) {
+        const Words tail = tails[i].find(key);
+        if (tail.size() < 3 || (store && tail[1] < store->forgotten)) continue;
+        kept[entity][i] = tail, words += std::ssize(tail);
+      }
     }
     events += words / plan.tracks;
   });
@@ -401,7 +414,7 @@ std::array<Array, 2> Window::run(const PlacedRows& in, const Runs<uint8_t>& keys
   first = lists ? Array(Dtype::kInt64, {2, {rows, lists + 1}})
                 : Array(Dtype::kFloat32, {2, {rows, plan.rules.width}});
   // Pages of the pool that stay unused are never touched.
-  second = lists ? Array(Dtype::kInt64, {1, {call.outputs ? 2 * events * lists : 0}})
+  second = lists ? Array(Dtype::kInt64, {1, {call.outputs ? 3 * events * lists : 0}})
                  : Array(Dtype::kFloat32, {2, {rows, plan.rules.extra_width}});
   if (!call.outputs) {
     for (Array& own : call.results)

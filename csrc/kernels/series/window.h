@@ -50,9 +50,11 @@ class Window {
 
   const std::string_view format, subject;
   const WindowPlan plan;
-  const FrozenStates tails;
+  // Those from before the last partial fit, for that fit's own rows, and then the fit's.
+  const std::array<FrozenStates, 2> tails;
 
  private:
+  bool has_tails() const { return !tails[0].empty() || !tails[1].empty(); }
   Store* store_in(const Session* session) const;
 };
 

@@ -64,15 +64,9 @@ class Streamed:
         ]
 
     @cached_property
-    def _identity(self) -> Result:
-        blocks = [block for block in self._optional if block.form != Form.POSITION]
-        reads = {(b.form, c.name): steps.read(b.form, c) for b in blocks for c in b.columns}
-        return nodes.rows([steps.row_hash(list(reads.values()))], torch.int64, ())
-
-    @cached_property
     def identities(self) -> Program:
         """Hashes each row's cells in the features' columns, of which priming may lack some."""
-        return Program([self._identity], self._optional)
+        return Program([_identity(self._optional)], self._optional)
 
     def with_history(self, work: Callable[[Any], T], data: Any, history: Any) -> T:
         """Returns ``work(data)``, with ``history`` in place of what the fit kept."""
@@ -132,7 +126,7 @@ class StreamedPipeline(Streamed):
         """Joins the windows and the programs around them into one native call, if it can."""
         program, path = self._pipeline.program_with(targets), None
         calls = program.program.calls
-        first = [self._identity] * remember
+        first = [_identity(self.packer.blocks)] * remember
         arguments = [
             Program([*call.argument_results, *(() if at else first)])
             for at, call in enumerate(calls)
@@ -157,6 +151,11 @@ class StreamedPipeline(Streamed):
             return batch if self._on_cpu else batch.to(self._device)
 
         return pipeline.packer_with(targets), run
+
+
+def _identity(blocks: Sequence[PackedBlock]) -> Result:
+    reads = {(b.form, c.name): steps.read(b.form, c) for b in blocks for c in b.columns}
+    return nodes.rows([steps.row_hash(list(reads.values()))], torch.int64, ())
 
 
 def is_empty(data: Any) -> bool:

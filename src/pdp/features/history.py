@@ -1,5 +1,6 @@
 """An entity's earlier values, as a list."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -9,15 +10,15 @@ from numpy.typing import NDArray
 from pdp.analyzers.counts import Counted, KeyCounts
 from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
 from pdp.features import options
-from pdp.features.scope import Analysis, Lowered, Scope
+from pdp.features.scope import Analysis, Lowered, Place, Scope
 from pdp.features.sequences import FLOAT_TYPES, SequenceType
 from pdp.features.series.durations import MOST_ROWS, length, to_length, without_timedeltas
-from pdp.features.series.kernel import ListPlan
+from pdp.features.series.kernel import ListPlan, WindowPlan
 from pdp.features.series.order import Order, check_order
 from pdp.features.series.ordered import OrderedRows
 from pdp.features.series.plan import build_lists
 from pdp.features.vocabularies import TABLE_OPTIONS, LookupFeature, column_type
-from pdp.program import steps
+from pdp.program import expression_steps, steps
 from pdp.program.layout import Column, Form
 from pdp.program.nodes import Node
 
@@ -111,21 +112,35 @@ class HistoryFeature(LookupFeature, kind="history"):
         ]
 
     def _vocabulary(self, scope: Scope, keys: Node) -> Analysis[Vocabulary]:
-        """Counts its column towards the table, unless another feature counts the same cells."""
-        table, column = self.shared or scope.name, self.column or scope.name
-        counting = [
-            name
+        """Counts its column towards the table, unless another feature counts the same cells.
+
+        If only histories count them, a row counts where it is an event of any.
+        """
+        table, column, rule = (
+            self.shared or scope.name,
+            self.column or scope.name,
+            self.table_rule(scope),
+        )
+        counting = {
+            name: other
             for name, other in scope.features.items()
             if (getattr(other, "shared", None) or name) == table
             and (other.column or name) == column
             and other.kind in ("categorical", self.kind)
-        ]
-        first = min(counting, key=lambda name: scope.features[name].kind == self.kind)
-        if first != scope.name and self.table_rule(scope).learns:
-            return scope.of(table).analyze(
-                "vocabulary", _CountNothing(keys, self.table_rule(scope))
+        }
+        first = min(counting, key=lambda name: counting[name].kind == self.kind)
+        if first != scope.name and rule.learns:
+            return scope.of(table).analyze("vocabulary", _CountNothing(keys, rule))
+        kind, counted = column_type(scope, keys), keys
+        conditions = dict.fromkeys(getattr(other, "where", None) for other in counting.values())
+        if rule.learns and None not in conditions:
+            read = (
+                scope.read(Form.NUMBER, scope.column(own), Place(served=False))
+                for own in conditions
             )
-        return self.find_vocabulary(scope, keys, column_type(scope, keys))
+            cases = [node for condition in read for node in (condition, keys)]
+            counted = expression_steps.select(*cases, expression_steps.constant(None, text=True))
+        return self.find_vocabulary(scope, counted, kind)
 
 
 def _lower_all(scope: Scope, order: Order) -> dict[str, Lowered]:
@@ -151,33 +166,39 @@ def _lower_all(scope: Scope, order: Order) -> dict[str, Lowered]:
         name: SequenceType(scopes[name], own.dtype, numbers.get(name))
         for name, own in features.items()
     }
-    series = {name: index for index, name in enumerate([*keys, *numbers])}
-    lists = {
-        name: ListPlan(
-            series.get(name, -1),
-            own.max_length,
-            length(own.within).size if own.within else 0,
-            name in keys,
+    rows.find_tails(rows.planned(_plan(features)), keys, numbers)
+    lowered = {}
+    for group in rows.groups(features):
+        tables = {name: found[name].result for name in group if name in keys}
+        values = [steps.id_number(steps.lookup(keys[n], own.table)) for n, own in tables.items()]
+        values += [numbers[name] for name in group if name in numbers]
+        needs = {name: (own.max_length, 0, True) for name, own in group.items()}
+        call = rows.call(rows.planned(_plan(group)), values, group, needs, list(tables.values()))
+        for index, (name, own) in enumerate(group.items()):
+            spans = steps.returned(call, "spans", 0, index)
+            if name in keys:
+                made = own.lowered(name, tables[name], spans, dense=False, kind="jagged", width=0)
+                lowered[name] = replace(made, value=None, keys=keys[name])
+            else:
+                unit = {"number": 0, "integer": 1}.get(str(rows.order.format), 10**9)
+                lists = steps.span_numbers(spans) if own.numeric else steps.span_ages(spans, unit)
+                lowered[name] = types[name].lowered(lists, own.max_length)
+    return lowered
+
+
+def _plan(features: Mapping[str, HistoryFeature]) -> WindowPlan:
+    """A window takes the ids first, and then the numbers."""
+    read = sorted(
+        (name for name, own in features.items() if not own.time_since),
+        key=lambda name: features[name].numeric,
+    )
+    lists = [
+        ListPlan(
+            series=-1 if own.time_since else read.index(name),
+            length=own.max_length,
+            within=length(own.within).size if own.within else 0,
+            whole=not own.numeric,
         )
         for name, own in features.items()
-    }
-    plan = rows.planned(build_lists(list(lists.values()), len(series)))
-    tails = rows.find_tails(plan, list(keys.values()), list(numbers.values()))
-    vocabularies = {name: own.result for name, own in found.items()}
-    ids = [steps.id_number(steps.lookup(keys[name], vocabularies[name].table)) for name in keys]
-    needs = {name: (own.length, 0, True) for name, own in lists.items()}
-    call = rows.call(
-        plan, [*ids, *numbers.values()], features, needs, tails, list(vocabularies.values())
-    )
-    lowered = {}
-    for index, (name, own) in enumerate(features.items()):
-        spans = steps.returned(call, "spans", 0, index)
-        if name in keys:
-            made = own.lowered(name, vocabularies[name], spans, dense=False, kind="jagged", width=0)
-            lowered[name] = replace(made, value=None, keys=keys[name])
-        elif own.numeric:
-            lowered[name] = types[name].lowered(steps.span_numbers(spans), own.max_length)
-        else:
-            unit = {"number": 0, "integer": 1}.get(str(rows.order.format), 10**9)
-            lowered[name] = types[name].lowered(steps.span_ages(spans, unit), own.max_length)
-    return lowered
+    ]
+    return build_lists(lists, len(read))

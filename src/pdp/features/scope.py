@@ -421,6 +421,11 @@ class Scope:
         """The same for a node that ``read`` returned."""
         return self.field(node.options["column"].name)
 
+    def is_selected(self, name: str) -> bool:
+        """Whether a feature is in the batch, and has not been left out by ``select``."""
+        selected = self._lowering.fitted.selected
+        return selected is None or name in selected.names
+
     def feature(self, name: str) -> Lowered:
         """Another feature, so that this one can read its output."""
         return self._lowering.lower("features", name)

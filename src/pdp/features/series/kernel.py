@@ -103,7 +103,8 @@ class WindowPlan(NamedTuple):
         constants: Each series' stand-in, then the tables that operations point to.
         lists: A row per ``ListPlan``.
         subject: The UTF-8 of what an error calls the column of times.
-        tails: The state of each entity at the end of the fit, as ``entity_states`` returns it.
+        tails: The state of each entity before the last partial fit, and then at its end, both as
+            ``entity_states`` returns them.
     """
 
     clock: Tensor = table([], np.uint8)
@@ -114,7 +115,7 @@ class WindowPlan(NamedTuple):
     lists: Tensor = table([], np.int64, len(ListPlan._fields))
     subject: Tensor = table([], np.uint8)
     tails: tuple[Tensor, ...] = tuple(
-        table([], np.uint8 if at == 1 else np.int64) for at in range(5)
+        table([], np.uint8 if at % 5 == 1 else np.int64) for at in range(10)
     )
     rules: WindowRules = WindowRules()
 

@@ -52,27 +52,29 @@ def lower_order(
             decided.require(0 < len(lags) < MOST_ROWS and all(map(to_length, lags)), "lags")
         unscaled.append(Series(name, feature, lags, Scales()))
     # What a row reads does not depend on the scales, so one pass finds both.
-    tails = rows.find_tails(rows.planned(build(unscaled)[0]), [], list(values.values()))
-    series = []
+    rows.find_tails(rows.planned(build(unscaled)[0]), {}, values)
+    series = {}
     for own, name in zip(unscaled, features, strict=True):
         if not seen[name].result.count:
             scope.warn(f"Feature {name!r} has no values to fit on.")
         scales = _scales(name, own.feature, moments[name].result, seen[name].result)
-        series.append(own._replace(scales=scales))
-    plan, outputs = build(series)
-    needs = {own.name: history_need(own) for own in series}
-    call = rows.call(rows.planned(plan), list(values.values()), features, needs, tails)
-    lowered, ends = {}, [0, 0]
-    for own, output in zip(series, outputs, strict=True):
-        matrix, per_step = int(output.kind == "tensor"), 1 + own.feature.indicator
-        lowered[own.name] = Lowered(
-            output=output,
-            nodes=[steps.returned(call, "matrix", matrix, ends[matrix], output.width)],
-            shape=(output.width // per_step, per_step),
-            facts=partial(_facts, own, seen[own.name].result, rows.order),
-            histogram=seen[own.name].result,
-        )
-        ends[matrix] += output.width
+        series[name] = own._replace(scales=scales)
+    lowered = {}
+    for group in rows.groups(series):
+        plan, outputs = build(list(group.values()))
+        needs = {name: history_need(own) for name, own in group.items()}
+        specs, ends = {name: features[name] for name in group}, [0, 0]
+        call = rows.call(rows.planned(plan), [values[name] for name in group], specs, needs)
+        for own, output in zip(group.values(), outputs, strict=True):
+            matrix, per_step = int(output.kind == "tensor"), 1 + own.feature.indicator
+            lowered[own.name] = Lowered(
+                output=output,
+                nodes=[steps.returned(call, "matrix", matrix, ends[matrix], output.width)],
+                shape=(output.width // per_step, per_step),
+                facts=partial(_facts, own, seen[own.name].result, rows.order),
+                histogram=seen[own.name].result,
+            )
+            ends[matrix] += output.width
     return lowered
 
 

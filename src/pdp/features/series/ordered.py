@@ -1,8 +1,8 @@
 """What lowering a time series and lowering a history have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from pdp.features.series.tails import FindTails, Tails
 from pdp.features.series.window import Window
 from pdp.program.layout import Form
 from pdp.program.nodes import Call, Node
+
+T = TypeVar("T")
 
 
 class OrderedRows:
@@ -41,6 +43,7 @@ class OrderedRows:
             for name in self._names
         ]
         self._condition: list[Node] = []
+        self._tails: Analysis[Tails] | None = None
 
     def read(self, scope: Scope, form: Form, name: str | None = None) -> Node:
         """Reads a feature's values. Rows that are to be scored may lack those of a label."""
@@ -94,13 +97,23 @@ class OrderedRows:
         return plan._replace(clock=self.order.clock(), subject=spelled, rules=rules)
 
     def find_tails(
-        self, plan: WindowPlan, keys: Sequence[Node], numbers: Sequence[Node]
-    ) -> Analysis[Tails] | None:
-        """Asks for each entity's last events. Rows without times cannot be told to be later."""
-        if self.order.sort_by is None or self._is_format_1():
-            return None
-        analyzer = FindTails(plan, self.texts, keys, [*numbers, *self._condition])
-        return self._scope.analyze("tails", analyzer)
+        self, plan: WindowPlan, keys: Mapping[str, Node], numbers: Mapping[str, Node]
+    ) -> None:
+        """Asks for each entity's last events, given what each feature reads.
+
+        Rows without times cannot be told to be later, so those have no tails.
+        """
+        self._keys, self._numbers = list(keys), list(numbers)
+        if self.order.sort_by is not None and not self._is_format_1():
+            values = [*numbers.values(), *self._condition]
+            analyzer = FindTails(plan, self.texts, list(keys.values()), values)
+            self._tails = self._scope.analyze("tails", analyzer)
+
+    def groups(self, features: Mapping[str, T]) -> Iterator[dict[str, T]]:
+        """Yields the features of each window. Those that ``select`` left out need their own."""
+        for wanted in (True, False):
+            if own := {n: f for n, f in features.items() if self._scope.is_selected(n) == wanted}:
+                yield own
 
     def call(
         self,
@@ -108,12 +121,18 @@ class OrderedRows:
         values: Sequence[Node],
         features: Mapping[str, Any],
         needs: Mapping[str, tuple[int, int, bool]],
-        tails: Analysis[Tails] | None,
         vocabularies: Sequence[Vocabulary] = (),
     ) -> Call:
         """Returns the call of the window. ``needs`` leaves out the horizon."""
         # A history of hashed ids can be used without a fit, and then has no tails.
-        kept = tails and (tails.result if self._scope.is_fitting else tails.known)
+        kept = self._tails and (self._tails.result if self._scope.is_fitting else self._tails.known)
+        if kept:
+            kept = kept.of_columns(
+                *(
+                    [at for at, n in enumerate(own) if n in features]
+                    for own in (self._keys, self._numbers)
+                )
+            )
         columns = [*self._names, *(own.column or name for name, own in features.items())]
         horizon, timed = length(self.order.horizon)
         needs = {

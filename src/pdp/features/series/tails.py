@@ -4,7 +4,7 @@ They are kept as they were read, before any lookup, so they outlast a change of 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,11 +69,14 @@ class Tails:
     Attributes:
         keys: Their entities, and then each column of text.
         numbers: ``[columns, events]``.
+        before: After a partial fit, what its entities' tails were before it. Its own rows continue
+            from these, so that training on them gives what serving them gave.
     """
 
     keys: tuple[Keys, ...]
     times: Integers
     numbers: Floats
+    before: "Tails | None" = None
 
     @classmethod
     def joined(cls, parts: Sequence["Tails"]) -> "Tails":
@@ -90,16 +93,25 @@ class Tails:
     def trimmed(self, plan: WindowPlan, earlier: int = 0) -> "Tails":
         """Returns what later rows can read. The first ``earlier`` events are an earlier fit's."""
         placed = self.placed([own.indexes for own in self.keys[1:]])
-        rows = kernel.last_events(placed, plan, earlier).numpy()
+        return self.take(kernel.last_events(placed, plan, earlier).numpy())
+
+    def take(self, rows: Integers) -> "Tails":
         keys = tuple(own.take(rows) for own in self.keys)
         return Tails(keys, self.times[rows], self.numbers.take(rows, 1))
+
+    def of_columns(self, texts: list[int], numbers: list[int]) -> "Tails":
+        """The same events with only these columns."""
+        keys = (self.keys[0], *(self.keys[1 + at] for at in texts))
+        before = self.before and self.before.of_columns(texts, numbers)
+        return Tails(keys, self.times, self.numbers[numbers], before)
 
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"times": self.times, "numbers": self.numbers}
         for at, own in enumerate(self.keys):
             data, offsets = own.packed()
             state |= {f"data{at}": data, f"offsets{at}": offsets, f"indexes{at}": own.indexes}
-        return state
+        before = self.before.state() if self.before else {}
+        return state | {f"before.{name}": value for name, value in before.items()}
 
 
 @dataclass(frozen=True)
@@ -152,18 +164,26 @@ class FindTails(Analyzer[Tails]):
     def finish(self, total: _Pieces, earlier: Tails | None) -> Tails:
         if earlier is None:
             return Tails.joined(total.parts).trimmed(self._plan)
-        return Tails.joined([earlier, *total.parts]).trimmed(self._plan, len(earlier.times))
+        whole, count = Tails.joined([earlier, *total.parts]), len(earlier.times)
+        entities = whole.keys[0].indexes
+        before = earlier.take(np.flatnonzero(np.isin(entities[:count], entities[count:])))
+        return replace(whole.trimmed(self._plan, count), before=before)
 
     def restore(self, state: State) -> Tails:
-        times, keys = state.array("times", np.int64, None), []
+        before = self._restored(state, "before.") if "before.times" in state else None
+        return replace(self._restored(state, ""), before=before)
+
+    def _restored(self, state: State, prefix: str) -> Tails:
+        times, keys = state.array(f"{prefix}times", np.int64, None), []
         for at in range(1 + self._keys):
-            data = state.array(f"data{at}", np.uint8, None)
-            count = len(state.array(f"offsets{at}", np.int64, None)) - 1
-            indexes = state.array(f"indexes{at}", np.int32, len(times))
+            data = state.array(f"{prefix}data{at}", np.uint8, None)
+            count = len(state.array(f"{prefix}offsets{at}", np.int64, None)) - 1
+            indexes = state.array(f"{prefix}indexes{at}", np.int32, len(times))
             known = (indexes >= (-1 if at else 0)) & (indexes < count)
-            state.require(known.all() and count <= len(times), f"indexes{at}")
-            keys.append(
-                Keys(key_array(data, state.offsets(f"offsets{at}", count, len(data))), indexes)
-            )
-        numbers = state.array("numbers", np.float64, self._numbers, len(times), finite=False)
-        return Tails(tuple(keys), times, numbers)
+            state.require(known.all() and count <= len(times), f"{prefix}indexes{at}")
+            offsets = state.offsets(f"{prefix}offsets{at}", count, len(data))
+            keys.append(Keys(key_array(data, offsets), indexes))
+        shape = self._numbers, len(times)
+        return Tails(
+            tuple(keys), times, state.array(f"{prefix}numbers", np.float64, *shape, finite=False)
+        )

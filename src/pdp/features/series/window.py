@@ -83,7 +83,8 @@ class Window:
         operations = list(map(WindowOperation._make, plan.operations.tolist()))
         signature = _signature(plan, operations, columns, vocabularies)
         if tails is not None:
-            plan = plan._replace(tails=_states(plan, tails, vocabularies))
+            before = _states(plan, tails.before, vocabularies) if tails.before else plan.tails[:5]
+            plan = plan._replace(tails=(*before, *_states(plan, tails, vocabularies)))
         digest = hashlib.sha256(json.dumps([signature, plan.rules.ties]).encode())
         for tensor in plan.tails:
             digest.update(tensor.numpy().data)
