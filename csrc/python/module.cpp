@@ -255,8 +255,9 @@ Reference dump_store(Arguments arguments) {
 
 Reference describe_store(Arguments arguments) {
   const Store& store = store_of(arguments[0]);
-  return own(Py_BuildValue("nLL", Py_ssize_t(store.size()), static_cast<long long>(store.newest),
-                           static_cast<long long>(store.forgotten)));
+  return own(Py_BuildValue("nLLL", Py_ssize_t(store.size()), static_cast<long long>(store.newest),
+                           static_cast<long long>(store.forgotten),
+                           static_cast<long long>(store.replaced_bytes())));
 }
 
 Reference forget(Arguments arguments) {

@@ -115,6 +115,14 @@ void add_date(PyObject* value, Column& out) {
   out.add_text(std::string_view(text, end == 19 ? end : end + 1));
 }
 
+// The same for a subclass, such as the Timestamp in a row of pandas.
+void add_other_date(PyObject* value, Column& out) {
+  const Reference spelled = own(PyObject_CallMethod(value, "isoformat", nullptr));
+  const std::string_view text = scalar_of(spelled.get()).string;
+  if (text.size() != 19 && text.size() != 26) throw NeedsArrow();
+  out.add_text(text.size() == 19 ? text : text.substr(0, text.find_last_not_of('0') + 1));
+}
+
 int32_t add_list(PyObject* value, const Source& source, Column& out) {
   Spelling room;
   const auto add = [&](const Scalar& item) {
@@ -147,7 +155,14 @@ void read_value(PyObject* value, const Source& source, Column& out) {
     Spelling room;
     out.start_text();
     const bool is_date = Py_TYPE(value) == types.datetime || Py_TYPE(value) == types.date;
-    is_date ? add_date(value, out) : out.add_text(scalar_of(value).text(room));
+    if (is_date) {
+      add_date(value, out);
+    } else if (!PyUnicode_CheckExact(value) && !PyLong_CheckExact(value) &&
+               PyObject_TypeCheck(value, types.datetime)) {
+      add_other_date(value, out);
+    } else {
+      out.add_text(scalar_of(value).text(room));
+    }
     return out.finish_text();
   }
   if (source.form == Form::kTextList || source.form == Form::kNumberList) {

@@ -178,9 +178,9 @@ class Timeline {
 // A row that wants outputs.
 struct Query {
   int64_t time;
-  int32_t row;        // in the input
-  int32_t seen : 31;  // how many of the timeline's events it sees
-  bool is_next : 1;   // whether the row is itself the event after those
+  int32_t row;   // in the input
+  int32_t seen;  // how many of the timeline's events it sees
+  bool is_next;  // whether the row is itself the event after those
 };
 
 // Computes outputs for up to kRows rows at a time. It holds scratch, so each thread has its own.

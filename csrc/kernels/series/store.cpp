@@ -107,6 +107,15 @@ std::vector<Array> Store::dump() const {
   return FrozenStates::of(std::move(all));
 }
 
+int64_t Store::replaced_bytes() const {
+  int64_t bytes = 0;
+  for (const Change& change : staged) {
+    if (!change.next.state.empty())
+      bytes += std::ssize(change.key) + 8 * (2 + std::ssize(change.next.state));
+  }
+  return bytes;
+}
+
 std::vector<Array> Store::dump_replaced() const {
   std::vector<std::pair<std::string_view, Words>> all;
   for (const Change& change : staged) {

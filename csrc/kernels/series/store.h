@@ -97,7 +97,8 @@ class Store {
   // Takes the last four arrays of FrozenStates, and checks every state.
   void load(std::span<const ArrayView> arrays, int64_t tracks, int64_t averages);
   std::vector<Array> dump() const;
-  // The states that the last commit replaced.
+  // The states that a scan's last commit replaced, and their size.
+  int64_t replaced_bytes() const;
   std::vector<Array> dump_replaced() const;
 
   const int64_t name;

@@ -162,9 +162,45 @@ class EntityWalk {
     line_.start(state, next, state.size - next + std::ssize(rows));
     marks_.assign(state.marks.begin(), state.marks.end());
     queries_.resize(rows.size());
+    const bool is_plain = role_ == Store::kScan && !plan_.rules.filtered &&
+                          plan_.rules.ties != Ties::kRaise &&
+                          (state.size == 0 || times[0] > state.times().back());
+    is_plain ? add_all(rows, times) : add_each(state, next, mingles, rows, times);
+    if (plan_.rules.horizon != 1 || plan_.rules.timed_horizon) {
+      for (Query& query : queries_) {
+        const int64_t seen = line_.visible(query.time, query.seen);
+        query.is_next = query.is_next && seen == query.seen, query.seen = int32_t(seen);
+      }
+    }
+    line_.advance();
+    reached_ = role_ == Store::kScan ? times.back() : state.reached;
+    if (line_.size) reached_ = std::max(reached_, line_.times[line_.size - 1]);
+    if (call_.outputs) plan_.lists.empty() ? write_series() : write_lists();
+  }
+
+  // For rows that are all new events, and that nothing will be compared with.
+  void add_all(std::span<const int32_t> rows, Words times) {
+    const int64_t first = line_.size, count = std::ssize(rows);
+    for (size_t series = 0; series < line_.raw.size(); ++series) {
+      const double* const from = in_.values.data() + series * in_.rows;
+      double* const to = line_.raw[series].data() + first;
+      for (int64_t i = 0; i < count; ++i) to[i] = from[rows[i]];
+    }
+    std::ranges::copy(times, line_.times.begin() + first);
+    const bool in_order = plan_.rules.ties == Ties::kInputOrder;
+    Query* const out = queries_.data();
+    for (int64_t i = 0, seen = 0; i < count; ++i) {
+      if (in_order || times[i] != times[seen]) seen = i;
+      out[i] = {times[i], rows[i], int32_t(first + seen), seen == i};
+    }
+    line_.size += count, marks_.clear();
+  }
+
+  // For any rows. The state's events from `next` on come in between them.
+  void add_each(const EntityState& state, int64_t next, bool mingles, std::span<const int32_t> rows,
+                Words times) {
     const Ties ties = plan_.rules.ties;
     const bool marks = role_ == Store::kStream && plan_.has_clock && ties != Ties::kRaise;
-    const bool plain = plan_.rules.horizon == 1 && !plan_.rules.timed_horizon;
     const size_t series = line_.raw.size();
     int64_t earlier = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -209,15 +245,10 @@ class EntityWalk {
           for (size_t own = 0; own < series; ++own) line_.raw[own][place] = value(own);
         }
       }
-      int64_t seen = ties == Ties::kInputOrder ? place : earlier;
-      if (!plain) seen = line_.visible(time, seen);
+      const int64_t seen = ties == Ties::kInputOrder ? place : earlier;
       queries_[i] = {time, row, int32_t(seen), is_placed && seen == place};
     }
     while (next < state.size) line_.append(state, next++);
-    line_.advance();
-    reached_ = role_ == Store::kScan ? times.back() : state.reached;
-    if (line_.size) reached_ = std::max(reached_, line_.times[line_.size - 1]);
-    if (call_.outputs) plan_.lists.empty() ? write_series() : write_lists();
   }
 
   [[noreturn]] void refuse(int64_t row, int64_t reached) const {

@@ -1,6 +1,6 @@
 """Runs the windows of a pipeline apart from its other steps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from pdp.backends.cpu import Known, Program, Rows, located
 from pdp.backends.packing import Packer
 from pdp.engine.pipeline import Pipeline
-from pdp.engine.stores import Frozen, Outputs, Role, Stores
+from pdp.engine.stores import Frozen, Role, Stores
 from pdp.features.series.window import Window
 from pdp.program.linear import blocks_of
 from pdp.sources.dataset import Chunk
@@ -107,18 +107,11 @@ class History:
             for call, pair in zip(self._calls, outputs.pairs, strict=True)
         }
 
-    def scan(self, chunks: Iterable[Chunk]) -> Iterator[Past]:
-        """Yields, for each split of a source in turn, the past of its own entities.
-
-        The chunks are unfiltered, and have the columns ``packer.required``. Rows may be in any
-        order within a split. One that is earlier than a row of an earlier split is a ``DataError``.
-        """
-        stores = Stores(self.layouts, Role.SCAN)
-        for chunk in chunks:
-            stores.run(self.run, chunk, remember=True, outputs=Outputs.NONE)
-            yield stores.frozen(replaced=True)
+    def follow(self, stores: Stores, chunk: Chunk, *, remember: bool) -> WindowOutputs:
+        """Returns the windows' outputs for rows that follow the states in some stores."""
+        results = stores.run(self.run, chunk, remember=remember)
+        return WindowOutputs(tuple((first.numpy(), second.numpy()) for first, second in results))
 
     def series(self, chunk: Chunk, past: Past | None = None) -> WindowOutputs:
-        """Returns the windows' outputs for a whole split, given what ``scan`` gave for it."""
-        results = Stores(self.layouts, Role.SCAN, past).run(self.run, chunk, remember=False)
-        return WindowOutputs(tuple((first.numpy(), second.numpy()) for first, second in results))
+        """The same for a whole split, given the states of its entities before it."""
+        return self.follow(Stores(self.layouts, Role.SCAN, past), chunk, remember=False)

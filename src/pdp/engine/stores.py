@@ -119,6 +119,10 @@ class Stores:
         """The time of each store's latest row."""
         return self._described(1)
 
+    def replaced_bytes(self) -> int:
+        """The size of ``frozen(replaced=True)``."""
+        return sum(self._described(3))
+
     def forget(self, times: Sequence[int]) -> None:
         """Drops from each store, and from its window's tails, the entities idle since its time."""
         for handle, time in zip(self.handles, times, strict=True):

@@ -19,7 +19,7 @@ from pdp.errors import OptionError
 from pdp.features.series.window import StateLayout, Window
 from pdp.ops.library import native
 from pdp.program import nodes, steps
-from pdp.program.layout import Form, PackedBlock
+from pdp.program.layout import PackedBlock
 from pdp.program.nodes import Result
 
 T = TypeVar("T")

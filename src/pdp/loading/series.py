@@ -10,6 +10,7 @@ from multiprocessing import context, reduction
 from typing import Any, NamedTuple
 
 from pdp.engine.history import History, Past, WindowOutputs
+from pdp.engine.stores import Outputs, Role, Stores
 from pdp.errors import FileError
 from pdp.loading.raw import RawRows
 from pdp.schema import Output
@@ -39,8 +40,12 @@ def row_bytes(outputs: Sequence[Output]) -> int:
 
 
 def series_contexts(history: History, splits: Iterator[RawRows]) -> Iterator[SeriesContext]:
-    """Yields the context of each split of one source, given the unfiltered splits in order."""
-    width = history.row_bytes
+    """Yields the context of each split of one source, given the unfiltered splits in order.
+
+    Rows may be in any order within a split. One that is earlier than a row of its entity in an
+    earlier split is a ``DataError``.
+    """
+    width, stores, wants_outputs = history.row_bytes, Stores(history.layouts, Role.SCAN), False
     group: list[RawRows] = []
     most_rows = 0
 
@@ -55,13 +60,17 @@ def series_contexts(history: History, splits: Iterator[RawRows]) -> Iterator[Ser
         if group:
             yield RawRows.joined(group).chunk
 
-    for past in history.scan(groups()):
-        chunk = RawRows.joined(group).chunk
-        past_bytes = sum(array.nbytes for states in past for array in states)
-        if len(group) == 1 and past_bytes <= width * len(chunk.table):
-            yield SeriesContext(past)
+    for chunk in groups():
+        # Where the outputs were smaller than the past, they are likely to be so again.
+        outputs = history.follow(stores, chunk, remember=True) if wants_outputs else None
+        if outputs is None:
+            stores.run(history.run, chunk, remember=True, outputs=Outputs.NONE)
+        past_bytes, start = stores.replaced_bytes(), 0
+        wants_outputs = past_bytes > width * len(chunk.table)
+        if len(group) == 1 and not wants_outputs:
+            yield SeriesContext(stores.frozen(replaced=True))
         else:
-            outputs, start = SeriesContext(past).series(history, chunk), 0
+            outputs = outputs or history.series(chunk, stores.frozen(replaced=True))
             for stop in itertools.accumulate(len(part.chunk.table) for part in group):
                 yield SeriesContext(outputs=outputs.take(slice(start, stop)))
                 start = stop

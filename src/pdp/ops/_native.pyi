@@ -52,8 +52,8 @@ def copy_store(store: object, /) -> object: ...
 def dump_store(store: object, replaced: bool, /) -> list[Tensor]:
     """Returns the five tensors of its states, or of those that its last commit replaced."""
 
-def describe_store(store: object, /) -> tuple[int, int, int]:
-    """Returns its number of entities, its newest time, and the time before which it forgot."""
+def describe_store(store: object, /) -> tuple[int, int, int, int]:
+    """Returns its entities, newest time, time before which it forgot, and bytes last replaced."""
 
 def forget(store: object, time: int, /) -> None: ...
 def with_stores(

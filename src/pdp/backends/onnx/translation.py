@@ -95,7 +95,7 @@ def step_per_value(function: F) -> F:
 def returned(
     g: Translation, call: Call, form: str, tensor: int, index: int, width: int = 0
 ) -> Operand:
-    if form not in ("matrix", "integers"):
+    if form in ("text", "text_list"):
         raise g.refusal("a Python function makes its text or its tokens.")
     found = g.convert(g, call)[tensor]
     return Operand(g("Slice", found, [index], [index + width], [1]) if form == "matrix" else found)

@@ -92,6 +92,9 @@ def table(rows: Sequence[Any], dtype: type, *width: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype).reshape(len(rows), *width))
 
 
+_NO_STATES = tuple(table([], np.uint8 if at == 1 else np.int64) for at in range(5))
+
+
 class WindowPlan(NamedTuple):
     """All that is computed from the series, or from the histories, that share an order.
 
@@ -114,9 +117,7 @@ class WindowPlan(NamedTuple):
     constants: Tensor = table([], np.float64)
     lists: Tensor = table([], np.int64, len(ListPlan._fields))
     subject: Tensor = table([], np.uint8)
-    tails: tuple[Tensor, ...] = tuple(
-        table([], np.uint8 if at % 5 == 1 else np.int64) for at in range(10)
-    )
+    tails: tuple[Tensor, ...] = _NO_STATES * 2
     rules: WindowRules = WindowRules()
 
     def tensors(self) -> list[Tensor]:

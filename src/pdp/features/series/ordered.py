@@ -125,14 +125,13 @@ class OrderedRows:
     ) -> Call:
         """Returns the call of the window. ``needs`` leaves out the horizon."""
         # A history of hashed ids can be used without a fit, and then has no tails.
-        kept = self._tails and (self._tails.result if self._scope.is_fitting else self._tails.known)
-        if kept:
-            kept = kept.of_columns(
-                *(
-                    [at for at, n in enumerate(own) if n in features]
-                    for own in (self._keys, self._numbers)
-                )
+        found, kept = self._tails, None
+        if found and (tails := found.result if self._scope.is_fitting else found.known):
+            texts, numbers = (
+                [at for at, name in enumerate(own) if name in features]
+                for own in (self._keys, self._numbers)
             )
+            kept = tails.of_columns(texts, numbers)
         columns = [*self._names, *(own.column or name for name, own in features.items())]
         horizon, timed = length(self.order.horizon)
         needs = {
