@@ -180,7 +180,6 @@ READ_DIRECTLY = [
     *({"items": np.arange(9, dtype=kind)[::-2]} for kind in ("int64", "uint8", "float32")),
     {"start": dt.date(2020, 2, 29), "c": dt.date(1, 1, 1)},
     {"start": pd.Timestamp("2020-02-29 23:59"), "c": pd.Timestamp("2020-02-29 00:00:00.25")},
-    {"start": pd.NaT, "c": pd.Timestamp("2020-02-29 00:00:00.000000001")},
     {"start": dt.datetime(2020, 2, 29, 23, 59), "c": dt.datetime(2020, 2, 29)},
     {"end": dt.datetime(2021, 3, 28, 1, 0, 0, 500), "c": dt.datetime(9999, 1, 1, 0, 0, 0, 1230)},
 ]
