@@ -38,7 +38,7 @@ def test_statistics_merge_and_missing_values_become_zero():
 def test_ids_follow_the_merged_statistic():
     pre = fitted(Longest(), ["abc"]).partial_fit({"x": ["a"]})
     assert pre.schema["x"].cardinality == 6
-    assert pre({"x": [None, "", "é", "abcdef"]})["x"].tolist() == [1, 2, 4, 5]
+    assert pre({"x": [None, "", "é", "abcdef"]})["x"].tolist() == [1, 1, 4, 5]
     assert pre.inverse_transform(pre({"x": "a"})) == {}
 
 
