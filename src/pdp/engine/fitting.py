@@ -17,9 +17,10 @@ from pdp.engine.near_misses import twins_in_fit
 from pdp.engine.pipeline import Pipeline, positions_from
 from pdp.errors import DataError, OptionError, warn
 from pdp.features.base import Feature
+from pdp.features.fitted import TEMPORARY, Fitted, Selection
 from pdp.features.folds import settle_row_columns
 from pdp.features.label import Label
-from pdp.features.scope import TEMPORARY, Fitted, Lowering, Selection
+from pdp.features.scope import Lowering
 from pdp.ops.faults import CellError
 from pdp.ops.threads import run_in_parallel, safe_after_fork
 from pdp.program.layout import Form

@@ -13,8 +13,9 @@ from pdp.backends.packing import Packer
 from pdp.engine.assembly import BatchProgram
 from pdp.errors import OptionError, suggest
 from pdp.features.base import Feature
+from pdp.features.fitted import Fitted
 from pdp.features.label import Label, without_weight
-from pdp.features.scope import Fitted, Lowered, Lowering
+from pdp.features.scope import Lowered, Lowering
 from pdp.joins.precomputing import precomputed
 from pdp.joins.table import SideTable
 from pdp.program.layout import Form, PackedBlock

@@ -13,7 +13,8 @@ from pdp.errors import OptionError, refuse_unknown
 from pdp.expressions.formula import to_formula, to_plain
 from pdp.features.derived import derived
 from pdp.features.options import check_text
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.program.layout import Column, Form
 from pdp.program.nodes import Node
 

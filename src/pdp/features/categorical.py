@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from pdp.features import options
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.features.vocabularies import LookupFeature, column_type
 from pdp.program import steps
 from pdp.program.layout import Form

@@ -10,7 +10,8 @@ from pdp.errors import OptionError
 from pdp.features import options
 from pdp.features.joint_keys import JointKey, check_columns
 from pdp.features.outputs import one_hot, one_hot_ids, table_output
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.features.vocabularies import TableFeature, refuse_eviction
 
 

@@ -13,7 +13,8 @@ from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.custom_calls import FORMS, Summarize, UserMethods
 from pdp.features.kinds import FeatureType, is_built_in
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.program import steps
 from pdp.program.nodes import Call
 

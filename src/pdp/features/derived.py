@@ -25,7 +25,8 @@ from pdp.features import options
 from pdp.features.column_types import decided_type, field_type
 from pdp.features.feature_outputs import feature_output, owner_of
 from pdp.features.folds import Folds
-from pdp.features.scope import Pending, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Pending, Scope
 from pdp.features.times import TimeOptions, fitted_times
 from pdp.features.zones import transitions
 from pdp.program import expression_steps, steps

@@ -16,7 +16,9 @@ from pdp.analyzers.base import CheckRows, Floats
 from pdp.analyzers.dates import SurveyDates
 from pdp.analyzers.seen_rows import NO_ROWS, FindSeenRows, SeenRows
 from pdp.errors import DataError
-from pdp.features.scope import TEMPORARY, Analysis, Lowering, Pending, Place, Scope
+from pdp.features.fitted import TEMPORARY
+from pdp.features.places import Place
+from pdp.features.scope import Analysis, Lowering, Pending, Scope
 from pdp.file_format.state import State
 from pdp.file_format.version1 import ROWS
 from pdp.program import steps

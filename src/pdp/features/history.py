@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pdp.analyzers.counts import Counted, KeyCounts
 from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
 from pdp.features import options
-from pdp.features.scope import Analysis, Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Analysis, Lowered, Scope
 from pdp.features.sequences import FLOAT_TYPES, SequenceType
 from pdp.features.series.durations import MOST_ROWS, length, to_length, without_timedeltas
 from pdp.features.series.kernel import ListPlan, WindowPlan

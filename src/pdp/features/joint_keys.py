@@ -10,7 +10,8 @@ from pdp.analyzers.vocabulary import FindVocabulary, Rule, Vocabulary
 from pdp.errors import OptionError
 from pdp.features import options
 from pdp.features.base import Feature
-from pdp.features.scope import Pending, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Pending, Scope
 from pdp.features.vocabularies import column_type, find_vocabulary
 from pdp.program import steps
 from pdp.program.layout import Column, Form

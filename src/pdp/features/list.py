@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from pdp.features import options
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.features.sequences import FLOAT_TYPES, SequenceType
 from pdp.features.vocabularies import TABLE_OPTIONS, LookupFeature, column_type
 from pdp.program import steps

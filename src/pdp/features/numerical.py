@@ -18,7 +18,8 @@ from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.distribution import diagnose
 from pdp.features.outputs import dense_output, id_output, one_hot, one_hot_ids
-from pdp.features.scope import Analysis, Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Analysis, Lowered, Scope
 from pdp.features.transforms import TRANSFORMS, Transform, quantile_knots, value_at_share
 from pdp.lineage import digest_of
 from pdp.program import steps

@@ -6,9 +6,9 @@ result raises ``Pending``. So a fit takes as many passes as its analyses are dee
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import pyarrow as pa
 import torch
@@ -20,10 +20,12 @@ from pdp.analyzers.vocabulary import Vocabulary
 from pdp.errors import OptionError
 from pdp.expressions.fields import field_of
 from pdp.expressions.formula import Formula
+from pdp.features.fitted import READINGS, TEMPORARY, Fitted
+from pdp.features.places import JOIN_KEYS, Place, packed_blocks
 from pdp.file_format.state import State
 from pdp.joins.lowering import Joining
 from pdp.joins.matches import CountMatches
-from pdp.joins.table import Part, SideTable, with_nulls
+from pdp.joins.table import Part, with_nulls
 from pdp.program import steps
 from pdp.program.layout import Column, Form, PackedBlock
 from pdp.program.linear import awaited
@@ -32,13 +34,6 @@ from pdp.program.readings import EXACT, Readings
 from pdp.schema import Output
 
 T = TypeVar("T")
-
-# Ends the name of a result that is dropped at the end of the fit.
-TEMPORARY = " (temporary)"
-# The group of the packed layout that holds the keys of joins.
-JOIN_KEYS = "join"
-# The name of the decision that holds the readings of all columns.
-READINGS = "columns"
 
 
 class Pending(Exception):
@@ -77,62 +72,6 @@ class Lowered:
     vocabulary: Vocabulary | None = None
     keys: Node | None = None
     time: Node | None = None
-
-
-class Place(NamedTuple):
-    """Where a column goes in the packed layout. By default, each kind has one block per form.
-
-    Attributes:
-        group: Groups come in the order of their first features. The default is the feature's kind.
-        slot: So do the slots of a group.
-        rank: Orders the blocks of a slot.
-        last: Whether the column follows the others of its block.
-        once: Whether it is left out if its block has it already.
-        served: Whether it is packed at all. Otherwise only the fit reads it.
-        spare: Whether it is left out if any other feature has it.
-    """
-
-    group: str | None = None
-    slot: Hashable = None
-    rank: int = 0
-    last: bool = False
-    once: bool = False
-    served: bool = True
-    spare: bool = False
-
-
-class Selection(NamedTuple):
-    """What ``select`` has chosen.
-
-    Attributes:
-        names: The features and labels to put out.
-        needed: Those and all that they draw on, as "features/price", in the order of lowering.
-    """
-
-    names: tuple[str, ...]
-    needed: tuple[str, ...]
-
-
-@dataclass
-class Fitted:
-    """All that a fit has found, by names such as ``features/price/moments``.
-
-    Attributes:
-        results: What every fit works out again, ``partial_fit`` too.
-        decisions: What the first fit settles for good.
-        unsaved: What is pickled but never saved, such as a user's function.
-        tables: The side tables, in the order of their joins.
-        selected: What to lower, if that is not everything.
-    """
-
-    results: dict[str, Any] = field(default_factory=dict)
-    decisions: dict[str, State] = field(default_factory=dict)
-    unsaved: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, SideTable] = field(default_factory=dict)
-    selected: Selection | None = None
-
-    def settle(self, readings: Readings) -> None:
-        self.decisions[READINGS] = State(readings.state())
 
 
 @dataclass(frozen=True)
@@ -298,26 +237,8 @@ class Lowering:
 
     def blocks(self, section: str) -> list[PackedBlock]:
         """Returns the packed layout of the features or of the labels."""
-        groups: dict[Any, dict[Hashable, dict[tuple[int, Form], list[Any]]]] = {}
-        own = [
-            pair for name in self.specs[section] for pair in self.packed.get((section, name), ())
-        ]
-        taken = {(b.form, column) for place, b in own if not place.spare for column in b.columns}
-        for name, spec in self.specs[section].items():
-            for place, block in self.packed.get((section, name), ()):
-                if place.spare and all((block.form, c) in taken for c in block.columns):
-                    continue
-                slot = groups.setdefault(place.group or spec.kind, {}).setdefault(place.slot, {})
-                slot.setdefault((place.rank, block.form), []).extend(
-                    (place, c) for c in block.columns
-                )
-        blocks = []
-        for slot in (slot for group in groups.values() for slot in group.values()):
-            for (_, form), placed in sorted(slot.items()):
-                placed.sort(key=lambda pair: pair[0].last)
-                columns = {c if place.once else at: c for at, (place, c) in enumerate(placed)}
-                blocks.append(PackedBlock(form, tuple(columns.values())))
-        return blocks
+        specs = self.specs[section].items()
+        return packed_blocks([(own.kind, self.packed.get((section, n), [])) for n, own in specs])
 
     def labelled_blocks(self) -> list[PackedBlock]:
         """Returns the packed layout of the features, followed by that of the labels."""

@@ -17,7 +17,8 @@ from pdp.features.base import Feature
 from pdp.features.folds import Folds
 from pdp.features.joint_keys import JointKey, check_columns
 from pdp.features.outputs import dense_output
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.program import steps
 from pdp.program.layout import Column, Form
 from pdp.schema import MISSING_ID

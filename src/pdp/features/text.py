@@ -15,7 +15,8 @@ from pdp.backends.cpu import array_program
 from pdp.backends.packing import pack_values
 from pdp.features import options, text_functions
 from pdp.features.outputs import vector_output
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.features.text_functions import SentenceEncoder, Tokenizer
 from pdp.features.vocabularies import LookupFeature
 from pdp.program import steps

@@ -10,7 +10,8 @@ import torch
 from pdp.analyzers.vocabulary import Vocabulary
 from pdp.expressions.formula import raw_names
 from pdp.features.options import as_tuple
-from pdp.features.scope import Analysis, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Analysis, Scope
 from pdp.features.series.durations import length
 from pdp.features.series.kernel import Ties, WindowPlan
 from pdp.features.series.order import ExamineTimes, Order

@@ -20,7 +20,8 @@ from pdp.features import options
 from pdp.features.base import Feature
 from pdp.features.categorical import CategoricalFeature
 from pdp.features.outputs import dense_output, id_output, vector_output
-from pdp.features.scope import Lowered, Place, Scope
+from pdp.features.places import Place
+from pdp.features.scope import Lowered, Scope
 from pdp.features.text import TextFeature
 from pdp.ops.faults import CellError
 from pdp.program import steps
