@@ -105,6 +105,16 @@ std::tuple<Tensor, Tensor> respell_keys(const Tensor& data, const Tensor& length
   return {tensor_of(new_bytes), tensor_of(new_lengths)};
 }
 
+// The sum of each key's hash times an odd number that stands for its place.
+int64_t digest_keys(const Tensor& key_data, const Tensor& key_offsets) {
+  const Input<uint8_t> data(key_data, 1, "key_data");
+  const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
+  const KeyStore keys{data, offsets};
+  uint64_t sum = 0;
+  for (int64_t i = 0; i < keys.size(); ++i) sum += xxh64(keys[i], 0) * uint64_t(2 * i + 1);
+  return int64_t(sum);
+}
+
 Tensor build_slots(const Tensor& key_data, const Tensor& key_offsets) {
   const Input<uint8_t> data(key_data, 1, "key_data");
   const Input<int64_t> offsets(key_offsets, 1, "key_offsets");
@@ -148,6 +158,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(pdp, m) {
   m.def("are_numbers(Tensor data, Tensor lengths) -> bool");
   m.def("hash_keys(Tensor data, Tensor lengths) -> Tensor");
   m.def("respell_keys(Tensor data, Tensor lengths) -> (Tensor, Tensor)");
+  m.def("digest_keys(Tensor key_data, Tensor key_offsets) -> int");
   m.def("build_slots(Tensor key_data, Tensor key_offsets) -> Tensor");
   m.def("check_slots(Tensor slots, Tensor key_data, Tensor key_offsets) -> int");
   m.def("hash_bytes(Tensor data, int block, int seed) -> Tensor");
@@ -159,6 +170,7 @@ STABLE_TORCH_LIBRARY_IMPL(pdp, CPU, m) {
   m.impl("are_numbers", PDP_BOX(&are_numbers));
   m.impl("hash_keys", PDP_BOX(&hash_keys));
   m.impl("respell_keys", PDP_BOX(&respell_keys));
+  m.impl("digest_keys", PDP_BOX(&digest_keys));
   m.impl("build_slots", PDP_BOX(&build_slots));
   m.impl("check_slots", PDP_BOX(&check_slots));
   m.impl("hash_bytes", PDP_BOX(&hash_bytes));

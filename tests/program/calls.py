@@ -75,6 +75,7 @@ FIT_CALLS = {
     "are_numbers": tuple(COUNTED[:2]),
     "hash_keys": tuple(COUNTED[:2]),
     "respell_keys": tuple(tensor.flatten() for tensor in packed(["1.0", "2"], Form.TEXT)),
+    "digest_keys": tuple(TABLE[1:]),
     "build_slots": tuple(TABLE[1:]),
     "check_slots": tuple(TABLE),
     "hash_bytes": (TEXT[0], 8, 1),

@@ -74,9 +74,13 @@ def _respelled(found: KeyCounts, insist: bool) -> KeyCounts | None:
 
 
 def _prefix_digests(keys: Counted) -> Integers:
-    """The digest of the first key, of the first two, and so on, after that of no keys."""
+    """The ``_digest`` of the first key, of the first two, and so on."""
     terms = keys.hashes() * np.arange(1, 2 * keys.size, 2, dtype=np.uint64)
-    return np.cumulative_sum(terms, include_initial=True).view(np.int64)
+    return terms.cumsum().view(np.int64)
+
+
+def _digest(table: steps.Table) -> int:
+    return _operators.digest_keys(*map(torch.from_numpy, (table.key_data, table.key_offsets)))
 
 
 def _by_value(keys: Counted) -> Counted:
@@ -125,7 +129,7 @@ class Vocabulary:
         # A hashed vocabulary has no keys to judge by, and "3.0" must land where 3 does.
         table = _table(keys, rule, respell=kind in NUMERIC or rule.max_size == 0)
         # A given list may have grown from any list that it starts with.
-        lineage = Lineage(_prefix_digests(keys)[1:-1])
+        lineage = Lineage(_prefix_digests(keys)[:-1])
         return cls(rule=rule, table=table, counts=keys.counts, key_type=kind, lineage=lineage)
 
     def extended(self, found: KeyCounts) -> "Vocabulary":
@@ -138,7 +142,8 @@ class Vocabulary:
             spelled = _respelled(found, kind != OPEN) if kind in (OPEN, *NUMERIC) else None
             found, respell = spelled or found, spelled is not None or kind in NUMERIC
         seen, new, present = self._sorted_out(found)
-        old = self._counted()._replace(counts=self.counts + seen)
+        lengths = np.diff(self.table.key_offsets).astype(np.int32)
+        old = Counted(self.table.key_data, lengths, self.counts + seen)
         rule, waiting, idle, assigned = self.rule, Counted(), self.idle, self.lineage.assigned
         if rule.evict_after:
             change = turnover(
@@ -157,12 +162,12 @@ class Vocabulary:
             often = int(np.count_nonzero(new.counts >= rule.min_count))
             keys = Counted.joined([old, new.sliced(0, min(room, often))])
             waiting = Counted.joined([new.sliced(often)]) if often < room else waiting
-        earlier = self.lineage.digests
-        if self.size and _prefix_digests(keys)[-1] != self.digest:
+        table, earlier = _table(keys, rule, respell), self.lineage.digests
+        if self.size and _digest(table) != self.digest:
             earlier = np.append(earlier, self.digest)
         return replace(
             self,
-            table=_table(keys, rule, respell),
+            table=table,
             counts=keys.counts,
             key_type=kind,
             waiting=waiting,
@@ -201,14 +206,10 @@ class Vocabulary:
             )
         return seen, best, total
 
-    def _counted(self) -> Counted:
-        lengths = np.diff(self.table.key_offsets).astype(np.int32)
-        return Counted(self.table.key_data, lengths, self.counts)
-
     @cached_property
     def digest(self) -> int:
         """Of the keys and their order."""
-        return int(_prefix_digests(self._counted())[-1])
+        return _digest(self.table)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -340,7 +341,9 @@ class FindVocabulary(Analyzer[Vocabulary]):
         return KeyCounts((Counted(*counted),), cells.item(), self._key_type, limit)
 
     def finish(self, total: KeyCounts, earlier: Vocabulary | None) -> Vocabulary:
-        return (earlier or Vocabulary.unfitted(self._rule)).extended(total)
+        found = (earlier or Vocabulary.unfitted(self._rule)).extended(total)
+        _ = found.identity  # Analyzers finish side by side, and lowering has one thread.
+        return found
 
     def restore(self, state: State) -> Vocabulary:
         rule, counts = self._rule, state.array("counts", np.int64, None)
