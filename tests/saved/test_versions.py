@@ -57,6 +57,14 @@ def test_saved_files_give_their_outputs_and_fit_on(folder):
     }
 
 
+@pytest.mark.parametrize("folder", [v for v in VERSIONS if v.name != "v1"], ids=lambda v: v.name)
+def test_saved_predictors_predict_the_same(folder):
+    rows = json.loads((folder / "rows.json").read_text())
+    for label, wanted in load_file(folder / "predictions.safetensors").items():
+        found = pdp.load(folder / f"predictor_{label}.pdp")(rows)
+        torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-5)
+
+
 def test_every_format_version_has_its_files():
     wanted = {f"v{version}" for version in range(1, current_version() + 1)}
     assert {folder.name for folder in VERSIONS} == wanted

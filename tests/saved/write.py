@@ -21,6 +21,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import pdp
+from pdp.training.network import Ensemble, Network
 from tests.helpers import tensors_of
 from tests.saved import cases, readers
 
@@ -98,6 +99,19 @@ def write_every_kind(folder):
     (folder / "rows.json").write_text(json.dumps(rows) + "\n")
     found = {name: tensor.contiguous() for name, tensor in outputs(pre, model, rows).items()}
     save_file(found, folder / "outputs.safetensors")
+
+
+def write_predictors(folder):
+    """Narrow networks that are not trained. Their shapes follow from constants in the code."""
+    rows, found = data(), {}
+    for label in ("y", "class"):
+        features = {"x": "numerical", "word": "categorical", "review": "text"}
+        pre = pdp.Preprocessor(features, label=label).fit(rows)
+        model = Ensemble([Network(pre.schema, width=8, bins=4)])
+        predictor = pdp.Predictor(pre, model, {name: name for name in features}).eval()
+        predictor.save(folder / f"predictor_{label}.pdp")
+        found[label] = predictor(rows).detach()
+    save_file(found, folder / "predictions.safetensors")
 
 
 def write_data(folder):
@@ -269,6 +283,7 @@ def main():
         folder.mkdir()
         torch.manual_seed(0)
         write_every_kind(folder)
+        write_predictors(folder)
     write_cases(folder / "cases")
 
 

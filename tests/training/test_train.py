@@ -63,7 +63,7 @@ def test_a_declared_target_encoding_never_sees_held_out_groups(seen, loans):
 
 def test_a_large_table_is_streamed(loans, tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "MOST_ROWS_HELD", 300)
-    monkeypatch.setattr(rows, "from_memory", None)
+    monkeypatch.setattr(rows, "_from_memory", None)
     data = loans.assign(default=loans.default.where(loans.index % 10 > 0))
     data[["x", "city", "default"]].to_parquet(tmp_path / "t.parquet", row_group_size=100)
     with pytest.warns(UserWarning, match="missing in 50 rows, which are left out"):
@@ -136,6 +136,12 @@ def test_a_transformed_label_is_decoded(transform, seen, loans):
     np.testing.assert_allclose(
         predictor.predict(data), predictor.preprocessor.decode(outputs), 1e-6
     )
+
+
+def test_no_part_of_a_computed_label_becomes_a_feature(seen, loans):
+    predictor = pdp.train(loans, label={"dear": pdp.ClassLabel(pdp.col("price") > 1e9)})
+    assert predictor.classes.tolist() == [False, True]
+    assert "price" not in predictor.preprocessor.features
 
 
 def test_many_classes_are_learned_from_a_joined_table_and_an_unscaled_number():

@@ -33,7 +33,7 @@ class Filtered(Dataset):
 
     def chunks(self, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         with closing(self._whole.chunks(_needed(self._filter, columns))) as chunks:  # type: ignore[type-var]
-            yield from (_Kept.of(chunk, self._filter, columns) for chunk in chunks)
+            yield from (_passing(chunk, self._filter, columns) for chunk in chunks)
 
     def splits(self) -> Sequence[Split]:
         return [_FilteredSplit(s, self._filter, s.rows, s.origin) for s in self._whole.splits()]
@@ -53,17 +53,22 @@ def _needed(keep: RowFilter, columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*columns, *keep.columns]))
 
 
+def _passing(chunk: Chunk, keep: RowFilter, columns: Sequence[str]) -> Chunk:
+    return KeptChunk.of(chunk, keep.reading(columns).kept(chunk), columns)
+
+
 @dataclass(frozen=True)
-class _Kept(Chunk):
-    """Names its rows by their places in the file."""
+class KeptChunk(Chunk):
+    """Some rows of a chunk, which it names by their places in the file."""
 
     whole: Any = None
     picks: Any = None
 
     @classmethod
-    def of(cls, chunk: Chunk, keep: RowFilter, columns: Sequence[str]) -> "_Kept":
-        picks = keep.reading(columns).kept(chunk)
-        table = plain(chunk.table, decode=False).take(picks).select(list(columns))
+    def of(cls, chunk: Chunk, picks: Any, columns: Sequence[str] | None = None) -> "KeptChunk":
+        table = plain(chunk.table, decode=False)
+        table = table.take(picks) if table.num_columns else table.slice(0, len(picks))
+        table = table if columns is None else table.select(list(columns))
         return cls(table, chunk.origin, chunk.first_row, replace(chunk, table=None), picks)
 
     def place(self, row: int) -> str:
@@ -79,4 +84,4 @@ class _FilteredSplit(Split):
 
     def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
         chunk = self.whole.read(_needed(self.keep, columns), threads=threads)
-        return _Kept.of(chunk, self.keep, columns)
+        return _passing(chunk, self.keep, columns)

@@ -6,13 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pdp.errors import FileError
 from pdp.sources.dataset import Chunk, Dataset, Layout, Split
+from pdp.sources.filtered import KeptChunk
+from pdp.sources.reconciling import concat_reconciled
 
 
 class Subset(Dataset):
@@ -23,6 +24,7 @@ class Subset(Dataset):
 
     def __init__(self, whole: Dataset, kept: pa.ChunkedArray) -> None:
         self._whole, self._kept = whole, kept.combine_chunks()
+        self.source = whole.source
 
     def __len__(self) -> int:
         return self._kept.true_count
@@ -33,12 +35,7 @@ class Subset(Dataset):
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Reads the rows into memory. A CSV file's cells come as text."""
         tables = [chunk.table for chunk in self.chunks(columns or self.column_names)]
-        return pa.concat_tables(tables, promote_options="permissive")
-
-    @property
-    def source(self) -> Any:  # type: ignore[override]
-        """The files and their reading options."""
-        return getattr(self._whole, "source", None)
+        return concat_reconciled(tables)
 
     @property
     def column_names(self) -> Sequence[str]:
@@ -56,7 +53,7 @@ class Subset(Dataset):
                 if start > len(self._kept):
                     break
                 if kept.true_count:
-                    yield _KeptChunk.of(chunk, kept)
+                    yield _kept_rows(chunk, kept)
         self._check_rows(start)
 
     def splits(self) -> Sequence[Split]:
@@ -96,20 +93,8 @@ class Subset(Dataset):
         return self._whole.describe(most)
 
 
-@dataclass(frozen=True)
-class _KeptChunk(Chunk):
-    """Names its rows by their places in the file."""
-
-    whole: Any = None
-    kept: Any = None
-
-    @classmethod
-    def of(cls, chunk: Chunk, kept: pa.BooleanArray) -> "_KeptChunk":
-        table = chunk.table.filter(kept) if chunk.table.num_columns else chunk.table
-        return cls(table.slice(0, kept.true_count), chunk.origin, chunk.first_row, chunk, kept)
-
-    def place(self, row: int) -> str:
-        return self.whole.place(int(np.flatnonzero(self.kept.to_numpy(False))[row]))
+def _kept_rows(chunk: Chunk, kept: pa.BooleanArray) -> Chunk:
+    return KeptChunk.of(chunk, np.flatnonzero(kept.to_numpy(zero_copy_only=False)))
 
 
 @dataclass(frozen=True)
@@ -120,4 +105,4 @@ class _KeptSplit(Split):
     origin: str | None
 
     def read(self, columns: Sequence[str], *, threads: bool = True) -> Chunk:
-        return _KeptChunk.of(self.whole.read(columns, threads=threads), self.kept)
+        return _kept_rows(self.whole.read(columns, threads=threads), self.kept)

@@ -125,7 +125,9 @@ def _calibrated_loss(network: Network, validation: Batch) -> tuple[float, float]
     labels = labels_of(validation)
     if labels.is_floating_point():
         return mean_loss(outputs, labels).sqrt().item(), 1.0
-    return min((mean_loss(outputs * factor, labels).item(), factor) for factor in _SHARPNESSES)
+    # As in Platt scaling: a few rows that are all predicted rightly do not warrant certainty.
+    loss = torch.nn.CrossEntropyLoss(label_smoothing=2 / (len(labels) + 2))
+    return min((loss(outputs * factor, labels).item(), factor) for factor in _SHARPNESSES)
 
 
 def slices(batch: Batch) -> Iterator[Batch]:

@@ -18,6 +18,7 @@ from pdp.nn.placement import Constant
 from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import Preprocessor, pipeline_of
 from pdp.printing import printable
+from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
 from pdp.training import rows
 from pdp.training.loop import ROWS_PER_CALL, slices
@@ -78,8 +79,11 @@ class Predictor(nn.Module):
             return x.sign() * (x.abs().exp() - 1)
         return x.exp() if self._transform == "log" else x
 
+    def _open(self, data: Any) -> Dataset:
+        return reading.open_request(data, pipeline_of(self.preprocessor).packer)
+
     def _batches(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
-        pipeline, dataset = pipeline_of(self.preprocessor), self.preprocessor._open(data)
+        pipeline, dataset = pipeline_of(self.preprocessor), self._open(data)
         most = min(rows.rows_held(self.preprocessor), 16 * ROWS_PER_CALL)
         for batch in reading.batches(pipeline, dataset, most_rows=most, labelled=labelled):
             yield from slices(batch)
@@ -158,7 +162,7 @@ class Predictor(nn.Module):
             seed: Fixes the choice of rows and the shuffling.
         """
         seed = options.whole("importance", "seed", seed, 0, 2**63 - 1)
-        dataset = self.preprocessor._open(data)
+        dataset = self._open(data)
         batch = rows.sample(self.preprocessor, dataset, _ROWS_FOR_IMPORTANCE, seed)
         batch = rows.some_labelled(batch, "to measure importance on")
         order = torch.from_numpy(np.random.default_rng(seed).permutation(len(batch)))

@@ -94,24 +94,22 @@ def train(
     given = None if validation is None or is_number(validation) else open_data(validation)
     if given is not None and not is_random:
         raise OptionError("train: by and time choose validation rows, but validation gives them.")
-    if (count := sum(split.rows for split in dataset.splits())) < _LEAST_ROWS:
+    if (count := rows.count_rows(dataset)) < _LEAST_ROWS:
         raise DataError(f"train needs at least {_LEAST_ROWS} rows, and the data has {count}.")
 
     specs, labels, sources = _choose(wanted, dataset, column_list("train", "by", by))
     preprocessor = _fitted(Preprocessor(specs, label=labels, joins=joins), dataset)
-    ordered = pipeline_of(preprocessor).reads_other_rows
-    if ordered and is_random and given is None:
-        raise OptionError(
-            "A feature reads earlier rows, so random validation rows would leak. Pass time= to "
-            "hold out the latest rows, by= to hold out whole series, or validation= with rows."
-        )
-    held = rows.rows_held(preprocessor)
-    streams = count > held and not ordered
+    ordered, held = pipeline_of(preprocessor).reads_other_rows, rows.rows_held(preprocessor)
 
     parts: Iterator[Masks | None]
     if given is not None:
         parts = itertools.repeat(None)
-    elif is_random and validation is None and not streams:
+    elif is_random and ordered:
+        raise OptionError(
+            "A feature reads earlier rows, so random validation rows would leak. Pass time= to "
+            "hold out the latest rows, by= to hold out whole series, or validation= with rows."
+        )
+    elif is_random and validation is None and count <= held:
         parts = fold_masks(keys, _NETWORKS)
     else:
         share = min(held / count, 1) / _NETWORKS if validation is None else validation
@@ -120,25 +118,9 @@ def train(
         if not ordered and any(map(_reads_labels, specs.values())):
             preprocessor = _without_validation(preprocessor, Subset(dataset, masks[0]), joins)
 
-    size = 128 if count < 6000 else 256 if count < 100_000 else 1024
-    whole = None if streams else preprocessor(dataset).to(device)
-
-    def fold(masks: Masks | None) -> rows.Fold:
-        if whole is None:
-            own = dataset if masks is None else Subset(dataset, masks[0])
-            batches = rows.from_files(preprocessor, own, size, device)
-        else:
-            kept = whole if masks is None else rows.taken(whole, masks[0])
-            batches = rows.from_memory(rows.some_labelled(kept, "to train on"), size)
-        if whole is not None and masks is not None:
-            checked = rows.taken(whole, masks[1])
-        else:
-            other: Any = given if masks is None else Subset(dataset, masks[1])
-            checked = rows.sample(preprocessor, other, held // _NETWORKS, seed).to(device)
-        return rows.Fold(batches, rows.some_labelled(checked, "to validate on"))
-
+    supply = rows.Supply(preprocessor, dataset, given, device, seed)
     with _seeded(seed, device), torch.enable_grad(), status_line() as show:
-        trained = _train_networks(map(fold, parts), count, size, deadline, show)
+        trained = _train_networks(supply, parts, deadline, show)
     return Predictor(preprocessor, Ensemble(own.network for own in trained), sources).cpu().eval()
 
 
@@ -151,8 +133,7 @@ def _choose(
     sources = {name: name for name in features}
     if wanted._infers:
         dataset = JoinedData(dataset, wanted._joins) if wanted._joins else dataset
-        columns = [own.column or name for name, own in labels.items()]
-        found, _ = infer_features(dataset, features, columns, [*wanted._exclude, *groups])
+        found, _ = infer_features(dataset, features, labels, [*wanted._exclude, *groups])
         inferred = {name: own for name, own in found.items() if name not in features}
         for name, views in with_helpers(dataset, inferred).items():
             for suffix, feature in views.items():
@@ -192,9 +173,10 @@ def _without_validation(
 
 
 def _train_networks(
-    folds: Iterator[rows.Fold], count: int, size: int, deadline: float, show: Callable[[str], None]
+    supply: rows.Supply, parts: Iterator[Masks | None], deadline: float, show: Callable[[str], None]
 ) -> list[Trained]:
     """Trains a network on each fold, as long as the work and the time suffice for another."""
+    count, size = supply.count, supply.batch_size
     growth = math.sqrt(count / _FOR_ROWS)
     work, spent, per_epoch = _WORK * growth, 0.0, math.ceil(count / size)
     trained: list[Trained] = []
@@ -203,7 +185,8 @@ def _train_networks(
         epoch = math.ceil(step / per_epoch)
         show(f"Training network {len(trained) + 1}, epoch {epoch}, validation loss {loss:.4f}")
 
-    for bins, fold in zip(itertools.cycle(_BINS), itertools.islice(folds, _NETWORKS)):
+    for bins, masks in zip(itertools.cycle(_BINS), itertools.islice(parts, _NETWORKS)):
+        fold = supply.fold(masks)
         with closing(fold.batches) as batches:
             sample = Batch.cat_rows(list(itertools.islice(batches, 8)))
             network = Network(sample.schema, width=128 if count < 50_000 else 256, bins=bins)
