@@ -17,7 +17,6 @@ from pdp.nn.encoder import evaluating
 from pdp.nn.placement import Constant
 from pdp.ops.threads import safe_after_fork
 from pdp.preprocessor import Preprocessor, pipeline_of
-from pdp.printing import printable
 from pdp.sources.dataset import Dataset
 from pdp.tensors.batch import Batch
 from pdp.training import rows
@@ -212,11 +211,8 @@ class Predictor(nn.Module):
 
     def __repr__(self) -> str:
         task = f"{self._class_count} classes" if self._class_count else "a number"
-        inputs = len(set(self._sources.values()))
-        return printable(
-            f"Predictor({self.label!r}: {task}, from {inputs} columns, by "
-            f"{len(self.model.networks)} networks)"
-        )
+        columns, networks = len(set(self._sources.values())), len(self.model.networks)
+        return f"Predictor({self.label!r}: {task}, columns={columns}, networks={networks})"
 
 
 def _auc(negatives: Tensor, positives: Tensor) -> Tensor:
