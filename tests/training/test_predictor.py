@@ -46,7 +46,8 @@ def test_a_row_is_predicted_alike_from_any_container_and_with_any_label(
     np.testing.assert_allclose(classifier.predict_proba(tmp_path / "t.csv"), expected, atol=1e-6)
     row = loans.drop(columns="default").iloc[7].to_dict()
     np.testing.assert_allclose(classifier.predict_proba(row), expected[7:8], atol=1e-6)
-    assert classifier.predict([{"x": 3.0}]).tolist() == ["yes"]
+    with pytest.warns(UserWarning, match="counts as missing"):
+        assert classifier.predict([{"x": 3.0}]).tolist() == ["yes"]
     assert classifier.predict_proba(loans[:0]).shape == (0, 2)
     np.testing.assert_array_equal(classifier.train().predict_proba(loans), expected)
     classifier.eval()
