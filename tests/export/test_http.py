@@ -60,7 +60,7 @@ def test_concurrent_requests_get_their_own_answers(model, url):
 
 @pytest.mark.parametrize(
     "body",
-    [ROW | {"price": "cheap"}, [ROW, ROW | {"price": -1}], {"price": 1}, ROW | {"city": {"a": 1}}],
+    [ROW | {"price": "cheap"}, [ROW, ROW | {"price": -1}], {"prize": 1}, ROW | {"city": {"a": 1}}],
 )
 def test_a_bad_row_gets_the_message_of_the_error(model, url, body):
     with pytest.raises(pdp.PdpError) as eager:

@@ -67,7 +67,7 @@ def test_punctuation_is_the_same_on_both_paths(punctuation, expected):
 
 
 def test_marks_stay_with_what_they_are_on():
-    assert tokens(["हिन्दी ❤️ ok"]) == [["हिन्दी", "ok"]]
+    assert tokens(["हिन्दी ❤️ ok"], punctuation="split") == [["हिन्दी", "ok"]]
     assert tokens(["a❤️❤️b"], punctuation="tokens") == [["a", "❤️", "❤️", "b"]]
 
 
@@ -110,7 +110,7 @@ def test_ascii_words_at_every_place_in_a_block():
     texts = [text.rstrip("\0") for text in texts]
     texts += [" " * start + "w" * size for start in (0, 1, 63, 64) for size in (1, 63, 64, 128)]
     texts += ["a " * 200, "a" * 100_000]
-    assert tokens(texts) == [re.findall(r"\w+", text.lower()) for text in texts]
+    assert tokens(texts, punctuation="split") == [re.findall(r"\w+", t.lower()) for t in texts]
 
 
 def test_bytes_that_are_not_utf8_end_a_word():
@@ -149,14 +149,15 @@ def test_english_stop_words_spare_negations():
     ids=str,
 )
 def test_tfidf_is_that_of_scikit_learn(options):
-    peer = TfidfVectorizer(ngram_range=(1, 2), stop_words=["ab"], **options).fit(corpus(40))
+    peer = TfidfVectorizer(ngram_range=(1, 2), stop_words=["ab"], **options)
+    peer.fit([*corpus(40), ""])
     same = {"min_word_length": 2, "ngrams": 2, "stop_words": ["ab"], **options}
     pre = fitted(TextFeature(output="tfidf", **same), [*corpus(40), None])
     new = [text + " unseen" for text in corpus(seed=1)]
     found = by_token(pre, new, peer.get_feature_names_out())
     np.testing.assert_allclose(found, peer.transform(new).toarray(), rtol=1e-6)
     assert not pre({"x": new}).dense[:, :2].any()
-    assert pre.statistics("x")["texts"] == 40
+    assert pre.statistics("x")["texts"] == 41
 
 
 @pytest.mark.parametrize("output", ["counts", "multi_hot"])

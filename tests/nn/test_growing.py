@@ -55,6 +55,7 @@ def test_another_fit_is_refused_within_a_module_and_when_compiled():
     compiled(pre(FIRST))
     with pytest.raises(pdp.DataError, match="not from the fit"):
         compiled(other(FIRST))
+    torch.compiler.reset()
     model.load_state_dict(torch.nn.Sequential(Encoder(other.schema)).state_dict())
     with pytest.raises(pdp.DataError, match="stand for other values"):
         model(pre(FIRST))

@@ -167,7 +167,7 @@ def test_a_description_can_be_written_by_hand():
     [
         ("", "not laid out"),
         (NUMBER + "teleport in=0", "no step 'teleport'.*upgrade pdp"),
-        (NUMBER + "unary in=0 function=tan", "unknown function"),
+        (NUMBER + "unary in=0 function=gamma", "unknown function"),
         (NUMBER + "unary in=0", "no valid 'function'"),
         (NUMBER + "unary function=abs", "lacks an input"),
         (NUMBER + "unary in=1 function=abs", "does not come before"),

@@ -70,8 +70,12 @@ def preprocessor():
         "history": pdp.HistoryFeature(column="word", sort_by="when", group_by="shop", max_length=2),
         "ordinal": pdp.OrdinalFeature(column="shop", order=[2, 0, 1]),
         "id": pdp.PassthroughFeature(impute=0),
+        "recent": pdp.CategoricalFeature(column="word", max_size=2, evict_after=1),
+        "town": pdp.CategoricalFeature(),
+        "derived": pdp.NumericalFeature(column=pdp.col("x").mean().over("town") / pdp.col("area")),
     }
-    return pdp.Preprocessor(features, label=["y", "class", "tags"])
+    shops = pdp.Join({"shop": [0, 1], "town": ["Oslo", "Bern"], "area": [80.0, 2.5]}, on="shop")
+    return pdp.Preprocessor(features, label=["y", "class", "tags"], joins=[shops])
 
 
 def outputs(pre, model, rows):

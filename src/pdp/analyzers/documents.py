@@ -17,7 +17,7 @@ from pdp.program.nodes import Node
 
 @dataclass(frozen=True)
 class Documents:
-    """How many texts are not missing, and how many of them hold each token.
+    """How many texts there are, and how many of them hold each token.
 
     Attributes:
         by_id: The counts of the tokens that have ids.
@@ -51,10 +51,16 @@ class Documents:
 
 
 class CountDocuments(Analyzer[Documents]):
-    """Counts by key while the vocabulary is being fitted, and by id if it is fixed."""
+    """Counts by key while the vocabulary is being fitted, and by id if it is fixed.
 
-    def __init__(self, text: Node, tokens: Node, ids: Node | None, max_size: int | None) -> None:
-        self._limit = memory_limit(max_size)
+    Args:
+        skips_missing: Whether a missing text is left out of the number of texts.
+    """
+
+    def __init__(
+        self, text: Node, tokens: Node, ids: Node | None, max_size: int | None, skips_missing: bool
+    ) -> None:
+        self._limit, self._skips_missing = memory_limit(max_size), skips_missing
         missing = nodes.reduction("moments", steps.is_missing(text), 1)
         if ids is None:
             self.results = [missing, key_counts(steps.distinct(tokens))]
@@ -63,7 +69,7 @@ class CountDocuments(Analyzer[Documents]):
 
     def summarize(self, *arrays: NDArray[Any]) -> Documents:
         missing = Moments(*arrays[0].tolist())
-        texts = round(missing.size * (1 - missing.mean))
+        texts = round(missing.size * (1 - missing.mean * self._skips_missing))
         if len(arrays) == 2:
             return Documents(texts, np.bincount(arrays[1]), KeyCounts((Counted(),)))
         waiting = KeyCounts((Counted(*arrays[1:4]),), limit=self._limit)

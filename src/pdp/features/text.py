@@ -211,11 +211,11 @@ class TextFeature(LookupFeature, kind="text"):
 
         counted = None
         if self.output == "tfidf":
+            # An empty text counts, as in scikit-learn, and most readings call it missing.
+            exact = column.reading is not None and column.reading.exact
+            fixed = None if rule.learns else ids_of(tokens)
             counted = scope.analyze(
-                "documents",
-                CountDocuments(
-                    text, tokens, None if rule.learns else ids_of(tokens), rule.max_size
-                ),
+                "documents", CountDocuments(text, tokens, fixed, rule.max_size, exact)
             )
         vocabulary, ids = found.result, steps.trim(ids_of(kept), limit)
         facts = vocabulary.facts()

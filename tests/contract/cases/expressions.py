@@ -34,7 +34,7 @@ CASES = [
             ),
         },
         COLUMNS | {"rating": [i % 5 for i in range(ROWS)]},
-        label={"liked": col("rating") >= 3},
+        label={"rating": col("rating") >= 3},
     ),
     Case(
         "aggregates",

@@ -31,8 +31,6 @@ def _declared(slot: Slot) -> onnx.ValueInfoProto:
 
 def _converted_call(target: Target, g: Translation, call: Call) -> list[Value]:
     """Adds a step that runs Python, such as a user's ``transform``, as torch converts it."""
-    if call.reads_other_rows:
-        raise g.refusal("its windows span rows, which only pdp's native operators group and order.")
     program, arguments = trace_call(call), [tensor_of(g, own) for own in call.argument_results]
     try:
         found = [Value(g, output.name) for output in attach(g, program, arguments)]
