@@ -1,7 +1,6 @@
 // Steps around a window: what goes into it, and the lists of numbers that come out.
 #include <bit>
 
-
 #include "kernels/lists/span.h"
 #include "program/step.h"
 
