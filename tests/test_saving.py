@@ -88,6 +88,16 @@ def test_what_kernels_index_with_is_validated_behind_a_good_checksum(name, path)
         pdp.load(path)
 
 
+def test_offsets_are_checked_before_a_one_hot_feature_reads_its_keys(tmp_path):
+    path = tmp_path / "model.pdp"
+    pdp.Preprocessor({"c": pdp.CategoricalFeature(output="one_hot")}).fit(DATA).save(path)
+    saved = file_format.read(path)
+    saved.tensors["features/c/vocabulary/key_offsets"][1] = 2**31 - 1
+    file_format.write(path, saved)
+    with pytest.raises(pdp.PdpError, match="key_offsets"):
+        pdp.load(path)
+
+
 def test_a_failed_save_leaves_the_old_file_whole(pre, path, monkeypatch):
     before = path.read_bytes()
 

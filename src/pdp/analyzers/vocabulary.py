@@ -352,8 +352,7 @@ class FindVocabulary(Analyzer[Vocabulary]):
             state.array("slots", np.int64, None, 2),
             state.array("key_data", np.uint8, None),
         )
-        offsets = state.array("key_offsets", np.int64, len(counts) + 1)
-        state.require(offsets[0] == 0 and offsets[-1] == len(data), "key_offsets")
+        offsets = state.offsets("key_offsets", len(counts), len(data))
         state.slow_checks.append(
             partial(_operators.check_slots, *map(torch.from_numpy, (slots, data, offsets)))
         )
