@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pdp.errors import DataError
 from pdp.sources.names import Names, fold
@@ -101,6 +100,8 @@ def members_of_type(kind: pa.DataType, keys: Path = (), in_list: bool = False) -
 
 def member_of_column(column: Any, keys: Sequence[Any], name: str) -> Any:
     """Follows keys into an Arrow column, and gives structs that stand for lists as lists."""
+    import pyarrow.compute as pc  # Slow to import, and seldom needed.
+
     if not keys and not (_is_wrapper(column.type) or _is_vector(column.type)):
         return column
     if isinstance(column, pa.ChunkedArray):
@@ -121,6 +122,8 @@ def member_of_column(column: Any, keys: Sequence[Any], name: str) -> Any:
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
+    import pyarrow.compute as pc
+
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
@@ -134,6 +137,8 @@ def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
 
 def _dense_vectors(vectors: pa.StructArray, name: str) -> pa.Array:
     """Converts Spark's vectors. Type 1 has all its values, and type 0 those at ``indices``."""
+    import pyarrow.compute as pc
+
     kinds, sizes, indices, values = vectors.flatten()
     sparse = pc.equal(kinds, 0).fill_null(False).to_numpy(zero_copy_only=False)
     if not sparse.any():

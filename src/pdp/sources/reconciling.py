@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -30,6 +29,8 @@ def _as_lists(column: Any) -> Any:
 
 
 def _as_text(column: Any) -> Any:
+    import pyarrow.compute as pc  # Slow to import, and seldom needed.
+
     kind = column.type
     if pa.types.is_duration(kind) or pa.types.is_time(kind):
         ticks = column.cast(pa.int32() if pa.types.is_time32(kind) else pa.int64())
@@ -41,6 +42,7 @@ def _as_text(column: Any) -> Any:
 
 def _list_text(lists: pa.LargeListArray) -> pa.Array:
     """Writes lists with every item in quotes, which a feature reads whatever its separator."""
+    import pyarrow.compute as pc
 
     def joined(*parts: Any) -> Any:
         texts = [pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in parts]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pdp.sources.dataset import CHUNK_ROWS
 
@@ -60,6 +59,8 @@ def expanded_bytes(column: Any) -> int:
 
 
 def _content_bytes(array: Any) -> Any:
+    import pyarrow.compute as pc  # Slow to import, and seldom needed.
+
     kind = array.type
     if isinstance(kind, pa.DictionaryType):
         return _entry_bytes(array)
