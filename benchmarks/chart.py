@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import ROOT, Result
 
-CHARTED = ("clicks", "orders", "loader", "jagged", "series")
+CHARTED = ("clicks", "orders", "ranking", "loader", "jagged", "series", "histories")
 
 
 def draw(results: list[Result], path: Path) -> None:
